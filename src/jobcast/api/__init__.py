@@ -1,0 +1,1 @@
+"""What a user does, as functions that join sources, store and models."""

@@ -1,0 +1,1 @@
+"""Turning forecast distributions into intervals that hold."""

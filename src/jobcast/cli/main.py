@@ -1,0 +1,40 @@
+"""The `jobcast` command: its table of commands, and the one place where errors become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from jobcast.cli.terminal import say
+from jobcast.errors import JobcastError, UsageError
+from jobcast.runtime.threads import limit_threads
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+# One line per command, in the order that help lists them.
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"jobcast {version('jobcast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Forecast when batch jobs will start, which of their tasks will straggle, and when they will finish."""
+    limit_threads()
+
+
+def main() -> None:
+    try:
+        app(prog_name="jobcast")
+    except JobcastError as error:
+        say(f"jobcast: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""The published evaluations, rerun. Nothing that serves users depends on them."""

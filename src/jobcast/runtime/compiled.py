@@ -1,0 +1,22 @@
+"""Compiling hot loops.
+
+Numba's cache misses a change to a function that is called from another file, so a kernel calls only kernels of its own
+file, and takes no constants from other files.
+"""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile at the first call, and cache beside the source or else in the user's cache folder."""
+    try:
+        compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # Neither place is writable.
+        compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    return cast("Callable[Arguments, Result]", compiled)

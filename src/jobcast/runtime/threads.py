@@ -1,0 +1,26 @@
+"""How many cores jobcast takes. Login nodes are shared, so the default is two."""
+
+import os
+
+DEFAULT_CORES = 2
+_LIMITS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+# Our matrices are too small to gain from threads, and idle BLAS threads spin.
+_BLAS_LIMITS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def limit_threads(cores: int | None = None) -> None:
+    """Call this before Polars, NumPy or LightGBM is imported. With no number given, lower limits already set stay."""
+    for variable in _LIMITS:
+        os.environ[variable] = str(cores or min(_limit(variable), DEFAULT_CORES))
+    for variable in _BLAS_LIMITS:
+        os.environ[variable] = "1"
+
+
+def thread_count() -> int:
+    """The number of threads to give a library that asks."""
+    return min(_limit("OMP_NUM_THREADS"), os.cpu_count() or 1)
+
+
+def _limit(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() and int(value) > 0 else DEFAULT_CORES

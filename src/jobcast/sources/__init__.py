@@ -1,0 +1,1 @@
+"""Files and live systems, turned into records."""

@@ -1,0 +1,1 @@
+"""Which tasks will straggle, why, and what to do about it."""

@@ -1,0 +1,1 @@
+"""Seeded, synthetic workloads for the demo, tests and benchmarks."""

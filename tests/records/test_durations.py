@@ -1,0 +1,26 @@
+import pytest
+
+from jobcast.errors import UsageError
+from jobcast.records.durations import format_duration, parse_duration_s
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("8w", 4_838_400), ("1h30m", 5400), ("1.5 h", 5400), ("4:00:00", 14_400), ("2-00:00:01", 172_801), ("90", 90)],
+)
+def test_reads_durations(text, seconds):
+    assert parse_duration_s(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "soon", "-1h", "1:30", "1h soon", "nan"])
+def test_refuses_what_is_no_clear_duration(text):
+    with pytest.raises(UsageError, match="not a duration"):
+        parse_duration_s(text)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0, "0 s"), (2.54, "2.5 s"), (720, "12 min"), (3599, "1 h"), (4200, "1 h 10"), (273_600, "3 d 4 h")],
+)
+def test_writes_at_most_two_units(seconds, text):
+    assert format_duration(seconds) == text
