@@ -3,6 +3,31 @@
 The names in `__all__` are the whole public Python API. Every submodule is private, and may change in any release.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from jobcast.errors import InputError, JobcastError, UnavailableError, UsageError
 
-__all__ = ["InputError", "JobcastError", "UnavailableError", "UsageError"]
+# A public name stands in three places: here for type checkers, in `__all__`, and in `_HOMES`, which imports it at
+# its first use so that commands start at once.
+if TYPE_CHECKING:
+    pass
+
+__all__ = [
+    "InputError",
+    "JobcastError",
+    "UnavailableError",
+    "UsageError",
+]
+
+_HOMES: dict[str, str] = {}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'jobcast' has no attribute {name!r}")
+        return getattr(import_module(f"jobcast.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
