@@ -1,0 +1,109 @@
+"""Connections and transactions that behave alike on SQLite and PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from jobcast.errors import JobcastError, UnavailableError, UsageError
+from jobcast.store.filesystems import mount_of
+
+_LOCK_PATIENCE_S = 60
+_CONNECT_PATIENCE_S = 10
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class DatabaseUnavailableError(UnavailableError):
+    """The database cannot be reached, read or written just now."""
+
+
+class DamagedDatabaseError(JobcastError):
+    """The file is not, or is no longer, a sound SQLite database."""
+
+
+class Database:
+    """`location` is a `sqlite:///` or `postgresql://` URL, or the path of an SQLite file.
+
+    SQLite gets a write-ahead log on a local disk, unless `other_hosts` may open the file too, as they do a home folder
+    that this host exports.
+    """
+
+    def __init__(self, location: str | Path, *, other_hosts: bool = False) -> None:
+        url = _parse(location)
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        # The query may hold a password too.
+        self.name = (url.database or "memory") if self.is_sqlite else url.set(query={}).render_as_string()
+        self._engine = _sqlite_engine(url, other_hosts) if self.is_sqlite else _postgresql_engine(url)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._transaction("BEGIN") as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """All or nothing. SQLite's lock is taken first, as a reader that turns writer fails without waiting."""
+        with self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    @contextmanager
+    def _transaction(self, sqlite_begin: str) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql(sqlite_begin)
+                yield connection
+        except (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
+            cause = getattr(error, "orig", error)
+            summary = str(cause).strip().partition("\n")[0]
+            if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise DamagedDatabaseError(f"the database {self.name} is damaged: {summary}") from error
+            raise DatabaseUnavailableError(f"cannot use the database {self.name}: {summary}") from error
+
+
+def _parse(location: str | Path) -> sa.URL:
+    if isinstance(location, Path) or "://" not in location:
+        return sa.URL.create("sqlite", database=str(location))
+    try:
+        url = sa.make_url(location)
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError("the database's URL is malformed; write sqlite:///FILE or postgresql://HOST/NAME") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite":
+        return url.set(drivername="sqlite")
+    raise UsageError(f"jobcast keeps its data in SQLite or PostgreSQL, not in {url.get_backend_name()}")
+
+
+def _sqlite_engine(url: sa.URL, other_hosts: bool) -> sa.Engine:
+    # With no isolation level the driver leaves transactions to us, and so changes of schema are inside them too.
+    arguments = {"timeout": _LOCK_PATIENCE_S, "isolation_level": None, "check_same_thread": False}
+    if not url.database or url.database == ":memory:":
+        return sa.create_engine(url, connect_args=arguments, poolclass=sa.StaticPool)
+    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+    journal = "wal" if not other_hosts and mount_of(Path(url.database)).is_local else "delete"
+
+    @sa.event.listens_for(engine, "connect")
+    def prepare(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA cache_size = -32768")
+        try:
+            connection.execute(f"PRAGMA journal_mode = {journal}")
+        except sqlite3.OperationalError as error:
+            # A change of mode does not wait for a lock. Either mode is sound, and the next connection tries again.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+
+    return engine
+
+
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    url = url.set(query={"connect_timeout": str(_CONNECT_PATIENCE_S), **url.query})
+    try:
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    except ImportError as error:
+        raise UnavailableError("PostgreSQL needs an extra: pip install 'jobcast[postgres]'") from error

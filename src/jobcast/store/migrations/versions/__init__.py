@@ -1,0 +1,1 @@
+"""One file per version of the schema. None changes once it is released."""

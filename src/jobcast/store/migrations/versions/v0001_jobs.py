@@ -1,0 +1,43 @@
+"""Systems, their jobs, how much history has been fetched, and saved models."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _system_column() -> sa.Column[int]:
+    return sa.Column("system_id", sa.Integer, sa.ForeignKey("systems.id"), primary_key=True, autoincrement=False)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "systems",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False, unique=True),
+    )
+    op.create_table(
+        "jobs",
+        _system_column(),
+        sa.Column("job", sa.Text, primary_key=True),
+        sa.Column("submit", sa.Double, primary_key=True),
+        *(sa.Column(name, sa.Double) for name in ("eligible", "start", "end")),
+        sa.Column("held", sa.Boolean),
+        *(sa.Column(name, sa.Text) for name in ("state", "user", "account", "queue", "qos", "name", "gpu_type")),
+        *(sa.Column(name, sa.Double) for name in ("cpus", "nodes", "gpus", "memory_mb", "limit_s")),
+    )
+    op.create_index("jobs_by_end", "jobs", ["system_id", "end"])
+    op.create_table(
+        "fetched_spans",
+        _system_column(),
+        sa.Column("since", sa.Double, primary_key=True),
+        sa.Column("until", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "blobs",
+        _system_column(),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("saved_at", sa.Double, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )

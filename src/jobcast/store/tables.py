@@ -1,0 +1,57 @@
+"""The tables as they are after the newest migration."""
+
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+
+from jobcast.records.jobs import JOB_SCHEMA
+
+SCHEMA_VERSION = "0001"
+"""The newest migration. It is repeated here so that opening a current database does not import Alembic."""
+
+metadata = sa.MetaData()
+
+
+def _system_column() -> sa.Column[int]:
+    return sa.Column("system_id", sa.Integer, sa.ForeignKey("systems.id"), primary_key=True, autoincrement=False)
+
+
+def _job_column(name: str, dtype: pl.DataType) -> sa.Column[Any]:
+    kind = sa.Text if dtype == pl.String else sa.Boolean if dtype == pl.Boolean else sa.Double
+    return sa.Column(name, kind, primary_key=name in ("job", "submit"))
+
+
+systems = sa.Table(
+    "systems",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+)
+
+# The time of submission is part of the key, since requeued jobs and reused ids repeat the id.
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    _system_column(),
+    *(_job_column(name, dtype) for name, dtype in JOB_SCHEMA.items()),
+    sa.Index("jobs_by_end", "system_id", "end"),
+)
+
+# Every job that ended within one of these spans is in `jobs`. Spans neither touch nor overlap.
+fetched_spans = sa.Table(
+    "fetched_spans",
+    metadata,
+    _system_column(),
+    sa.Column("since", sa.Double, primary_key=True),
+    sa.Column("until", sa.Double, nullable=False),
+)
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    _system_column(),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("saved_at", sa.Double, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
