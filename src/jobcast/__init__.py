@@ -11,16 +11,22 @@ from jobcast.errors import InputError, JobcastError, UnavailableError, UsageErro
 # A public name stands in three places: here for type checkers, in `__all__`, and in `_HOMES`, which imports it at
 # its first use so that commands start at once.
 if TYPE_CHECKING:
-    pass
+    from jobcast.api.replay import replay
+    from jobcast.records.replays import Replay
 
 __all__ = [
     "InputError",
     "JobcastError",
+    "Replay",
     "UnavailableError",
     "UsageError",
+    "replay",
 ]
 
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "Replay": "records.replays",
+    "replay": "api.replay",
+}
 
 if not TYPE_CHECKING:
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jobcast.cli.replay import replay
 from jobcast.cli.terminal import say
 from jobcast.errors import JobcastError, UsageError
 from jobcast.runtime.threads import limit_threads
@@ -12,6 +13,7 @@ from jobcast.runtime.threads import limit_threads
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # One line per command, in the order that help lists them.
+app.command()(replay)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,122 @@
+"""`jobcast replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jobcast.cli import straggler_options
+from jobcast.cli.options import Cores, Json, Report, Seed, reads_files
+from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
+from jobcast.errors import UsageError
+from jobcast.records.reading import ReadOptions
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER, DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from jobcast.records.replays import Replay
+
+FLAGS_SHOWN = 8
+_MODELS_HELP = (
+    "Repeat it to compare models: default, agatha, agatha-no-updates, correlation, logreg, nurd, spark3, spark4, "
+    "timeout, and with hindsight wrangler, oversample-1/6, oversample-2/3, correlation-oracle, causal-oracle."
+)
+
+
+@reads_files
+def replay(
+    trace: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="A task set's folder, or an engine's log.")],
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODELS_HELP)] = None,
+    threshold: straggler_options.Threshold = "auto",
+    min_delay: straggler_options.MinDelay = "0",
+    caution: straggler_options.Caution = DEFAULT_CAUTION,
+    learner: straggler_options.Learner = DEFAULT_LEARNER,
+    causes: straggler_options.Causes = None,
+    flags: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write job,task,time: the first flag of each task.")
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    seed: Seed = 0,
+    cores: Cores = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Flag the stragglers of a recorded trace as if it were running, and score the flags."""
+    models = model or [DEFAULT_MODEL]
+    if flags and len(set(models)) > 1:
+        raise UsageError("--flags takes one model only")
+    check_outputs(flags, report, inputs=list(map(str, trace)))
+    from jobcast.api import replay as api
+    from jobcast.reports.csv import write_csv
+    from jobcast.reports.replay import replay_page
+
+    with progress_bars() as progress:
+        result = api.replay(
+            trace,
+            model=models,
+            threshold=threshold,
+            min_delay=min_delay,
+            caution=caution,
+            learner=learner,
+            causes=straggler_options.parse_causes(causes),
+            seed=seed,
+            reading=reading,
+            progress=progress,
+        )
+    if flags:
+        with writing(flags) as file:
+            write_csv(result.flags.select("job", "task", "time"), file)
+    if report:
+        with writing(report) as file:
+            file.write(replay_page(result).encode())
+    if as_json:
+        for note in result.notes:
+            say(note)
+        show_json(_as_json(result))
+    else:
+        show_replay(result)
+
+
+def show_replay(result: "Replay") -> None:
+    from jobcast.reports import replay as tables
+
+    def show_section(table: tables.Table, note: str) -> None:
+        show()
+        show_table(table.headings, table.rows, left=table.left)
+        show(note)
+
+    show(f"{result.source}: {tables.headline(result)}")
+    for note in result.notes:
+        show(f"Note: {note}.")
+    show_section(tables.score_table(result), tables.score_note(result))
+    if flagged := len(tables.of_first_model(result, result.flags)):
+        worst = tables.flag_table(result, FLAGS_SHOWN)
+        show_section(
+            worst, f"{len(worst.rows)} of {flagged:,} flags by {result.scores['model'][0]}, the slowest first."
+        )
+    if len(result.flags):
+        show_section(tables.savings_table(result), tables.SAVINGS_NOTE)
+    if finish := tables.finish_note(result):
+        show()
+        show(finish)
+
+
+def _as_json(result: "Replay") -> dict[str, object]:
+    models = [
+        scores
+        | {
+            "flags": len(result.flags.filter(model=scores["model"])),
+            "savings": result.savings.filter(model=scores["model"]).drop("model").to_dicts(),
+        }
+        for scores in result.scores.to_dicts()
+    ]
+    finish = result.finishes.select("error", "naive_error", coverage="covered").mean().row(0, named=True)
+    return {
+        "source": result.source,
+        "threshold": result.threshold,
+        "models": models,
+        "finish": finish if len(result.finishes) else None,
+        "too_small": result.jobs.filter("too_small")["job"].to_list(),
+        "notes": result.notes,
+    }

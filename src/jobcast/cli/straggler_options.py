@@ -1,0 +1,44 @@
+"""Options of the commands that flag stragglers."""
+
+from typing import Annotated
+
+import typer
+
+from jobcast.errors import UsageError
+
+Learner = Annotated[
+    str,
+    typer.Option(metavar="NAME", help="The regressor in the paper's methods: boosting, ridge, svr, forest or network."),
+]
+Threshold = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|p90|SECONDS",
+        help="The run time that makes a straggler. auto estimates the 90th percentile as the job runs. "
+        "A percentile is taken from the finished job, which is hindsight.",
+    ),
+]
+MinDelay = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|SECONDS",
+        help="How much later than its siblings a task must be expected to end. auto keeps quiet about healthy jobs.",
+    ),
+]
+Caution = Annotated[
+    float, typer.Option(metavar="CHANCE", help="Lower gives earlier flags, and higher gives fewer false ones.")
+]
+Causes = Annotated[
+    list[str] | None,
+    typer.Option("--cause", metavar="METRIC=CAUSE", help="What a metric of yours points to, as in hit_rate=cache:low."),
+]
+
+
+def parse_causes(values: list[str] | None) -> dict[str, str]:
+    causes = {}
+    for value in values or ():
+        metric, _, cause = value.rpartition("=")
+        if not (metric and cause):
+            raise UsageError(f"--cause takes METRIC=CAUSE, not {value!r}")
+        causes[metric] = cause
+    return causes

@@ -1,0 +1,134 @@
+"""What the straggler monitor says: flags with their causes and advice, and how a job stands."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import polars as pl
+
+
+class Cause(StrEnum):
+    MEMORY = "memory"
+    PROCESSOR = "processor"
+    IO = "io"
+    DATA_SKEW = "data_skew"
+    CACHE = "cache"
+    SCHEDULING = "scheduling"
+    SLOW_MACHINE = "slow_machine"
+
+    @property
+    def label(self) -> str:
+        return "I/O" if self is Cause.IO else self.value.replace("_", " ")
+
+
+class Action(StrEnum):
+    RELAUNCH = "relaunch"
+    EXCLUDE_MACHINE = "exclude_machine"
+    ADD_MEMORY = "add_memory"
+    SPLIT_INPUT = "split_input"
+
+    @property
+    def copy_helps(self) -> bool:
+        """A copy with the same input and the same memory would be just as slow."""
+        return self in (Action.RELAUNCH, Action.EXCLUDE_MACHINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    cause: Cause
+    weight: float  # Its share among the findings of one flag.
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    action: Action
+    text: str
+
+
+class Interval(NamedTuple):
+    """A median with the 90% interval around it."""
+
+    low: float
+    median: float
+    high: float
+
+
+NO_EVIDENCE = "the metrics do not explain it"
+NO_METRICS = "there are no metrics to explain it"
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    job: str
+    task: str
+    time: float
+    machine: str | None
+    age_s: float
+    chance: float  # Of running longer than the threshold.
+    left_s: Interval | None  # None until a sibling has finished, or something else gives the job a scale.
+    threshold_s: float
+    findings: tuple[Finding, ...]  # The likeliest cause first. Empty if nothing explains the flag.
+    evidence: str  # That of the first finding, or a sentence saying that there is none.
+    advice: Advice
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.findings[0].cause if self.findings else None
+
+    def as_row(self) -> dict[str, object]:
+        """Plain values under the names of `FLAG_SCHEMA`, fit for JSON."""
+        low, median, high = self.left_s or (None, None, None)
+        return {
+            "job": self.job,
+            "task": self.task,
+            "time": self.time,
+            "machine": self.machine,
+            "age_s": self.age_s,
+            "chance": self.chance,
+            "left_low_s": low,
+            "left_s": median,
+            "left_high_s": high,
+            "cause": self.cause.value if self.cause else None,
+            "evidence": self.evidence,
+            "action": self.advice.action.value,
+            "advice": self.advice.text,
+            "causes": [
+                {"cause": finding.cause.value, "weight": finding.weight, "evidence": finding.evidence}
+                for finding in self.findings
+            ],
+        }
+
+
+FLAG_SCHEMA = pl.Schema(
+    {
+        "job": pl.String(),
+        "task": pl.String(),
+        "time": pl.Float64(),
+        "machine": pl.String(),
+        "age_s": pl.Float64(),
+        "chance": pl.Float64(),
+        "left_low_s": pl.Float64(),
+        "left_s": pl.Float64(),
+        "left_high_s": pl.Float64(),
+        "cause": pl.String(),
+        "evidence": pl.String(),
+        "action": pl.String(),
+        "advice": pl.String(),
+        "causes": pl.List(pl.Struct({"cause": pl.String, "weight": pl.Float64, "evidence": pl.String})),
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class JobStatus:
+    job: str
+    time: float
+    expected: int | None
+    running: int
+    succeeded: int
+    failed: int  # Tasks whose latest attempt failed or was killed.
+    flagged: int
+    too_small: bool  # Too few tasks to compare, so that the absence of flags says nothing.
+    threshold_s: float | None
+    finish: Interval | None  # On the events' clock. Without `expected`, it covers only the tasks seen so far.

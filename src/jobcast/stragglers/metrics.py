@@ -1,0 +1,102 @@
+"""What a metric means, judged by its name: the cause it points to, and what it says before any task has finished."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from jobcast.errors import UsageError
+from jobcast.records.flags import Cause
+
+EARLIER_DURATION = "earlier_duration_s"
+HIGH, LOW, EITHER = 1, -1, 0
+
+
+class Kind(Enum):
+    GAUGE = auto()  # A level, such as memory in use. Tasks are compared by its mean.
+    TOTAL = auto()  # A size or a count so far. Tasks are compared by its latest value.
+    ACCRUING = auto()  # Grows with run time even in a healthy task. Tasks are compared by its rate.
+
+
+@dataclass(frozen=True)
+class Meaning:
+    cause: Cause | None = None
+    bad: int = EITHER
+    kind: Kind = Kind.GAUGE
+    verb: str = ""
+    noun: str = ""
+    elasticity: float = 0.0
+    """The first guess at how run time scales with the metric: 1 is in proportion, -1 in inverse proportion."""
+
+
+_SPENT = r"(time|s|ms|ns|secs?|seconds)"
+_INPUT = Meaning(Cause.DATA_SKEW, HIGH, Kind.TOTAL, "reads", "input", elasticity=1.0)
+_CPU = Meaning(Cause.PROCESSOR, LOW, Kind.GAUGE, "gets", "CPU", elasticity=-1.0)
+_MEMORY = Meaning(Cause.MEMORY, EITHER, Kind.GAUGE, "uses", "memory")
+_IO_WAIT = Meaning(Cause.IO, HIGH, Kind.GAUGE, "has", "I/O wait")
+
+# The first match decides. A pattern matches whole words of the name, in lower case and joined by underscores.
+_MEANINGS = (
+    (EARLIER_DURATION, Meaning(kind=Kind.TOTAL, elasticity=0.7)),
+    (r"requested|req|limit|allocated|alloc|cpus|id|index", Meaning()),
+    (r"spill(ed|s)?", Meaning(Cause.MEMORY, HIGH, Kind.TOTAL, "spills", "amount to disk")),
+    (rf"gc_{_SPENT}", Meaning(Cause.MEMORY, HIGH, Kind.ACCRUING, "spends", "share of time collecting garbage")),
+    (r"gc|swap(ped)?|paging", Meaning(Cause.MEMORY, HIGH)),
+    (r"faults?", Meaning(Cause.MEMORY, HIGH, Kind.ACCRUING, "has", "rate of page faults")),
+    (r"cpi", Meaning(Cause.CACHE, HIGH, Kind.GAUGE, "needs", "cycles per instruction")),
+    (r"mai", Meaning(Cause.CACHE, HIGH, Kind.GAUGE, "makes", "memory accesses per instruction")),
+    (r"ipc|cache_hits?", Meaning(Cause.CACHE, LOW)),
+    (r"(cache|llc|l2|l3|tlb)_miss(es)?", Meaning(Cause.CACHE, HIGH)),
+    (r"ev|evictions?|evicted|preemptions?", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL, "has", "evictions")),
+    (r"fl|failures?|retries|restarts?", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL, "has", "failures")),
+    (r"queued?|(scheduler|launch)_delay|deseriali[sz]e|locality", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL)),
+    (
+        rf"(io|fetch|disk|read|write)_?(wait_)?{_SPENT}",
+        replace(_IO_WAIT, kind=Kind.ACCRUING, verb="spends", noun="share of time waiting for I/O"),
+    ),
+    (r"mio|maxio|(io|fetch|disk)_?(wait|latency)", _IO_WAIT),
+    (r"throughput|bandwidth|iops|(read|write|input|bytes|records)_(rate|per_s)", Meaning(Cause.IO, LOW)),
+    (r"mdk", Meaning(Cause.DATA_SKEW, HIGH, Kind.GAUGE, "uses", "disk space")),
+    (r"input_files", replace(_INPUT, noun="number of files", elasticity=0.0)),
+    (r"input|shuffle_read|records|rows|(file|data|partition)_size", _INPUT),
+    (r"rchar|read_bytes|bytes_read|disk_read", replace(_INPUT, elasticity=0.0)),
+    (r"steal|throttled|load", Meaning(Cause.PROCESSOR, HIGH)),
+    (rf"cpu_{_SPENT}|total_?cpu|utime", replace(_CPU, kind=Kind.ACCRUING)),
+    (r"[ams]?cpu|maxcpu|mcu", _CPU),
+    (r"upc|tpc|page_cache", replace(_MEMORY, noun="page cache")),
+    (r"[am]?mem|memory|(max|ave)?rss|vmem|heap|cmu|amu|maxmu", _MEMORY),
+)
+_PATTERNS = [(re.compile(rf"(^|_)({pattern})(_|$)"), meaning) for pattern, meaning in _MEANINGS]
+_DIRECTIONS = {"high": HIGH, "low": LOW}
+METRIC_CAUSES = tuple(cause for cause in Cause if cause is not Cause.SLOW_MACHINE)
+
+
+class Glossary:
+    """The built-in meanings, overruled by the user's own."""
+
+    def __init__(self, causes: Mapping[str, str]) -> None:
+        self._own = {metric: _parse_meaning(metric, text) for metric, text in causes.items()}
+
+    def __getitem__(self, metric: str) -> Meaning:
+        return self._own.get(metric) or _guess_meaning(metric)
+
+
+def _guess_meaning(metric: str) -> Meaning:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower())
+    return next((meaning for pattern, meaning in _PATTERNS if pattern.search(words)), Meaning())
+
+
+def _parse_meaning(metric: str, text: str) -> Meaning:
+    name, _, direction = text.strip().lower().partition(":")
+    name = re.sub("[ -]", "_", name).replace("/", "")
+    if name == "none" and not direction:
+        return Meaning()
+    if name not in METRIC_CAUSES or direction not in ("", *_DIRECTIONS):
+        raise UsageError(
+            f"the cause of {metric} must be one of {', '.join(METRIC_CAUSES)} or none, "
+            f"perhaps followed by :high or :low, not {text!r}"
+        )
+    cause, bad = Cause(name), _DIRECTIONS.get(direction, HIGH)
+    if cause is Cause.DATA_SKEW:
+        return Meaning(cause, bad, Kind.TOTAL, elasticity=bad)
+    return Meaning(cause, bad, _guess_meaning(metric).kind)

@@ -1,0 +1,134 @@
+"""The one door for task events, live or replayed. Events go in, and flags come out.
+
+Flags depend only on the events and the settings: not on when `advance` is called, on the order in which events arrive
+before it, or on calls of `status`. So a recording replays to the same flags.
+"""
+
+import heapq
+import itertools
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Mapping
+
+from jobcast.errors import UsageError
+from jobcast.records.flags import Flag, JobStatus
+from jobcast.records.task_events import Event, JobSize, TaskEvent, TaskSample
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.metrics import Glossary
+from jobcast.stragglers.predictors.base import FinishedJob
+from jobcast.stragglers.predictors.registry import find_model
+from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.watcher import JobWatcher
+
+MAX_IDLE_JOBS = 256
+_DEFAULTS = Settings()
+
+
+class Monitor:
+    """Watches any number of jobs. `observe` takes an event, and `advance` moves the clock and returns the new flags.
+
+    For events in time order, call `advance(event.time)` and then `observe(event)`. A source that polls should observe
+    what it found, and advance only to the time up to which it has seen everything. Advancing without events is what
+    flags a task that hangs in silence.
+    """
+
+    def __init__(self, settings: Settings = _DEFAULTS, *, hindsight: Mapping[str, FinishedJob] | None = None) -> None:
+        self._model = find_model(settings)
+        if self._model.needs_hindsight and hindsight is None:
+            raise UsageError(f"{settings.model} trains on the finished job, so it works only in a replay")
+        if settings.threshold.percentile is not None and settings.threshold.seconds is None:
+            raise UsageError("a percentile is known only once a job has finished; use auto or a time as the threshold")
+        self.settings = settings
+        self.clock = -math.inf
+        self.ignored: Counter[str] = Counter()
+        """What could not be used, by reason."""
+        self.late_events = 0
+        """Events from before the clock. They are used from now on, so a replay would know them sooner."""
+        self._hindsight = hindsight or {}
+        self._glossary = Glossary(settings.causes)
+        self._watchers: dict[str, JobWatcher] = {}
+        self._idle: OrderedDict[str, None] = OrderedDict()
+        self._events: list[tuple[float, str, str, bool, int, TaskEvent]] = []
+        self._checkpoints: list[tuple[float, str]] = []
+        self._arrivals = itertools.count()
+
+    @property
+    def jobs(self) -> list[str]:
+        """The jobs with running tasks, and the `MAX_IDLE_JOBS` others that were active last."""
+        return list(self._watchers)
+
+    def observe(self, event: Event) -> None:
+        """A job's size counts at once. Any other event takes effect when the clock passes it."""
+        if isinstance(event, JobSize):
+            watcher = self._watcher(event.job)
+            watcher.job.expected = max(event.tasks, 0)
+            self._note_activity(watcher.job)
+        elif math.isfinite(event.time):
+            self.late_events += event.time < self.clock
+            is_sample = isinstance(event, TaskSample)
+            heapq.heappush(
+                self._events, (event.time, event.job, event.task, not is_sample, next(self._arrivals), event)
+            )
+        else:
+            self.ignored["events without a finite time"] += 1
+
+    def advance(self, time: float) -> list[Flag]:
+        """Apply the events and run the checkpoints that come before `time`. The clock never goes back."""
+        flags: list[Flag] = []
+        before = self.clock
+        if math.isfinite(time):
+            self.clock = max(before, time)
+        while True:
+            next_event = self._events[0][0] if self._events else math.inf
+            next_checkpoint = self._checkpoints[0][0] if self._checkpoints else math.inf
+            if min(next_event, next_checkpoint) >= self.clock:
+                return flags
+            if next_event <= next_checkpoint:
+                self._apply(heapq.heappop(self._events)[-1], max(next_event, before))
+            else:
+                flags += self._check(*heapq.heappop(self._checkpoints))
+
+    def flush(self) -> list[Flag]:
+        """At the end of the input: advance to just after the last event, or the clock if that is later."""
+        last = max((event[0] for event in self._events), default=self.clock)
+        return self.advance(math.nextafter(max(last, self.clock), math.inf))
+
+    def status(self, job: str) -> JobStatus:
+        """How one of `jobs` stands at the clock, with its finish forecast. This takes a few milliseconds."""
+        return self._watchers[job].status(self.clock)
+
+    def forget(self, job: str) -> None:
+        """Free a job's memory. Later events under its name begin a new job."""
+        self._watchers.pop(job, None)
+        self._idle.pop(job, None)
+
+    def _watcher(self, name: str) -> JobWatcher:
+        if name not in self._watchers:
+            job = JobState(name, self._glossary, self.ignored, self.settings.seed)
+            predictor = self._model.build(self.settings, self._hindsight.get(name))
+            self._watchers[name] = JobWatcher(job, predictor, self.settings)
+        return self._watchers[name]
+
+    def _apply(self, event: TaskEvent, known_at: float) -> None:
+        watcher = self._watcher(event.job)
+        due = watcher.due
+        watcher.apply(event, known_at)
+        if watcher.due < due:
+            heapq.heappush(self._checkpoints, (watcher.due, event.job))
+        self._note_activity(watcher.job)
+
+    def _check(self, time: float, name: str) -> list[Flag]:
+        watcher = self._watchers.get(name)
+        if watcher is None or watcher.due != time:
+            return []
+        flags = watcher.check(time)
+        if watcher.due < math.inf:
+            heapq.heappush(self._checkpoints, (watcher.due, name))
+        return flags
+
+    def _note_activity(self, job: JobState) -> None:
+        self._idle.pop(job.name, None)
+        if not job.running.ids:
+            self._idle[job.name] = None
+            if len(self._idle) > MAX_IDLE_JOBS:
+                self.forget(next(iter(self._idle)))

@@ -1,0 +1,55 @@
+"""What a predictor is given, and what it must answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.outlook import Outlook
+from jobcast.stragglers.rows import Floats, Indices, Mask
+from jobcast.stragglers.settings import Threshold
+
+
+@dataclass
+class Checkpoint:
+    """One job at one moment. Arrays follow the rows of `job.running`."""
+
+    job: JobState
+    now: float
+    threshold: Threshold
+    look_ahead: Callable[[], Outlook]
+
+    @cached_property
+    def ages_s(self) -> Floats:
+        return self.job.ages_s(self.now)
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        return self.look_ahead()
+
+    @property
+    def threshold_s(self) -> float:
+        return self.outlook.threshold_s if self.threshold.seconds is None else self.threshold.seconds
+
+
+class Predictor(Protocol):
+    """One instance serves one job."""
+
+    def stragglers(self, checkpoint: Checkpoint) -> Mask:
+        """Which running tasks will straggle. The answer for tasks that are already flagged is not used."""
+
+
+@runtime_checkable
+class SelfExplaining(Protocol):
+    def importances(self, checkpoint: Checkpoint, rows: Indices) -> Floats:
+        """How much each of the job's metrics mattered to the prediction just made, for each of these running tasks."""
+
+
+@dataclass(frozen=True)
+class FinishedJob:
+    """Every task of a job with its outcome. It is hindsight, which only oracles and offline methods get."""
+
+    metrics: list[str]
+    features: Floats
+    duration_s: Floats

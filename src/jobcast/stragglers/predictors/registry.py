@@ -1,0 +1,74 @@
+"""The table of straggler models. Those that need scikit-learn import it only when they are built."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jobcast.errors import UsageError
+from jobcast.stragglers.predictors.base import FinishedJob, Predictor
+from jobcast.stragglers.predictors.default import DefaultPredictor
+from jobcast.stragglers.predictors.rules import Speculation, Timeout
+from jobcast.stragglers.settings import DEFAULT_LEARNER, DEFAULT_MODEL, Settings
+
+Builder = Callable[[Settings, FinishedJob | None], Predictor]
+TIMEOUT_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class StragglerModel:
+    build: Builder
+    needs_hindsight: bool = False
+
+
+def _online(method: str, *, updates: bool = True) -> StragglerModel:
+    def build(settings: Settings, _: FinishedJob | None) -> Predictor:
+        from jobcast.stragglers.predictors import paper
+
+        return paper.OnlinePredictor(settings, getattr(paper, method), updates=updates)
+
+    return StragglerModel(build)
+
+
+def _offline(method: str, oversampled_share: float | None = None) -> StragglerModel:
+    def build(settings: Settings, finished: FinishedJob | None) -> Predictor:
+        from jobcast.stragglers.predictors import offline, paper
+
+        assert finished is not None
+        return offline.OfflinePredictor(settings, finished, getattr(paper, method), oversampled_share)
+
+    return StragglerModel(build, needs_hindsight=True)
+
+
+def _wrangler(settings: Settings, finished: FinishedJob | None) -> Predictor:
+    from jobcast.stragglers.predictors.offline import Wrangler
+
+    assert finished is not None
+    return Wrangler(settings, finished)
+
+
+MODELS = {
+    DEFAULT_MODEL: StragglerModel(lambda settings, _: DefaultPredictor(settings)),
+    "agatha": _online("agatha"),
+    "agatha-no-updates": _online("agatha", updates=False),
+    "correlation": _online("correlation"),
+    "logreg": _online("logreg"),
+    "nurd": _online("nurd"),
+    "spark3": StragglerModel(lambda *_: Speculation(quantile=0.75, multiplier=1.5)),
+    "spark4": StragglerModel(lambda *_: Speculation(quantile=0.9, multiplier=3.0)),
+    "timeout": StragglerModel(lambda *_: Timeout(TIMEOUT_SHARE)),
+    "wrangler": StragglerModel(_wrangler, needs_hindsight=True),
+    "oversample-1/6": _offline("correlation", 1 / 6),
+    "oversample-2/3": _offline("correlation", 2 / 3),
+    "correlation-oracle": _offline("correlation"),
+    "causal-oracle": _offline("agatha"),
+}
+
+
+def find_model(settings: Settings) -> StragglerModel:
+    if settings.model not in MODELS:
+        raise UsageError(f"there is no straggler model {settings.model!r}; choose from {', '.join(MODELS)}")
+    if settings.learner != DEFAULT_LEARNER:
+        from jobcast.stragglers.predictors.learners import REGRESSORS
+
+        if settings.learner not in REGRESSORS:
+            raise UsageError(f"there is no learner {settings.learner!r}; choose from {', '.join(REGRESSORS)}")
+    return MODELS[settings.model]

@@ -1,0 +1,99 @@
+"""Log-logistic regression of run times, in which a running task counts as lasting at least its age.
+
+The model is `precision * y - x @ coefficients ~ Logistic(0, 1)`. In these parameters the log posterior is concave,
+so Newton's method finds its one maximum from any start.
+"""
+
+import numpy as np
+
+from jobcast.runtime.compiled import kernel
+from jobcast.stragglers.rows import Floats, Mask
+
+_MOST_STEPS = 40
+_CLOSE_ENOUGH = 1e-3
+
+
+@kernel
+def fit_censored(
+    x: Floats, y: Floats, ended: Mask, weights: Floats, penalties: Floats, prior_scale: float, prior_tasks: float
+) -> tuple[Floats, Floats]:
+    """Return the coefficients followed by the precision, and their covariance.
+
+    `penalties` are the inverse prior variances of the coefficients. The scale, which is one over the precision, is
+    drawn to `prior_scale` as if by `prior_tasks` tasks.
+    """
+    width = x.shape[1] + 1
+    parameters = np.zeros(width)
+    parameters[-1] = 1 / max(prior_scale, np.abs(y).mean())
+    events = prior_tasks + (weights * ended).sum()
+    gradient, curvature = np.zeros(width), np.zeros((width, width))
+    accepted, step, best, rise = parameters.copy(), np.zeros(width), -np.inf, np.inf
+    covariance = np.eye(width)
+    for _ in range(_MOST_STEPS):
+        precision = parameters[-1]
+        value = _add_up(x, y, ended, weights, parameters, gradient, curvature) if precision > 0 else -np.inf
+        value += events * np.log(max(precision, 1e-300)) - prior_tasks * prior_scale * precision
+        for column, penalty in enumerate(penalties):
+            value -= penalty * parameters[column] ** 2 / 2
+            gradient[column] -= penalty * parameters[column]
+            curvature[column, column] += penalty
+        if not value > best:
+            step /= 2
+            parameters = accepted + step
+            continue
+        gradient[-1] += events / precision - prior_tasks * prior_scale
+        curvature[-1, -1] += events / precision**2
+        accepted, best, covariance = parameters, value, _inverse(curvature)
+        step = (covariance * gradient).sum(axis=1)
+        rise = (step * gradient).sum()
+        if rise < _CLOSE_ENOUGH:
+            break
+        parameters = accepted + step
+    return accepted, covariance
+
+
+@kernel
+def _add_up(
+    x: Floats, y: Floats, ended: Mask, weights: Floats, parameters: Floats, gradient: Floats, curvature: Floats
+) -> float:
+    """The log likelihood without its term in log(precision). Fills in its gradient and its curvature's lower half."""
+    width = len(parameters)
+    slope = np.empty(width)
+    gradient[:], curvature[:], value = 0.0, 0.0, 0.0
+    for row in range(len(y)):
+        z = 0.0
+        for column in range(width):
+            slope[column] = y[row] if column == width - 1 else -x[row, column]
+            z += slope[column] * parameters[column]
+        tail = np.exp(-abs(z))
+        below = (1.0 if z > 0 else tail) / (1 + tail)
+        event = 1.0 if ended[row] else 0.0
+        value += weights[row] * (event * z - (1 + event) * (max(z, 0.0) + np.log1p(tail)))
+        pull = weights[row] * (event - (1 + event) * below)
+        bend = weights[row] * (1 + event) * below * (1 - below)
+        for column in range(width):
+            gradient[column] += pull * slope[column]
+            for other in range(column + 1):
+                curvature[column, other] += bend * slope[column] * slope[other]
+    return value
+
+
+@kernel
+def _inverse(lower: Floats) -> Floats:
+    """Invert a positive definite matrix, given its lower half. For a few columns this is far quicker than LAPACK."""
+    width = len(lower)
+    matrix = np.empty((width, width))
+    for row in range(width):
+        for column in range(width):
+            matrix[row, column] = lower[max(row, column), min(row, column)]
+    for pivot in range(width):
+        scale = 1 / max(matrix[pivot, pivot], 1e-12)
+        matrix[pivot, pivot] = 1.0
+        for column in range(width):
+            matrix[pivot, column] *= scale
+        for row in range(width):
+            if row != pivot:
+                factor, matrix[row, pivot] = matrix[row, pivot], 0.0
+                for column in range(width):
+                    matrix[row, column] -= factor * matrix[pivot, column]
+    return matrix

@@ -1,0 +1,95 @@
+"""What a user can choose about straggler prediction."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jobcast.errors import UsageError
+from jobcast.records.durations import format_duration, parse_duration_s
+
+DEFAULT_MODEL = "default"
+DEFAULT_LEARNER = "boosting"
+DEFAULT_CAUTION = 0.35
+AUTO_PERCENTILE = 90.0
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The run time beyond which a task is a straggler.
+
+    With neither field it is estimated as the job runs. A percentile alone is a request, which a replay fulfils by
+    filling in the seconds from the finished job.
+    """
+
+    seconds: float | None = None
+    percentile: float | None = None
+
+    @classmethod
+    def parse(cls, value: "str | float | Threshold") -> "Threshold":
+        if isinstance(value, Threshold):
+            return value
+        text = str(value).strip().lower()
+        if text == "auto":
+            return cls()
+        if (match := re.fullmatch(r"p(\d\d(?:\.\d+)?)", text)) and float(match[1]) >= 50:
+            return cls(percentile=float(match[1]))
+        if not 0 < (seconds := _seconds(value)) < math.inf:
+            raise UsageError(
+                f"the threshold must be auto, a percentile from p50 up, or a time such as 300 or 5m, not {value!r}"
+            )
+        return cls(seconds=seconds)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.seconds is None and self.percentile is None
+
+    @property
+    def straggler_share(self) -> float | None:
+        """The share of tasks that pass it, which a plain number of seconds leaves open."""
+        if self.is_auto:
+            return 1 - AUTO_PERCENTILE / 100
+        return None if self.percentile is None else 1 - self.percentile / 100
+
+    def __str__(self) -> str:
+        if self.percentile is not None:
+            return f"p{self.percentile:g}"
+        return "auto" if self.seconds is None else format_duration(self.seconds)
+
+
+def parse_min_delay_s(value: str | float) -> float | None:
+    """Read a duration, or `auto`, which gives None."""
+    if str(value).strip().lower() == "auto":
+        return None
+    if not 0 <= (seconds := _seconds(value)) < math.inf:
+        raise UsageError(f"the minimum delay must be auto or a time such as 0, 30 or 5m, not {value!r}")
+    return seconds
+
+
+def _seconds(value: str | float) -> float:
+    try:
+        return parse_duration_s(value) if isinstance(value, str) else float(value)
+    except UsageError:
+        return math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model: str = DEFAULT_MODEL
+    learner: str = DEFAULT_LEARNER
+    """The regressor inside the paper's methods."""
+    threshold: Threshold = Threshold()
+    min_delay_s: float | None = None
+    """How much later than its siblings a task must be expected to end. None chooses it from the job's own spread."""
+    caution: float = DEFAULT_CAUTION
+    """The chance of straggling at which the default model flags a young task."""
+    causes: Mapping[str, str] = field(default_factory=dict)
+    """The user's own metrics, each with its cause and perhaps the bad direction: `{"hit_rate": "cache:low"}`."""
+    explain: bool = True
+    training_share: float = 0.04
+    """The share of tasks that the paper's methods wait for."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.caution < 1:
+            raise UsageError(f"the caution must lie between 0 and 1, not {self.caution:g}")

@@ -1,0 +1,75 @@
+"""The spread of log run times around a prediction: logistic in the middle, with tails that fall off as a power.
+
+Heavy tails matter: a task that is far overdue is expected to need much longer still, not to end any moment.
+"""
+
+import numpy as np
+
+from jobcast.runtime.compiled import kernel
+from jobcast.stragglers.rows import Floats
+
+_TAIL_INDEX = 3.0
+
+
+def log_survival(z: Floats) -> Floats:
+    survival: Floats = -np.logaddexp(0, _TAIL_INDEX * np.arcsinh(z / _TAIL_INDEX))
+    return survival
+
+
+def beyond(z: Floats, level: float | Floats) -> Floats:
+    """The quantile at `level`, given that the value exceeds `z`."""
+    log_left = np.minimum(log_survival(z) + np.log1p(-level), -1e-12)
+    quantile: Floats = _TAIL_INDEX * np.sinh((np.log(-np.expm1(log_left)) - log_left) / _TAIL_INDEX)
+    return quantile
+
+
+@kernel
+def _survival(z: float) -> float:
+    return float(1 / (1 + np.exp(_TAIL_INDEX * np.arcsinh(z / _TAIL_INDEX))))
+
+
+@kernel
+def chances_beyond(limit: float, reached: Floats, location: Floats, scale: Floats) -> Floats:
+    """The chance that each value exceeds `limit`, given that it exceeds `reached`."""
+    chances = np.ones(len(reached))
+    for row in range(len(reached)):
+        if reached[row] < limit:
+            passed = _survival((reached[row] - location[row]) / scale[row])
+            chances[row] = _survival((limit - location[row]) / scale[row]) / passed
+    return chances
+
+
+@kernel
+def upper_quantile(
+    share: float, ended: Floats, ended_weight: float, reached: Floats, location: Floats, scale: Floats, weight: float
+) -> float:
+    """The value that `share` of all tasks are expected to exceed, counting those that have ended and the others."""
+    wanted = share * (len(ended) * ended_weight + len(reached) * weight)
+    known = np.concatenate((ended, reached, location + 8 * scale, location - 8 * scale))
+    low, high = known.min(), known.max() + 1.0
+    while high - low > 1e-3:
+        middle = (low + high) / 2
+        above = (ended > middle).sum() * ended_weight + chances_beyond(middle, reached, location, scale).sum() * weight
+        low, high = (middle, high) if above > wanted else (low, middle)
+    return float(high)
+
+
+@kernel
+def shift_odds(chances: Floats, wanted: float, slack: float) -> Floats:
+    """Multiply all odds alike, until the chances add up to `wanted`, give or take `slack` per unit of log odds."""
+    shifted = chances.copy()
+    low, high, shift = -20.0, 20.0, 0.0
+    for _ in range(40):
+        factor = np.exp(shift)
+        excess, slope = slack * shift - wanted, slack
+        for row, chance in enumerate(chances):
+            shifted[row] = chance * factor / (1 - chance + chance * factor)
+            excess += shifted[row]
+            slope += shifted[row] * (1 - shifted[row])
+        if abs(excess) < 1e-3 * slope:
+            break
+        low, high = (low, shift) if excess > 0 else (shift, high)
+        shift -= excess / slope
+        if not low < shift < high:
+            shift = (low + high) / 2
+    return shifted

@@ -1,0 +1,120 @@
+"""Watching one job: when its checkpoints fall, and what each of them flags."""
+
+import math
+
+import numpy as np
+
+from jobcast.records.flags import NO_EVIDENCE, NO_METRICS, Finding, Flag, Interval, JobStatus
+from jobcast.records.task_events import TaskEvent, TaskStart
+from jobcast.stragglers.advice import advise
+from jobcast.stragglers.causes import Siblings
+from jobcast.stragglers.durations import learn_durations
+from jobcast.stragglers.finish import forecast_finish
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.outlook import Learner, Outlook
+from jobcast.stragglers.peers import AgeProfile
+from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
+from jobcast.stragglers.rows import Floats, Indices
+from jobcast.stragglers.settings import Settings
+
+STEP_SHARE = 0.03
+"""Checkpoints are this share of the threshold apart, or of the youngest unflagged task's age if that is more."""
+SHORTEST_STEP_S = 0.01
+_UNTIMED_STEP_SHARE = 0.1
+_LEVELS = (0.05, 0.5, 0.95)
+
+
+class JobWatcher:
+    def __init__(self, job: JobState, predictor: Predictor, settings: Settings) -> None:
+        self.job = job
+        self.due = math.inf
+        """The next checkpoint. There is none while no unflagged task runs."""
+        self._predictor = predictor
+        self._settings = settings
+        self._learner = Learner(job, settings.threshold)
+        self._profile = AgeProfile()
+        self._earliest = -math.inf
+
+    def apply(self, event: TaskEvent, known_at: float) -> None:
+        self.job.apply(event)
+        if isinstance(event, TaskStart):
+            self.due = min(self.due, max(known_at, self._earliest))
+
+    def check(self, now: float) -> list[Flag]:
+        job, threshold = self.job, self._settings.threshold
+        self.due = math.inf
+        unflagged = ~job.running.flagged
+        if not unflagged.any():
+            return []
+        self._profile.compare(job.running, now)
+        checkpoint = Checkpoint(job, now, threshold, lambda: self._learner.look_ahead(now))
+        self._schedule(checkpoint, float(checkpoint.ages_s[unflagged].min()))
+        if threshold.is_auto and job.too_small:
+            return []
+        rows = np.flatnonzero(self._predictor.stragglers(checkpoint) & unflagged)
+        if len(rows) and self._settings.min_delay_s != 0:
+            rows = self._late_enough(checkpoint.outlook, rows)
+        if not len(rows):
+            return []
+        job.running.flag(rows)
+        job.flagged += len(rows)
+        return self._flags(checkpoint, rows)
+
+    def status(self, now: float) -> JobStatus:
+        job, threshold = self.job, self._settings.threshold
+        threshold_s, finish = threshold.seconds, None
+        if job.succeeded:
+            # A model of its own, so that asking changes no flag.
+            outlook = Outlook.of(learn_durations(job, now, threshold), job, now, threshold)
+            threshold_s, finish = outlook.threshold_s, forecast_finish(job, outlook, now)
+        counts = (len(job.running), job.succeeded, job.failed, job.flagged)
+        return JobStatus(job.name, now, job.expected, *counts, job.too_small, threshold_s, finish)
+
+    def _schedule(self, checkpoint: Checkpoint, youngest_s: float) -> None:
+        if checkpoint.threshold.is_auto and not self.job.succeeded:
+            step_s = _UNTIMED_STEP_SHARE * float(np.median(checkpoint.ages_s))
+        else:
+            step_s = STEP_SHARE * checkpoint.threshold_s
+        now = checkpoint.now
+        self._earliest = max(now + max(step_s, SHORTEST_STEP_S), math.nextafter(now, math.inf))
+        self.due = max(self._earliest, now + STEP_SHARE * youngest_s)
+
+    def _late_enough(self, outlook: Outlook, rows: Indices) -> Indices:
+        min_delay_s = self._settings.min_delay_s or outlook.usual_delay_s
+        late: Indices = rows[outlook.duration_s(0.5, rows) - outlook.model.typical_s >= min_delay_s]
+        return late
+
+    def _flags(self, checkpoint: Checkpoint, rows: Indices) -> list[Flag]:
+        job, outlook = self.job, checkpoint.outlook
+        ages_s = checkpoint.ages_s[rows]
+        durations_s = np.array([outlook.duration_s(level, rows) for level in _LEVELS])
+        left_s = np.maximum(durations_s - ages_s, 0).T.tolist()
+        machines = job.running.machine[rows].tolist()
+        flags = []
+        for place, findings in enumerate(self._explain(checkpoint, rows, durations_s[1] / outlook.model.typical_s)):
+            machine = job.machine_name(machines[place])
+            flag = Flag(
+                job=job.name,
+                task=job.running.ids[rows[place]],
+                time=checkpoint.now,
+                machine=machine,
+                age_s=float(ages_s[place]),
+                chance=float(outlook.chance[rows[place]]),
+                left_s=Interval(*left_s[place]) if outlook.model.timed else None,
+                threshold_s=checkpoint.threshold_s,
+                findings=findings,
+                evidence=findings[0].evidence if findings else NO_EVIDENCE if job.metrics else NO_METRICS,
+                advice=advise(findings[0].cause if findings else None, machine),
+            )
+            flags.append(flag)
+        return sorted(flags, key=lambda flag: flag.task)
+
+    def _explain(self, checkpoint: Checkpoint, rows: Indices, slowdowns: Floats) -> list[tuple[Finding, ...]]:
+        job = self.job
+        if not self._settings.explain:
+            return [()] * len(rows)
+        siblings = Siblings(job, job.running.flagged, checkpoint.threshold_s)
+        levels = siblings.levels(job.running.metrics[rows])
+        if isinstance(self._predictor, SelfExplaining):
+            return list(map(siblings.findings_by_importance, levels, self._predictor.importances(checkpoint, rows)))
+        return list(map(siblings.findings, levels, job.running.machine[rows].tolist(), slowdowns.tolist()))
