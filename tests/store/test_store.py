@@ -88,7 +88,7 @@ def test_a_time_range_holds_the_jobs_that_were_present_in_it(store):
     spans = {"before": (0, 9), "across": (5, 25), "unfinished": (6, None), "inside": (12, 13), "after": (21, 22)}
     store.add_jobs("oak", jobs(*({"job": job, "submit": submit, "end": end} for job, (submit, end) in spans.items())))
     assert store.jobs("oak", 10, 20)["job"].to_list() == ["across", "unfinished", "inside"]
-    assert store.count_ended("oak", 10) == 3
+    assert [store.since_for("oak", count) for count in (1, 3, 5)] == [25, 13, -math.inf]
 
 
 def test_a_write_that_fails_midway_leaves_nothing(store, monkeypatch):

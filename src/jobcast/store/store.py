@@ -71,11 +71,13 @@ class Store:
         with self.database.reading() as connection:
             return read_jobs(connection, both).sort("submit", "job")
 
-    def count_ended(self, system: str, since: float = -math.inf) -> int:
+    def since_for(self, system: str, jobs: int) -> float:
+        """The time since which this many jobs have ended, or minus infinity if fewer have."""
         column = tables.jobs.c
-        query = sa.select(sa.func.count()).where(column.system_id == system_id_of(system), column.end >= since)
+        query = sa.select(column.end).where(column.system_id == system_id_of(system), column.end.is_not(None))
         with self.database.reading() as connection:
-            return connection.execute(query).scalar_one()
+            end = connection.scalar(query.order_by(column.end.desc()).offset(jobs - 1).limit(1))
+        return -math.inf if end is None else float(end)
 
     def gaps(self, system: str, wanted: Span) -> list[Span]:
         """The parts of `wanted` that have not been fetched, newest first."""
