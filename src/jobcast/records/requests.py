@@ -1,0 +1,28 @@
+"""What a job asks for, before a partition's defaults fill in the rest."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: float | None = None  # In all. By default, one task on each node.
+    cpus_per_task: float = 1  # A task does not span nodes.
+    tasks_per_node: float | None = None
+    nodes: float = 1
+    most_nodes: float | None = None
+    gpus: float = 0  # In all.
+    gpus_per_node: float = 0
+    gpu_type: str | None = None
+    memory_per_node_mb: float | None = None  # Zero asks for all of it.
+    memory_per_cpu_mb: float | None = None
+    memory_per_gpu_mb: float | None = None
+    limit_s: float | None = None
+    exclusive: bool = False
+    partitions: tuple[str, ...] = ()
+    constraint: str | None = None
+    reservation: str | None = None
+    qos: str | None = None
+    account: str | None = None
+    name: str | None = None
+    user: str | None = None
+    groups: frozenset[str] | None = None  # The user's Unix groups, where they are known.

@@ -1,0 +1,183 @@
+"""A cluster and its jobs as pools, claims and closures.
+
+Python runs once for each distinct kind of job. The jobs themselves are only ever joined to the result, in columns.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import polars as pl
+
+from jobcast.records.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.records.durations import DAY_S
+from jobcast.waits.site.amounts import resource_name
+from jobcast.waits.site.hardware_pools import HardwarePool, HardwarePools, Need
+from jobcast.waits.site.layout import Layout
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+
+_RESOURCES = ("jobs", "cpus", "nodes", "memory_mb", "gpus")
+_NEED = ("queue", "constraint", "wants_gpus", "gpu_type")
+_HIDDEN_WORK_STEPS = 4
+
+_Draw = tuple[str, str]
+"""A pool, and the resource whose amount a job claims of it."""
+
+
+def constraints_of(layout: Layout, queue: pl.DataFrame) -> Constraints:
+    """`queue` is the reviewed queue, with a pending row added for each hypothetical job."""
+    return _Translation(layout, queue).constraints()
+
+
+class _Translation:
+    def __init__(self, layout: Layout, queue: pl.DataFrame) -> None:
+        self._layout, self._cluster = layout, layout.cluster
+        self._pools: dict[Hashable, tuple[str, float, bool]] = {}
+        self._names: Counter[str] = Counter()
+        self._closures: list[tuple[str, float, float, float]] = []
+        self._reservations = {reservation.name: reservation for reservation in self._cluster.reservations}
+        jobs = queue.filter(IS_RUNNING | (IS_PENDING & ~pl.col("held"))).with_columns(
+            pl.col("cpus", "nodes").fill_null(1),
+            pl.col("gpus", "memory_mb").fill_null(0),
+            jobs=pl.lit(1.0),
+            wants_gpus=pl.col("gpus").fill_null(0) > 0,
+            reserved=pl.col("reservation").is_in(list(self._reservations)).fill_null(False),
+        )
+        needs = jobs.filter(IS_PENDING).select(_NEED).unique(maintain_order=True)
+        self._hardware = HardwarePools(layout, map(Need._make, needs.iter_rows()))
+        self._jobs = self._with_whole_nodes(jobs, needs)
+
+    def constraints(self) -> Constraints:
+        jobs = self._jobs
+        unreserved = jobs.filter(~pl.col("reserved"))
+        running = _claims(self._by_group(unreserved.filter(IS_RUNNING)), ("group", *_NEED[2:]), self._on_group)
+        claims = pl.concat(
+            [
+                running,
+                _claims(unreserved.filter(IS_PENDING), _NEED, self._for_need),
+                _claims(jobs.filter("reserved"), ("reservation",), self._in_reservation),
+                _claims(jobs, ("queue", "user", "account", "qos", "gpu_type"), self._quotas),
+                _claims(jobs.drop_nulls("throttle"), ("array", "throttle"), self._throttle),
+            ]
+        )
+        self._close_reserved_nodes()
+        if self._cluster.hides_jobs:
+            self._close_hidden_work(dict(running.group_by("pool").agg(pl.col("amount").sum()).iter_rows()))
+        return _binding(
+            pl.DataFrame(list(self._pools.values()), schema=POOL_SCHEMA, orient="row"),
+            claims.group_by("job", "pool", maintain_order=True).sum(),
+            pl.DataFrame(self._closures, schema=CLOSURE_SCHEMA, orient="row"),
+            jobs.filter(IS_PENDING)["job"],
+        )
+
+    def _with_whole_nodes(self, jobs: pl.DataFrame, needs: pl.DataFrame) -> pl.DataFrame:
+        """A job that will not share its nodes takes all their CPUs. A small job that shares is part of a node."""
+        smallest = [
+            min((group.hardware.cpus for group in self._hardware.groups_for(Need(*need))), default=None)
+            for need in needs.iter_rows()
+        ]
+        needs = needs.with_columns(node_cpus=pl.Series(smallest, dtype=pl.Float64))
+        unshared = [name for name, partition in self._cluster.partitions.items() if partition.whole_nodes]
+        whole = pl.col("exclusive").fill_null(False) | pl.col("queue").is_in(unshared)
+        largest = max((group.hardware.cpus for group in self._layout.groups), default=1)
+        cpus, nodes = pl.col("cpus"), pl.col("nodes")
+        return jobs.join(needs, on=_NEED, how="left", nulls_equal=True, maintain_order="left").with_columns(
+            cpus=pl.when(whole & IS_PENDING).then(pl.max_horizontal(cpus, nodes * pl.col("node_cpus"))).otherwise(cpus),
+            nodes=pl.when(whole | (nodes > 1)).then(nodes).otherwise(cpus / largest),
+        )
+
+    def _by_group(self, running: pl.DataFrame) -> pl.DataFrame:
+        """Split running jobs over the groups of their nodes. A job on a draining node frees nothing."""
+        places = [(node.name, index) for index, group in enumerate(self._layout.groups) for node in group.up]
+        shares = (
+            running.select("job", "hosts", share=1 / pl.col("hosts").list.len())
+            .explode("hosts")
+            .join(pl.DataFrame(places, schema={"hosts": pl.String, "group": pl.Int64}, orient="row"), on="hosts")
+            .group_by("job", "group")
+            .agg(pl.col("share").sum())
+            .sort("job", "group")
+        )
+        parts = running.join(shares, on="job", maintain_order="left_right")
+        return parts.with_columns(pl.col(_RESOURCES) * pl.col("share"))
+
+    def _on_group(self, group: int, wants_gpus: bool, gpu_type: str | None) -> Iterable[_Draw]:
+        pools = self._hardware.claimed_by(frozenset([self._layout.groups[group]]), wants_gpus, gpu_type)
+        return [(self._hardware_pool(pool), pool.resource) for pool in pools]
+
+    def _for_need(self, *fields: Any) -> Iterable[_Draw]:
+        need = Need(*fields)
+        pools = self._hardware.claimed_by(self._hardware.groups_for(need), need.wants_gpus, need.gpu_type)
+        return [(self._hardware_pool(pool), pool.resource) for pool in pools]
+
+    def _in_reservation(self, name: str) -> Iterable[_Draw]:
+        reservation = self._reservations[name]
+        size = reservation.cpus or self._cpus_on(reservation.hosts)
+        pool = self._pool(reservation, "CPUs in a reservation", size, policy=False)
+        if reservation.start > self._cluster.now:
+            self._closures.append((pool, self._cluster.now, reservation.start, size))
+        return [(pool, "cpus")]
+
+    def _quotas(self, queue: str, user: str, account: str, qos: str, gpu_type: str | None) -> Iterable[_Draw]:
+        if queue not in self._cluster.partitions:
+            return
+        for quota in self._layout.rules(self._cluster.partitions[queue], user, account, qos).quotas:
+            if quota.resource in (*_RESOURCES, f"gpus:{gpu_type}"):
+                name = f"{resource_name(quota.resource)} that {quota.wording}"
+                yield self._pool((quota.holder, quota.resource), name, quota.amount, policy=True), quota.resource
+
+    def _throttle(self, array: str, throttle: float) -> Iterable[_Draw]:
+        return [(self._pool(array, f"tasks that array {array} may run at once", throttle, policy=True), "jobs")]
+
+    def _close_reserved_nodes(self) -> None:
+        for reservation in self._cluster.reservations:
+            if reservation.end > self._cluster.now and (cpus := self._cpus_on(reservation.hosts)):
+                span = max(reservation.start, self._cluster.now), reservation.end
+                for pool in self._hardware:
+                    if amount := pool.closed_by(reservation, min((reservation.cpus or cpus) / cpus, 1)):
+                        self._closures.append((self._hardware_pool(pool), *span, amount))
+
+    def _close_hidden_work(self, visible: dict[str, float]) -> None:
+        """Only the size of other people's jobs is known, so they end evenly over the time that they may take."""
+        now, partitions = self._cluster.now, self._cluster.partitions
+        for pool in self._hardware:
+            name = self._hardware_pool(pool)
+            if (hidden := pool.in_use() - visible.get(name, 0)) > 0:
+                names = {partition for group in pool.groups for partition in group.partitions} & partitions.keys()
+                step_s = min(max(partitions[name].longest_s for name in names), DAY_S) / _HIDDEN_WORK_STEPS
+                for step in range(_HIDDEN_WORK_STEPS):
+                    self._closures.append((name, now, now + (step + 0.5) * step_s, hidden / _HIDDEN_WORK_STEPS))
+
+    def _cpus_on(self, hosts: frozenset[str]) -> float:
+        return sum(node.hardware.cpus for node in self._cluster.nodes if node.name in hosts)
+
+    def _hardware_pool(self, pool: HardwarePool) -> str:
+        return self._pool(pool, pool.name, pool.size, policy=False)
+
+    def _pool(self, key: Hashable, name: str, size: float, *, policy: bool) -> str:
+        """Pools that would share a name are numbered, not named after their user: the names may reach a public page."""
+        if key not in self._pools:
+            self._names[name] += 1
+            self._pools[key] = (name if self._names[name] == 1 else f"{name} (#{self._names[name]})", size, policy)
+        return self._pools[key][0]
+
+
+def _claims(jobs: pl.DataFrame, keys: Sequence[str], draws: Callable[..., Iterable[_Draw]]) -> pl.DataFrame:
+    """Call `draws` once for each distinct value of the keys, and give every job the claims for its own."""
+    kinds = jobs.select(keys).unique(maintain_order=True)
+    rows = [(*kind, pool, resource.partition(":")[0]) for kind in kinds.iter_rows() for pool, resource in draws(*kind)]
+    table = pl.DataFrame(rows, schema={**kinds.schema, "pool": pl.String, "resource": pl.String}, orient="row")
+    amount = pl.coalesce(pl.when(pl.col("resource") == resource).then(resource) for resource in _RESOURCES)
+    joined = jobs.select("job", *keys, *_RESOURCES).join(table, on=keys, nulls_equal=True, maintain_order="left_right")
+    return joined.select("job", "pool", amount=amount).filter(pl.col("amount") > 0).cast(CLAIM_SCHEMA)
+
+
+def _binding(pools: pl.DataFrame, claims: pl.DataFrame, closures: pl.DataFrame, pending: pl.Series) -> Constraints:
+    """Keep only the pools that can make a job wait. Most users are far from their limits."""
+    is_pending = pl.col("job").is_in(pending.implode())
+    demand = claims.group_by("pool").agg(pl.col("amount").sum(), wanted=is_pending.any())
+    pools = pools.join(demand, on="pool", maintain_order="left")
+    pools = pools.filter("wanted", ~pl.col("policy") | (pl.col("amount") > pl.col("size"))).select(list(POOL_SCHEMA))
+    # Jobs that really cannot fit are held by now, so an excess here is an artefact of totals, such as whole nodes.
+    amount = pl.when(is_pending).then(pl.min_horizontal("amount", "size")).otherwise("amount")
+    claims = claims.join(pools, on="pool", maintain_order="left").select("job", "pool", amount=amount)
+    return Constraints(pools, claims, closures.join(pools, on="pool", how="semi", maintain_order="left"))

@@ -1,0 +1,229 @@
+"""Whether a request fits a partition, what it would get there, and if it does not fit, why not."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from jobcast.records.cluster import Cluster, Hardware, Partition, Qos
+from jobcast.records.durations import format_duration
+from jobcast.records.requests import Request
+from jobcast.waits.site.amounts import resource_name, spell
+from jobcast.waits.site.layout import Layout, NodeGroup
+from jobcast.waits.site.limits import Rules, association_key, lineage
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A request with the defaults of a partition, an account and a QOS filled in."""
+
+    partition: str
+    account: str | None
+    qos: str | None
+    limit_s: float
+    cpus: float
+    nodes: float
+    gpus: float
+    memory_mb: float | None
+
+
+@dataclass(frozen=True)
+class Misfit:
+    partition: str
+    reason: str
+    lasting: bool = True  # False if the job would be queued, and could start once nodes or the partition are back.
+
+
+class _Room(NamedTuple):
+    """What each of some nodes can give the job."""
+
+    cpus: float
+    gpus: float
+    group: NodeGroup
+
+
+class _NoFitError(Exception):
+    pass
+
+
+def place(layout: Layout, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
+    """A job that is already `queued` has passed the checks that are made only at submission."""
+    cluster = layout.cluster
+    try:
+        if not queued:
+            request = _admit(cluster, request, partition)
+        _check_access(cluster, request, partition)
+        rules = layout.rules(partition, request.user, request.account, request.qos)
+        qos = cluster.policies.qos.get(request.qos or "", Qos())
+        limit_s = _time_limit_s(request, partition, qos, rules)
+        request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
+        rooms = _rooms(layout, request, partition)
+        nodes = _nodes_needed(request, rooms)
+        if not qos.lifts_partition_nodes:
+            _check_nodes(nodes, partition)
+        cpus, gpus = _totals(request, nodes)
+        memory_mb = _memory_mb(request, rooms, nodes)
+        placement = Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
+        _check_rules(placement, request.gpu_type, rules)
+    except _NoFitError as refusal:
+        return Misfit(partition.name, str(refusal))
+    if not partition.starts_jobs:
+        return Misfit(partition.name, "the partition is down", lasting=False)
+    try:
+        _nodes_needed(request, rooms, only_up=True)
+    except _NoFitError:
+        return Misfit(partition.name, "too many of the nodes that it needs are down or drained", lasting=False)
+    return placement
+
+
+def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
+    """Apply the checks of a submission, and fill in the default account and QOS."""
+    if not partition.takes_jobs:
+        raise _NoFitError("the partition takes no new jobs")
+    if partition.needs_reservation and not request.reservation:
+        raise _NoFitError("the partition takes only jobs with a reservation")
+    if request.groups is not None and request.user != "root" and not partition.groups.admits(*request.groups):
+        raise _NoFitError("the partition is for other groups of users")
+    policies, enforced = cluster.policies, cluster.settings.enforced
+    account = request.account or policies.default_accounts.get(request.user or "")
+    if not (account and request.user and request.user in policies.default_accounts):
+        return replace(request, qos=request.qos or ("normal" if "normal" in policies.qos else None))
+    key = association_key(policies, account, request.user, partition.name)
+    if key is None:
+        if "associations" in enforced:
+            raise _NoFitError("the user may not use the account in this partition")
+        return replace(request, account=account)
+    member = policies.associations[key]
+    only_qos = next(iter(member.qos)) if len(member.qos) == 1 else "normal"
+    qos = request.qos or member.default_qos or only_qos
+    if "qos" in enforced and member.qos and qos not in member.qos:
+        raise _NoFitError(f"the account may not use QOS {qos}")
+    return replace(request, account=account, qos=qos)
+
+
+def _check_access(cluster: Cluster, request: Request, partition: Partition) -> None:
+    if request.account and not partition.accounts.admits(*dict(lineage(cluster.policies, request.account))):
+        raise _NoFitError("the partition is for other accounts")
+    if request.qos and not partition.job_qos.admits(request.qos):
+        allowed = f"; it takes {', '.join(sorted(partition.job_qos.allowed))}" if partition.job_qos.allowed else ""
+        raise _NoFitError(f"the partition does not take QOS {request.qos}{allowed}")
+
+
+def _time_limit_s(request: Request, partition: Partition, qos: Qos, rules: Rules) -> float:
+    bounds = [] if qos.lifts_partition_time else [(partition.longest_s, "the partition")]
+    longest_s, setter = min([*bounds, rules.longest_s or (math.inf, "")])
+    if request.limit_s is None:
+        return min(partition.default_limit_s or math.inf, longest_s)
+    if request.limit_s > longest_s:
+        raise _NoFitError(f"{setter} allows at most {format_duration(longest_s)}")
+    return request.limit_s
+
+
+def _with_default_memory(request: Request, partition: Partition) -> Request:
+    if (request.memory_per_node_mb, request.memory_per_cpu_mb, request.memory_per_gpu_mb) != (None, None, None):
+        return request
+    per_cpu_mb, per_node_mb = partition.default_memory_per_cpu_mb, partition.default_memory_per_node_mb
+    return replace(request, memory_per_cpu_mb=per_cpu_mb, memory_per_node_mb=None if per_cpu_mb else per_node_mb or 0)
+
+
+def _rooms(layout: Layout, request: Request, partition: Partition) -> list[_Room]:
+    groups: Sequence[NodeGroup] = layout.groups_in(partition.name, request.constraint)
+    if not groups:
+        constrained = request.constraint and layout.groups_in(partition.name)
+        raise _NoFitError(f"no node there matches {request.constraint}" if constrained else "it has no nodes to use")
+
+    def usable_mb(hardware: Hardware) -> float:
+        return min(hardware.memory_mb, partition.most_memory_per_node_mb)
+
+    least_gpus = request.gpus_per_node or min(request.gpus, 1)
+    least_cpus = request.cpus_per_task * (request.tasks_per_node or 1 if request.cpus is None else 1)
+    least_memory_mb = (
+        request.memory_per_node_mb
+        or (request.memory_per_cpu_mb or 0) * least_cpus
+        or (request.memory_per_gpu_mb or 0) * least_gpus
+    )
+    for resource, least, capacity in (
+        (_gpu_resource(request.gpu_type), least_gpus, lambda hardware: hardware.gpus_of(request.gpu_type)),
+        ("cpus", least_cpus, lambda hardware: min(hardware.cpus, partition.most_cpus_per_node)),
+        ("memory_mb", least_memory_mb, usable_mb),
+    ):
+        most = max(capacity(group.hardware) for group in groups)
+        if most < least:
+            shortage = f"a node there has at most {spell(most, resource)}"
+            raise _NoFitError(shortage if most else f"no node there has {resource_name(resource)}")
+        groups = [group for group in groups if capacity(group.hardware) >= least]
+
+    rooms = []
+    for group in groups:
+        cpus, gpus = min(group.hardware.cpus, partition.most_cpus_per_node), group.hardware.gpus_of(request.gpu_type)
+        if request.memory_per_cpu_mb:
+            cpus = min(cpus, usable_mb(group.hardware) // request.memory_per_cpu_mb)
+        if request.memory_per_gpu_mb:
+            gpus = min(gpus, usable_mb(group.hardware) // request.memory_per_gpu_mb)
+        tasks = min(cpus // request.cpus_per_task, request.tasks_per_node or math.inf)
+        rooms.append(_Room(tasks * request.cpus_per_task, gpus, group))
+    return rooms
+
+
+def _nodes_needed(request: Request, rooms: list[_Room], *, only_up: bool = False) -> float:
+    counts = [len(room.group.up if only_up else room.group.nodes) for room in rooms]
+    if sum(counts) < request.nodes:
+        raise _NoFitError(f"it has only {spell(sum(counts), 'nodes')} for such a job")
+    needed = request.nodes
+    for resource, wanted, sizes in (
+        ("cpus", request.cpus or 0, [room.cpus for room in rooms]),
+        (_gpu_resource(request.gpu_type), request.gpus, [room.gpus for room in rooms]),
+    ):
+        nodes, found = _take_largest(zip(sizes, counts, strict=True), wanted, request.most_nodes or math.inf)
+        if found < wanted:
+            within = f" on {spell(nodes, 'nodes')}" if nodes == request.most_nodes else ""
+            raise _NoFitError(f"it has only {spell(found, resource)}{within} for such a job")
+        needed = max(needed, nodes)
+    return needed
+
+
+def _take_largest(nodes: Iterable[tuple[float, int]], wanted: float, most_nodes: float) -> tuple[float, float]:
+    """Take the largest nodes until there is enough. Gives how many they are, and how much they hold."""
+    taken = found = 0.0
+    for size, count in sorted(nodes, reverse=True):
+        if size and found < wanted:
+            more = min(count, math.ceil((wanted - found) / size), most_nodes - taken)
+            taken, found = taken + more, found + more * size
+    return taken, found
+
+
+def _check_nodes(nodes: float, partition: Partition) -> None:
+    if nodes > partition.most_nodes:
+        raise _NoFitError(f"the partition allows a job at most {spell(partition.most_nodes, 'nodes')}")
+    if nodes < partition.least_nodes:
+        raise _NoFitError(f"the partition is for jobs of at least {spell(partition.least_nodes, 'nodes')}")
+
+
+def _totals(request: Request, nodes: float) -> tuple[float, float]:
+    cpus = max(request.cpus or nodes * request.cpus_per_task * (request.tasks_per_node or 1), nodes)
+    return cpus, max(request.gpus, nodes * request.gpus_per_node)
+
+
+def _memory_mb(request: Request, rooms: list[_Room], nodes: float) -> float | None:
+    if request.memory_per_node_mb is not None:
+        return nodes * (request.memory_per_node_mb or min(room.group.hardware.memory_mb for room in rooms))
+    cpus, gpus = _totals(request, nodes)
+    return cpus * (request.memory_per_cpu_mb or 0) or gpus * (request.memory_per_gpu_mb or 0) or None
+
+
+def _check_rules(placement: Placement, gpu_type: str | None, rules: Rules) -> None:
+    asked = {"jobs": 1, "cpus": placement.cpus, "nodes": placement.nodes, "memory_mb": placement.memory_mb or 0}
+    asked |= dict.fromkeys(("gpus", _gpu_resource(gpu_type)), placement.gpus)
+    for resource, (amount, setter) in rules.per_job.items():
+        if asked.get(resource, 0) > amount:
+            raise _NoFitError(f"{setter} allows a job at most {spell(amount, resource)}")
+    for resource, (amount, setter) in rules.least_per_job.items():
+        if asked.get(resource, 0) < amount:
+            raise _NoFitError(f"{setter} is for jobs of at least {spell(amount, resource)}")
+    for quota in rules.quotas:
+        if asked.get(quota.resource, 0) > quota.amount:
+            raise _NoFitError(f"{quota.wording} at most {spell(quota.amount, quota.resource)}")
+
+
+def _gpu_resource(gpu_type: str | None) -> str:
+    return f"gpus:{gpu_type}" if gpu_type else "gpus"

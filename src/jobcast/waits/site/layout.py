@@ -1,0 +1,40 @@
+"""A cluster's nodes in groups that are alike, so that the work does not grow with the number of nodes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, partial
+
+from jobcast.records.cluster import Cluster, Hardware, Node
+from jobcast.waits.site.features import satisfies
+from jobcast.waits.site.limits import rules_for
+
+
+@dataclass(frozen=True, eq=False)
+class NodeGroup:
+    """Nodes with the same hardware, in the same partitions."""
+
+    hardware: Hardware
+    partitions: frozenset[str]
+    nodes: tuple[Node, ...]
+    up: tuple[Node, ...]
+
+
+class Layout:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        alike: dict[tuple[Hardware, frozenset[str]], list[Node]] = defaultdict(list)
+        for node in cluster.nodes:
+            alike[node.hardware, node.partitions].append(node)
+        self.groups = [
+            NodeGroup(*key, tuple(nodes), tuple(node for node in nodes if node.up)) for key, nodes in alike.items()
+        ]
+        self.groups_in = cache(self._groups_in)
+        self.rules = cache(partial(rules_for, cluster))
+
+    def _groups_in(self, partition: str, constraint: str | None = None) -> tuple[NodeGroup, ...]:
+        return tuple(
+            group
+            for group in self.groups
+            if partition in group.partitions
+            and (not constraint or group.hardware.guessed or satisfies(group.hardware.features, constraint))
+        )
