@@ -12,19 +12,33 @@ from jobcast.errors import InputError, JobcastError, UnavailableError, UsageErro
 # its first use so that commands start at once.
 if TYPE_CHECKING:
     from jobcast.api.replay import replay
+    from jobcast.records.jobs import JobLog
+    from jobcast.records.reading import ReadOptions
     from jobcast.records.replays import Replay
+    from jobcast.records.tasks import TaskSet
+    from jobcast.sources.read import read_jobs, read_tasks
 
 __all__ = [
     "InputError",
+    "JobLog",
     "JobcastError",
+    "ReadOptions",
     "Replay",
+    "TaskSet",
     "UnavailableError",
     "UsageError",
+    "read_jobs",
+    "read_tasks",
     "replay",
 ]
 
 _HOMES: dict[str, str] = {
+    "JobLog": "records.jobs",
+    "ReadOptions": "records.reading",
     "Replay": "records.replays",
+    "TaskSet": "records.tasks",
+    "read_jobs": "sources.read",
+    "read_tasks": "sources.read",
     "replay": "api.replay",
 }
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jobcast.cli.convert import convert
 from jobcast.cli.replay import replay
 from jobcast.cli.terminal import say
 from jobcast.errors import JobcastError, UsageError
@@ -14,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 # One line per command, in the order that help lists them.
 app.command()(replay)
+app.command()(convert)
 
 
 def _print_version(wanted: bool) -> None:

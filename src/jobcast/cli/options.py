@@ -66,6 +66,9 @@ def _read_options(
     delimiter: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The text between columns.  [default: found from the file]")
     ] = None,
+    paper_subset: Annotated[
+        bool, typer.Option("--paper-subset", help="Of Google's and Alibaba's traces, keep the jobs that Agatha uses.")
+    ] = False,
 ) -> ReadOptions:
     return ReadOptions(
         timezone=timezone,
@@ -76,6 +79,7 @@ def _read_options(
         date_order=date_order,
         decimal_mark=decimal_mark,
         delimiter="\t" if delimiter == r"\t" else delimiter,
+        paper_subset=paper_subset,
     )
 
 

@@ -32,6 +32,8 @@ class ReadOptions:
     """`.` or `,`, for numbers such as 1,234."""
     delimiter: str | None = None
     """The text between columns, where it cannot be found from the file."""
+    paper_subset: bool = False
+    """Keep only the part of Google's and Alibaba's traces that the Agatha paper uses."""
 
     def __post_init__(self) -> None:
         if self.timezone is not None:

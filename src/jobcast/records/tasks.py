@@ -14,6 +14,7 @@ class TaskState(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     KILLED = "killed"
+    UNKNOWN = "unknown"  # The source lacks its start or its outcome, so it tells nothing about run times.
 
 
 TASK_SCHEMA = pl.Schema(

@@ -1,66 +1,121 @@
-"""Reading job logs and task traces from files."""
+"""Reading job logs and task traces from files, folders, archives and standard input, in any known format."""
 
-import gzip
-import zlib
-from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, groupby
+from operator import itemgetter
 
 import polars as pl
 
 from jobcast.errors import InputError
-from jobcast.records.columns import conform
-from jobcast.records.jobs import JobLog
+from jobcast.records.jobs import JOB_SCHEMA, JobLog
 from jobcast.records.reading import ReadingNotes, ReadOptions
-from jobcast.records.tasks import EXPECTED_SCHEMA, SAMPLE_SCHEMA, TaskSet, sample_table, task_table
-from jobcast.sources.swf import parse_swf
+from jobcast.records.tasks import TaskSet
+from jobcast.runtime.progress import Progress, silent
+from jobcast.sources.formats import Format, formats_of, why_unrecognised
+from jobcast.sources.intake.checks import checked_jobs, joined
+from jobcast.sources.intake.files import Paths, describe, open_sources
+from jobcast.sources.intake.ledger import Ledger
+from jobcast.sources.intake.source import Source
+from jobcast.sources.overlaps import without_overlaps
+from jobcast.sources.spark import SparkApplication, SparkTaskSet
 
-Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+__all__ = ["Paths", "Reading", "read_jobs", "read_tasks"]
+
 _DEFAULTS = ReadOptions()
 
 
-def read_jobs(paths: Paths, options: ReadOptions = _DEFAULTS) -> JobLog:
+def read_jobs(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> JobLog:
     """Read one or more job logs into one table, in the order of the files."""
-    notes, files = ReadingNotes(), _as_list(paths)
-    jobs = pl.concat(parse_swf(_text(path), str(path), options, notes) for path in files)
-    return JobLog(", ".join(map(str, files)), jobs, notes)
+    reading = Reading(paths, options, progress)
+    return JobLog(reading.name, pl.concat(reading.job_batches(), rechunk=True), reading.notes())
 
 
-def read_tasks(paths: Paths, options: ReadOptions = _DEFAULTS) -> TaskSet:
-    """Read one or more folders that hold a `tasks` table, and perhaps `samples` and `jobs` tables."""
-    folders = _as_list(paths)
-    tasks, samples, expected = [], [pl.DataFrame(schema=SAMPLE_SCHEMA)], [pl.DataFrame(schema=EXPECTED_SCHEMA)]
-    for folder in folders:
-        if (table := _table(folder, "tasks")) is None:
-            raise InputError(str(folder), "not a folder with a tasks table")
-        tasks.append(task_table(table))
-        if (table := _table(folder, "samples")) is not None:
-            samples.append(sample_table(table))
-        if (table := _table(folder, "jobs")) is not None:
-            expected.append(conform(table, EXPECTED_SCHEMA))
-    tables = (pl.concat(parts, how="diagonal") for parts in (tasks, samples, expected))
-    return TaskSet(", ".join(map(str, folders)), next(tables), next(tables), next(tables))
+def read_tasks(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> TaskSet:
+    """Read one or more task traces into one task set."""
+    return Reading(paths, options, progress).tasks()
 
 
-def _as_list(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
+class Reading:
+    """One pass over some files. Take either its jobs or its tasks, once, and then its notes."""
+
+    def __init__(self, paths: Paths, options: ReadOptions = _DEFAULTS, progress: Progress = silent) -> None:
+        self.name = describe(paths)
+        self.format_names: list[str] = []
+        self.spark_applications: list[SparkApplication] = []
+        self._ledger = Ledger(strict=options.strict)
+        self._sources: Iterator[Source] = open_sources(paths, options, self._ledger, progress)
+        self._passed_over: list[InputError] = []
+
+    def holds_tasks(self) -> bool:
+        """Whether the first file that is recognised is a task trace and no job log."""
+        for format_, source in self._recognised(wants_tasks=None):
+            self._sources = chain([source], self._sources)
+            return format_.jobs is None
+        raise self._nothing("jobs or tasks")
+
+    def job_batches(self, *, keep_timeless: bool = False) -> Iterator[pl.DataFrame]:
+        """Yield jobs a few hundred thousand at a time, so that a log of any length fits in memory.
+
+        Every job has a submit time, unless `keep_timeless` also lets through failures that were given none.
+        """
+        found = self._recognised(wants_tasks=False)
+        jobs = 0
+        if first := next(found, None):
+            batches = self._checked_jobs(chain([first], found), keep_timeless)
+            for batch in batches if first[1].alone else without_overlaps(batches, self._ledger):
+                jobs += batch.height
+                if batch.height:
+                    yield batch
+        self._ledger.accept(0)
+        if not jobs:
+            raise self._nothing("jobs")
+
+    def tasks(self) -> TaskSet:
+        parts: list[TaskSet] = []
+        for format_, group in groupby(self._recognised(wants_tasks=True), itemgetter(0)):
+            parts += format_.tasks(map(itemgetter(1), group))
+        self.spark_applications = [part.application for part in parts if isinstance(part, SparkTaskSet)]
+        found = joined(self.name, parts, self._ledger)
+        if found.tasks.is_empty():
+            raise self._nothing("tasks")
+        return replace(found, notes=self.notes())
+
+    def notes(self) -> ReadingNotes:
+        notes = self._ledger.notes()
+        if self._passed_over:
+            more = f", and {len(self._passed_over) - 1:,} more files" if len(self._passed_over) > 1 else ""
+            notes.remarks.append(f"passed over {self._passed_over[0]}{more}")
+        return notes
+
+    def _checked_jobs(self, found: Iterator[tuple[Format, Source]], keep_timeless: bool) -> Iterator[pl.DataFrame]:
+        for format_, group in groupby(found, itemgetter(0)):
+            for rows in format_.jobs(map(itemgetter(1), group)):
+                yield checked_jobs(rows, self._ledger, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+
+    def _recognised(self, wants_tasks: bool | None) -> Iterator[tuple[Format, Source]]:
+        """A folder or archive may hold other files too, but each file that the user names must be of use."""
+        for source in self._sources:
+            usable = (f for f in formats_of(source) if wants_tasks is None or (f.tasks if wants_tasks else f.jobs))
+            if format_ := next(usable, None):
+                if format_.name not in self.format_names:
+                    self.format_names.append(format_.name)
+                yield format_, source
+            elif source.was_named:
+                raise _refusal(source, wants_tasks)
+            elif source.parquet or source.head.strip():
+                self._passed_over.append(_refusal(source, wants_tasks))
+
+    def _nothing(self, what: str) -> InputError:
+        if self._passed_over and not self.format_names:
+            return self._passed_over[0]
+        notes = self._ledger.notes()
+        causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
+        return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))
 
 
-def _text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-        return (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).decode(errors="replace")
-    except (EOFError, zlib.error) as error:
-        raise InputError(str(path), "the compressed data is cut short or damaged") from error
-    except OSError as error:
-        raise InputError(str(path), error.strerror or str(error)) from error
-
-
-def _table(folder: Path, name: str) -> pl.DataFrame | None:
-    parquet, csv = folder / f"{name}.parquet", folder / f"{name}.csv"
-    try:
-        if parquet.exists():
-            return pl.read_parquet(parquet)
-        return pl.read_csv(csv, infer_schema_length=None) if csv.exists() else None
-    except pl.exceptions.PolarsError as error:
-        raise InputError(str(folder / name), str(error).splitlines()[0]) from error
+def _refusal(source: Source, wants_tasks: bool | None) -> InputError:
+    if other := next(formats_of(source), None):
+        held, wanted = ("jobs", "tasks") if wants_tasks else ("tasks", "jobs")
+        return source.error(f"this is {other.name}, which holds {held}, and here {wanted} are needed")
+    return source.error(why_unrecognised(source, wants_tasks=bool(wants_tasks)))

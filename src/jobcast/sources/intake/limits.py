@@ -1,0 +1,19 @@
+"""How much input jobcast accepts. Each limit is far above real use, and docs/formats.md states them all."""
+
+MIB = 2**20
+
+LINE_BYTES = 16 * MIB
+COLUMNS = 2_000
+JSON_RECORD_BYTES = 64 * MIB
+JSON_RECORD_VALUES = 4_000_000
+JSON_NESTING = 200
+PACKING_LAYERS = 4
+UNPACKED_FREE_BYTES = 128 * MIB
+UNPACKED_RATIO = 200
+BAD_ROWS = 200_000
+"""A file is given up once its bad rows outnumber its good ones by this many."""
+
+BATCH_BYTES = 16 * MIB
+BATCH_ROWS = 200_000
+BATCH_RECORDS = 20_000
+"""The size of a batch that is gathered from Python objects."""

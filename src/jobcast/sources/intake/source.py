@@ -1,0 +1,176 @@
+"""One unpacked input, as text in UTF-8 with plain line ends, whatever it came in."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobcast.errors import InputError
+from jobcast.records.reading import ReadOptions
+from jobcast.sources.intake import limits
+from jobcast.sources.intake.ledger import LINE, Ledger
+from jobcast.sources.intake.streams import Stream, chunks_of
+
+_HEAD_BYTES = 256 * 1024
+_HEAD_LINES = 200
+_NEWLINE = ord("\n")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each with its line end."""
+
+    first_line: int
+    data: bytes
+    line_ends: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, first_line: int, data: bytes) -> "Block":
+        return cls(first_line, data, np.flatnonzero(np.frombuffer(data, np.uint8) == _NEWLINE))
+
+    def __len__(self) -> int:
+        return len(self.line_ends)
+
+    def line(self, index: int) -> str:
+        return self.data[self._start(index) : self.line_ends[index]].decode()
+
+    def after(self, lines: int) -> "Block":
+        start = self._start(lines)
+        return Block(self.first_line + lines, self.data[start:], self.line_ends[lines:] - start)
+
+    def numbers(self) -> pl.Series:
+        return pl.int_range(self.first_line, self.first_line + len(self), eager=True).alias(LINE)
+
+    def texts(self) -> pl.Series:
+        # The blank line keeps Polars from unpacking text that begins like compressed data, such as `x^`.
+        return pl.read_lines(b"\n" + self.data, name="text").to_series().slice(1)
+
+    def _start(self, index: int) -> int:
+        return int(self.line_ends[index - 1]) + 1 if index else 0
+
+
+class Source:
+    """`head` can be looked at freely. The content can be gone through once, in one of the three ways."""
+
+    def __init__(
+        self, stream: Stream, options: ReadOptions, ledger: Ledger, *, parquet: Path | None = None, alone: bool = True
+    ) -> None:
+        self.name = stream.label
+        self.options = options
+        self.ledger = ledger
+        self.parquet = parquet
+        self.alone = alone
+        """Whether it is the only file of this reading."""
+        self.was_named = True
+        """Whether the user named it, as opposed to a folder or archive that holds it."""
+        self._stream = _as_utf8(stream)
+        ledger.begin(self.name, alone=alone, has_lines=parquet is None)
+
+    @classmethod
+    def of(cls, content: str | bytes, name: str, options: ReadOptions) -> "Source":
+        """Text that is already in memory, such as the output of a command."""
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        return cls(Stream(name, iter([data])), options, Ledger(strict=options.strict))
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        return InputError(self.name, cause, line)
+
+    @cached_property
+    def head(self) -> str:
+        data = b"" if self.parquet else self._stream.peek(_HEAD_BYTES)
+        return _plain_line_ends(data, old_mac=b"\n" not in data).decode(errors="replace")
+
+    @cached_property
+    def head_lines(self) -> list[str]:
+        return self.head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+
+    def blocks(self, max_line_bytes: int = limits.LINE_BYTES) -> Iterator[Block]:
+        start = self._stream.peek(_HEAD_BYTES)
+        line_end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
+        first_line, rest = 1, b""
+        for chunk in chunks_of(self._stream.read, limits.BATCH_BYTES):
+            first_end = chunk.find(line_end)
+            if len(rest) + (first_end if first_end >= 0 else len(chunk)) > max_line_bytes:
+                raise self.error(f"the line is longer than the limit of {max_line_bytes // limits.MIB} MiB", first_line)
+            if first_end < 0:
+                rest += chunk
+                continue
+            cut = chunk.rfind(line_end) + 1
+            data = _plain_line_ends(b"".join([rest, memoryview(chunk)[:cut]]), old_mac=line_end == b"\r")
+            rest = chunk[cut:]
+            for block in _short_blocks(Block.of(first_line, self._valid(data))):
+                first_line += len(block)
+                yield block
+        if rest:
+            yield Block.of(first_line, self._valid(rest.rstrip(b"\r\x1a") + b"\n"))
+
+    def lines(self, comment: str) -> Iterator[pl.DataFrame]:
+        """Batches with the column `text`, without blank lines and those that begin with `comment`."""
+        text = pl.col("text")
+        for block in self.blocks():
+            lines = pl.DataFrame([block.numbers(), block.texts()]).with_columns(text.str.strip_chars())
+            lines = lines.filter(text != "", ~text.str.starts_with(comment))
+            if lines.height:
+                yield lines
+
+    def texts(self) -> Iterator[str]:
+        """Pieces of any length, for content that need not have lines."""
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        for chunk in chunks_of(self._stream.read):
+            yield self._mended(decoder.decode(chunk))
+
+    def _valid(self, data: bytes) -> bytes:
+        if data.isascii():
+            return data
+        # Files that were joined end to end keep their byte-order marks.
+        return self._mended(data.decode(errors="surrogateescape")).replace("\n\ufeff", "\n").encode()
+
+    def _mended(self, text: str) -> str:
+        if text.isascii() or not _UNDECODED.search(text):
+            return text
+        self.ledger.remark("text that is not UTF-8 was read as Windows-1252")
+        return text.translate(_WINDOWS_1252)
+
+
+def _as_utf8(stream: Stream) -> Stream:
+    start = stream.peek(16)
+    if start.startswith(codecs.BOM_UTF8):
+        stream.read(len(codecs.BOM_UTF8))
+        return stream
+    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    if re.fullmatch(rb"(?:[^\0]\0){8}|(?:\0[^\0]){8}", start):
+        encoding = encoding or ("utf-16-le" if start[0] else "utf-16-be")
+    if encoding is None:
+        return stream
+    texts = codecs.iterdecode(chunks_of(stream.read), encoding, "replace")
+    return Stream(stream.label, (text.encode() for text in texts))
+
+
+def _plain_line_ends(data: bytes, *, old_mac: bool) -> bytes:
+    if b"\r" not in data:
+        return data
+    data = data.replace(b"\r\n", b"\n")
+    return data.replace(b"\r", b"\n") if old_mac else data
+
+
+def _short_blocks(block: Block) -> Iterator[Block]:
+    """Short lines would otherwise make a batch of millions of rows."""
+    start = 0
+    for first in range(0, len(block), limits.BATCH_ROWS):
+        ends = block.line_ends[first : first + limits.BATCH_ROWS]
+        yield Block(block.first_line + first, block.data[start : ends[-1] + 1], ends - start)
+        start = int(ends[-1]) + 1

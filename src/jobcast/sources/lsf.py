@@ -1,0 +1,95 @@
+"""LSF's lsb.acct: a line for each finished job, of values between spaces, in which lists shift the later fields."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from jobcast.records.jobs import JOB_SCHEMA, JobState
+from jobcast.sources.intake.ledger import LINE
+from jobcast.sources.intake.source import Source
+
+_RECORD = re.compile(r'\s*"([A-Z_0-9]+)" "[\d.]+" \d+ ')
+_VALUE = re.compile(r'"(?:[^"]++|"")*+"|\S+')
+_SCHEMA = pl.Schema({LINE: pl.Int64(), **JOB_SCHEMA})
+_DONE_FLAG = 64
+_END_STATES = {
+    **dict.fromkeys((4, 7, 10, 11), JobState.REQUEUED),
+    5: JobState.TIMEOUT,
+    **dict.fromkeys((1, 6, 8, 9, 14, 15), JobState.CANCELLED),
+}
+_MAX_RECORD_CHARACTERS = 2**22
+
+
+def is_lsf(source: Source) -> bool:
+    return any(_RECORD.match(line) for line in source.head_lines) and '"JOB_FINISH"' in source.head
+
+
+def lsf_jobs(source: Source) -> Iterator[pl.DataFrame]:
+    for records in _records(source):
+        jobs = []
+        for line, text in records:
+            kind = _RECORD.match(text)
+            try:
+                if kind is None or len(text) > _MAX_RECORD_CHARACTERS:
+                    raise ValueError(line)
+                if kind[1] == "JOB_FINISH":
+                    jobs.append(_job(_VALUE.findall(text)) | {LINE: line})
+            except (ValueError, IndexError, OverflowError):
+                source.ledger.reject("not a whole LSF accounting record", line)
+        yield pl.DataFrame(jobs, _SCHEMA)
+
+
+def _records(source: Source) -> Iterator[list[tuple[int, str]]]:
+    """Join the lines of a record whose name or command holds line breaks."""
+    first_line, parts, quotes = 0, list[str](), 0
+    for lines in source.lines(comment="\n"):
+        records = []
+        for line, text in lines.iter_rows():
+            if parts and (quotes % 2 == 0 or _RECORD.match(text) or len(parts) > 10_000):
+                records.append((first_line, "\n".join(parts)))
+                parts, quotes = [], 0
+            if parts or not text.startswith("#"):
+                first_line, quotes = first_line if parts else line, quotes + text.count('"')
+                parts.append(text)
+        yield records
+    yield [(first_line, "\n".join(parts))] if parts else []
+
+
+def _job(values: list[str]) -> dict[str, Any]:
+    def text(index: int) -> str:
+        return values[index][1:-1].replace('""', '"')
+
+    def count(index: int) -> int:
+        if not 0 <= (number := int(values[index])) < 2**53:
+            raise ValueError(number)
+        return number
+
+    hosts_at = 23 + count(22)
+    status_at = hosts_at + 1 + count(hosts_at)
+    project_at = status_at + 24
+    hosts = {text(index).rpartition("*")[2] for index in range(hosts_at + 1, status_at)}
+    start, begin, index = count(10), count(8), count(project_at + 5)
+    end_code = limit_s = None
+    with suppress(IndexError, ValueError):  # Later releases added these.
+        end_code = count(project_at + 14)
+        usages_at = project_at + 30 + 2 * count(project_at + 29)
+        limit_s = count(usages_at + 1 + 6 * count(usages_at))
+    state = JobState.COMPLETED if count(status_at) & _DONE_FLAG else JobState.FAILED if start else JobState.CANCELLED
+    return {
+        "job": f"{count(3)}[{index}]" if index else str(count(3)),
+        "submit": count(7) or None,
+        "eligible": begin or None,
+        "start": start or None,
+        "end": count(2),
+        "state": _END_STATES.get(end_code or 0, state).value,
+        "user": text(11),
+        "account": text(project_at),
+        "queue": text(12),
+        "name": text(status_at + 2),
+        "cpus": count(6),
+        "nodes": len(hosts),
+        "limit_s": limit_s,
+    }

@@ -1,0 +1,1 @@
+"""What Slurm prints. These parsers take text, and run no commands."""
