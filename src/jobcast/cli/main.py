@@ -9,6 +9,7 @@ from jobcast.cli.convert import convert
 from jobcast.cli.replay import replay
 from jobcast.cli.terminal import say
 from jobcast.errors import JobcastError, UsageError
+from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,7 +39,8 @@ def _before_any_command(
 
 def main() -> None:
     try:
-        app(prog_name="jobcast")
+        with explained_load_failures():
+            app(prog_name="jobcast")
     except JobcastError as error:
         say(f"jobcast: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

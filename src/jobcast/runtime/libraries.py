@@ -1,0 +1,36 @@
+"""Libraries that old or bare hosts cannot load, turned into errors that name the remedy."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jobcast.errors import UnavailableError
+
+_POLARS_WARNING = "Missing required CPU features"
+_REMEDIES = {
+    r"lib(gomp|omp)\b": (
+        "LightGBM needs the OpenMP library, which is missing; load a compiler module (module load gcc), or install "
+        "libgomp1 (Debian), libgomp (Red Hat, conda) or libomp (Homebrew)"
+    ),
+    _POLARS_WARNING: "this processor is too old for the usual build of Polars; run pip install 'polars[rtcompat]'",
+    "NumPy was built with baseline optimizations": (
+        "this processor is too old for this build of NumPy; run pip install 'numpy<2.4'"
+    ),
+    r"(GLIBCXX|CXXABI)_[\d.]+' not found": (
+        "this host's C++ library is too old for jobcast's dependencies; load a newer compiler module (module load gcc)"
+    ),
+}
+
+
+@contextmanager
+def explained_load_failures() -> Iterator[None]:
+    # Polars only warns, and then dies of an illegal instruction.
+    warnings.filterwarnings("error", _POLARS_WARNING, RuntimeWarning)
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError, RuntimeWarning) as error:
+        for sign, remedy in _REMEDIES.items():
+            if re.search(sign, f"{error} {error.__cause__}"):
+                raise UnavailableError(remedy) from error
+        raise
