@@ -1,0 +1,95 @@
+import math
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobcast.errors import InputError, UsageError
+from jobcast.records.requests import Request
+from jobcast.sources.slurm_live.sbatch import MOST_SCRIPT_BYTES, build_request, parse_script, read_script
+
+SCRIPT = """#!/bin/bash
+# A comment.
+
+#SBATCH -J "my run" -N2 --ntasks-per-node 4   # --nodes=9
+#SBATCH --output out.log --mail-type=ALL -c 2
+##SBATCH --time=9:00:00
+#SBATCH --gres=gpu:a100:2,scratch:10G --mem-per-c=2G -t 1-12 -C 'intel&ib' --exclusive
+#SBATCH --array=1-9
+srun work
+#SBATCH --qos=late
+"""
+
+
+def request(directives, **flags):
+    return build_request(flags, parse_script(f"#!/bin/sh\n#SBATCH {directives}\n", "job.sh").options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_script_is_read_as_sbatch_reads_it(tmp_path, encoding, newline):
+    (tmp_path / "job.sh").write_text(SCRIPT, encoding, newline=newline)
+    options, remarks = read_script(tmp_path / "job.sh")
+    sizes = {"cpus_per_task": 2, "tasks_per_node": 4, "nodes": 2, "most_nodes": 2, "memory_per_cpu_mb": 2048}
+    others = {"limit_s": 36 * 3600, "constraint": "intel&ib", "exclusive": True, "name": "my run"}
+    assert build_request({}, options) == Request(gpus_per_node=2, gpu_type="a100", **sizes, **others)
+    assert "line 10" in remarks[0]
+    assert "--array" in remarks[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [("90", 90), ("30:00", 30), ("4:00:00", 240), ("2-0", 2880), ("1-2:30", 1590), ("0:01", 1), ("4h", 240)],
+)
+def test_time_limits_mean_what_they_mean_to_slurm(text, minutes):
+    assert build_request({"time": text}).limit_s == minutes * 60
+
+
+@pytest.mark.parametrize("text", ["0", "UNLIMITED", "infinite"])
+def test_no_limit_is_infinite(text):
+    assert build_request({"time": text}).limit_s == math.inf
+
+
+@pytest.mark.parametrize(
+    ("directives", "cpus", "gpus"),
+    [
+        ("-n 4 -c 3", 12, 0),
+        ("-n 3 --gpus-per-task=2", 3, 6),
+        ("-G v100:2 --cpus-per-gpu=6", 12, 2),
+        ("--gpus 2 --ntasks-per-gpu=2", 4, 2),
+    ],
+)
+def test_totals_are_worked_out(directives, cpus, gpus):
+    assert (request(directives).cpus, request(directives).gpus) == (cpus, gpus)
+
+
+def test_flags_replace_their_rivals_in_the_script():
+    changed = request("-n 4 -c 3 --gres=gpu:2 --mem-per-cpu=1G -t 5", cpus="64", gpus="a100:4", mem="8G")
+    assert changed == Request(cpus=64, gpus=4, gpu_type="a100", memory_per_node_mb=8192, limit_s=300)
+
+
+@pytest.mark.parametrize("directives", ["-t soon", "-N 0", "--mem=-1", "-J 'open", "--time", "--n=2", "hetjob"])
+def test_a_bad_directive_is_named_with_its_line(directives):
+    with pytest.raises(InputError, match=r"^job.sh, line 2: "):
+        request(directives)
+
+
+@pytest.mark.parametrize("flag", ["cpus", "time", "nodes", "gpus", "mem", "constraint"])
+@pytest.mark.parametrize("text", ["", "(", "(" + "9" * 5000])
+def test_a_bad_flag_is_wrong_usage(flag, text):
+    with pytest.raises(UsageError, match=f"--{flag} takes"):
+        build_request({flag: text})
+
+
+@pytest.mark.parametrize("content", [b"", b"\x7fELF\0\0", b"job,submit\n", b"#!" + b" " * MOST_SCRIPT_BYTES], ids=len)
+def test_other_files_are_refused(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match="batch script"):
+        read_script(tmp_path / "file")
+
+
+@given(st.sampled_from(["-t", "-N", "-G", "--gres", "--mem", "-c"]), st.text("0123456789:-,.gpuKe ", max_size=12))
+def test_any_value_is_read_or_refused_cleanly(option, value):
+    with suppress(InputError):
+        assert request(f"{option} '{value}'").nodes >= 1
