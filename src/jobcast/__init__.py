@@ -11,7 +11,10 @@ from jobcast.errors import InputError, JobcastError, UnavailableError, UsageErro
 # A public name stands in three places: here for type checkers, in `__all__`, and in `_HOMES`, which imports it at
 # its first use so that commands start at once.
 if TYPE_CHECKING:
+    from jobcast.api.backtest import backtest
     from jobcast.api.replay import replay
+    from jobcast.api.statistics import wait_statistics
+    from jobcast.records.backtests import Backtest
     from jobcast.records.jobs import JobLog
     from jobcast.records.reading import ReadOptions
     from jobcast.records.replays import Replay
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from jobcast.sources.read import read_jobs, read_tasks
 
 __all__ = [
+    "Backtest",
     "InputError",
     "JobLog",
     "JobcastError",
@@ -27,19 +31,24 @@ __all__ = [
     "TaskSet",
     "UnavailableError",
     "UsageError",
+    "backtest",
     "read_jobs",
     "read_tasks",
     "replay",
+    "wait_statistics",
 ]
 
 _HOMES: dict[str, str] = {
+    "Backtest": "records.backtests",
     "JobLog": "records.jobs",
     "ReadOptions": "records.reading",
     "Replay": "records.replays",
     "TaskSet": "records.tasks",
+    "backtest": "api.backtest",
     "read_jobs": "sources.read",
     "read_tasks": "sources.read",
     "replay": "api.replay",
+    "wait_statistics": "api.statistics",
 }
 
 if not TYPE_CHECKING:

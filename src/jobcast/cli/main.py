@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
+from jobcast.cli.backtest import backtest
 from jobcast.cli.convert import convert
+from jobcast.cli.demo import demo
 from jobcast.cli.replay import replay
+from jobcast.cli.stats import stats
 from jobcast.cli.terminal import say
 from jobcast.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import explained_load_failures
@@ -15,8 +18,11 @@ from jobcast.runtime.threads import limit_threads
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # One line per command, in the order that help lists them.
+app.command()(backtest)
+app.command()(stats)
 app.command()(replay)
 app.command()(convert)
+app.command()(demo)
 
 
 def _print_version(wanted: bool) -> None:

@@ -17,6 +17,9 @@ LEVELS: Floats = np.array(
 )
 """The quantiles that are kept. They pair up into the 25, 50, 65, 80, 90, 95 and 99% intervals."""
 MEDIAN_COLUMN = len(LEVELS) // 2
+_MASSES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
+_PAIRS = np.outer(_MASSES, _MASSES).ravel()
+_ROWS_PER_SUM = 2000
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,21 @@ class Distributions:
     def shifted(self, seconds: ArrayLike) -> Self:
         """The same durations, longer by one number or by one number per row, and never negative."""
         return self.of(self.quantiles_s + np.reshape(np.asarray(seconds, dtype=np.float64), (-1, 1)))
+
+    def at_most(self, seconds: Floats) -> Self:
+        return type(self)(np.minimum(self.quantiles_s, seconds[:, None]))
+
+    def plus(self, other: "Distributions") -> Self:
+        """The sum of two durations that are taken to be independent."""
+        totals_s = np.empty_like(self.quantiles_s)
+        for first in range(0, len(self), _ROWS_PER_SUM):
+            rows = slice(first, first + _ROWS_PER_SUM)
+            pairs_s = (self.quantiles_s[rows, :, None] + other.quantiles_s[rows, None, :]).reshape(-1, _PAIRS.size)
+            order = pairs_s.argsort(axis=1)
+            chance = np.cumsum(_PAIRS[order], axis=1)
+            picks = (chance[:, None, :] < LEVELS[:, None]).sum(axis=2)
+            totals_s[rows] = np.take_along_axis(pairs_s, np.take_along_axis(order, picks, axis=1), axis=1)
+        return type(self)(totals_s)
 
 
 def check_confidence(confidence: float) -> None:

@@ -1,0 +1,110 @@
+"""Replaying a job log through models of waits or run times, and scoring their forecasts."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from jobcast.errors import InputError, UsageError
+from jobcast.records.backtests import Backtest, KarnakExample, Moment, Target
+from jobcast.records.durations import format_duration, parse_duration_s
+from jobcast.records.forecasts import check_confidence
+from jobcast.records.jobs import JobLog
+from jobcast.records.reading import ReadOptions
+from jobcast.runtime.progress import Progress, silent
+from jobcast.sources.read import Paths, read_jobs
+from jobcast.waits.asks import Asks
+from jobcast.waits.backtest import Trial, asks_after_warmup, try_model
+from jobcast.waits.models.karnak_example import karnak_example
+from jobcast.waits.models.table import check_model
+from jobcast.waits.queue.timeline import Timeline, timeline_of
+from jobcast.waits.rehearsal import outcomes_of
+from jobcast.waits.scores import score
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def backtest(
+    log: Paths | JobLog,
+    *,
+    model: str | Sequence[str] = "default",
+    warmup: str | float = "8w",
+    target: str = "wait",
+    when: str = "submission",
+    confidence: float = 0.9,
+    seed: int = 0,
+    reading: ReadOptions | None = None,
+    progress: Progress = silent,
+) -> Backtest:
+    """Forecast every job after the warm-up from what was known at the time, and score the forecasts.
+
+    `model` may be a list, to compare models. `warmup` is seconds, or text such as `8w`. `target` is `wait`, `run` or
+    `finish`. `when` is `submission`, `hypothetical` (at submission, without the user), `waiting` or `running`.
+    """
+    chosen_target, moment = _choose(Target, target, "target"), _choose(Moment, when, "moment")
+    names = list(dict.fromkeys([model] if isinstance(model, str) else model))
+    warmup_s = parse_duration_s(warmup) if isinstance(warmup, str) else warmup
+    _check(names, chosen_target, moment, warmup_s, confidence)
+    job_log = log if isinstance(log, JobLog) else read_jobs(log, reading or ReadOptions())
+    timeline = timeline_of(job_log.jobs)
+    asks = asks_after_warmup(timeline, moment, warmup_s, seed)
+    if not np.isfinite(outcomes_of(timeline, asks, chosen_target).ends_at).any():
+        raise InputError(job_log.source, _why_nothing_to_score(timeline, asks, warmup_s))
+
+    scores, tables = [], []
+    example: KarnakExample | None = None
+    for name in names:
+        trial = try_model(timeline, asks, chosen_target, moment, name, seed, _under(name, progress))
+        known = ~np.isnan(trial.actual_s)
+        figures = score(trial.actual_s[known], trial.forecasts[known], confidence)
+        scores.append({"model": name, "jobs": int(known.sum()), **figures})
+        tables.append(_forecast_table(name, trial, job_log.jobs["job"], confidence))
+        example = example or karnak_example(trial.model, name, tables[-1]["job"][-1], trial.features[-1:], confidence)
+    notes = job_log.notes.lines()
+    if unscored := int((~known).sum()):
+        cause = "had not ended" if chosen_target is not Target.WAIT else "were still waiting"
+        notes.append(f"{unscored:,} forecasts are not scored: their jobs never started, or {cause} when the log ends")
+    score_table = pl.DataFrame(scores).fill_nan(None)
+    return Backtest(job_log.source, chosen_target, moment, confidence, score_table, pl.concat(tables), notes, example)
+
+
+def _choose(choices: type[Choice], name: str, what: str) -> Choice:
+    try:
+        return choices(name)
+    except ValueError:
+        raise UsageError(f"there is no {what} {name!r}; choose from {', '.join(choices)}") from None
+
+
+def _check(names: list[str], target: Target, moment: Moment, warmup_s: float, confidence: float) -> None:
+    if not names:
+        raise UsageError("name at least one model")
+    for name in names:
+        check_model(target, name)
+    if target is Target.WAIT and moment is Moment.RUNNING:
+        raise UsageError("a running job has no wait to forecast; choose the target run or finish")
+    if not warmup_s >= 0:
+        raise UsageError("the warm-up cannot be negative")
+    check_confidence(confidence)
+
+
+def _why_nothing_to_score(timeline: Timeline, asks: Asks, warmup_s: float) -> str:
+    queued_at = timeline.requests["queued_at"][np.isfinite(timeline.started_at)]
+    if not len(queued_at):
+        return "no job in it has started, so there is nothing to score"
+    if (span_s := np.ptp(queued_at)) < warmup_s:
+        spans = f"the log spans {format_duration(span_s)}, less than the warm-up of {format_duration(warmup_s)}"
+        return f"{spans}; choose a shorter --warmup"
+    return "no job after the warm-up has a known outcome" if len(asks) else "no job after the warm-up got that far"
+
+
+def _under(name: str, progress: Progress) -> Progress:
+    return lambda step, done, total: progress(f"{name}: {step}", done, total)
+
+
+def _forecast_table(name: str, trial: Trial, job_ids: pl.Series, confidence: float) -> pl.DataFrame:
+    low_s, high_s = trial.forecasts.interval(confidence)
+    columns = {"time": trial.asks["time"], "low": low_s, "median": trial.forecasts.median(), "high": high_s}
+    table = pl.DataFrame({"job": job_ids.gather(trial.asks["job"]), **columns, "actual": trial.actual_s})
+    return table.select(pl.lit(name).alias("model"), pl.all()).fill_nan(None)

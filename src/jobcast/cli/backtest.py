@@ -1,0 +1,85 @@
+"""`jobcast backtest`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobcast.cli.options import Cores, Json, Report, Seed, reads_files
+from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
+from jobcast.errors import UsageError
+from jobcast.records.backtests import Backtest, Moment, Target
+from jobcast.records.reading import ReadOptions
+
+_MODELS_HELP = (
+    "Repeat it to compare models. Waits: default, karnak, karnak-single-tree, karnak-no-simulated, karnak-linear, "
+    "karnak-network, plan, recent. Run times: default, last-two, limit. Finishes: default, plan."
+)
+
+
+@reads_files
+def backtest(
+    log: Annotated[list[Path], typer.Argument(metavar="LOG...", help="A job log, in any known format.")],
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODELS_HELP)] = None,
+    warmup: Annotated[str, typer.Option(metavar="DURATION", help="Learn for this long before forecasting.")] = "8w",
+    target: Annotated[Target, typer.Option(help="What to forecast.")] = Target.WAIT,
+    when: Annotated[
+        Moment, typer.Option(help="When to forecast. A hypothetical job is one at submission, without its user.")
+    ] = Moment.SUBMISSION,
+    confidence: Annotated[float, typer.Option(metavar="PERCENT", help="Of the intervals.")] = 90,
+    forecasts: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write job,low,wait,high, in seconds.")
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    seed: Seed = 0,
+    cores: Cores = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Replay a job log, forecast each job from what was known at the time, and score the forecasts."""
+    models = model or ["default"]
+    if forecasts and len(set(models)) > 1:
+        raise UsageError("--forecasts takes one model only")
+    check_outputs(forecasts, report, inputs=list(map(str, log)))
+    from jobcast.api import backtest as api
+    from jobcast.reports.backtest import backtest_page, forecast_file
+    from jobcast.reports.csv import write_csv
+
+    with progress_bars() as progress:
+        result = api.backtest(
+            log,
+            model=models,
+            warmup=warmup,
+            target=target,
+            when=when,
+            confidence=confidence / 100,
+            seed=seed,
+            reading=reading,
+            progress=progress,
+        )
+    if forecasts:
+        with writing(forecasts) as file:
+            write_csv(forecast_file(result), file)
+    if report:
+        with writing(report) as file:
+            file.write(backtest_page(result).encode())
+    if as_json:
+        for note in result.notes:
+            say(note)
+        asked = {"target": result.target, "when": result.when, "confidence": result.confidence}
+        show_json({"source": result.source, **asked, "models": result.scores.to_dicts(), "notes": result.notes})
+    else:
+        show_backtest(result)
+
+
+def show_backtest(result: Backtest) -> None:
+    from jobcast.reports import backtest as tables
+
+    show(f"{result.source}: {tables.headline(result)}")
+    for note in result.notes:
+        show(f"Note: {note}.")
+    for table in (tables.score_table(result), tables.calibration_table(result)):
+        show()
+        show_table(table.headings, table.rows)

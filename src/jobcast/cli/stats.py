@@ -1,0 +1,40 @@
+"""`jobcast stats`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobcast.cli.options import Json, Report, reads_files
+from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.terminal import say, show, show_json, show_table
+from jobcast.records.reading import ReadOptions
+
+
+@reads_files
+def stats(
+    log: Annotated[list[Path], typer.Argument(metavar="LOG...", help="A job log, in any known format.")],
+    report: Report = None,
+    as_json: Json = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Show how long jobs waited at the end of a log, per queue and window."""
+    check_outputs(report, inputs=list(map(str, log)))
+    from jobcast.api.statistics import wait_statistics
+    from jobcast.reports.wait_statistics import FIT_NOTE, statistics_page, statistics_table
+    from jobcast.sources.read import read_jobs
+
+    job_log = read_jobs(log, reading)
+    statistics = wait_statistics(job_log)
+    for note in job_log.notes.lines():
+        say(note)
+    if report:
+        with writing(report) as file:
+            file.write(statistics_page(job_log, statistics).encode())
+    if as_json:
+        show_json({"source": job_log.source, "statistics": statistics.to_dicts()})
+    else:
+        table = statistics_table(statistics)
+        show_table(table.headings, table.rows, left=table.left)
+        show(FIT_NOTE)

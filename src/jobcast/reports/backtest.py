@@ -1,0 +1,75 @@
+"""A backtest as tables, as a file of forecasts, and as a page."""
+
+import polars as pl
+
+from jobcast.records.backtests import Backtest, KarnakExample, Moment, Target
+from jobcast.records.durations import format_duration
+from jobcast.reports.table import Table
+from jobcast.waits.scores import CONFIDENCES, MEANINGS
+
+_TARGETS = {Target.WAIT: "waits", Target.RUN: "run times", Target.FINISH: "finish times"}
+_MOMENTS = {
+    Moment.SUBMISSION: "at submission",
+    Moment.WAITING: "while the job was waiting",
+    Moment.HYPOTHETICAL: "at submission without the user's name",
+    Moment.RUNNING: "while the job was running",
+}
+
+
+def headline(result: Backtest) -> str:
+    what = f"{result.scores['jobs'][0]:,} {_TARGETS[result.target]}"
+    return f"{what}, forecast {_MOMENTS[result.when]}, with {result.confidence * 100:g}% intervals"
+
+
+def score_table(result: Backtest) -> Table:
+    return Table(["model", *MEANINGS], _figures(result, list(MEANINGS)))
+
+
+def calibration_table(result: Backtest) -> Table:
+    percents = [f"{level * 100:g}" for level in CONFIDENCES]
+    rows = _figures(result, [f"coverage_{percent}" for percent in percents])
+    return Table(["coverage at", *(f"{percent}%" for percent in percents)], rows)
+
+
+def forecast_file(result: Backtest) -> pl.DataFrame:
+    """A job that is forecast more than once also gets the time of each forecast."""
+    seconds = pl.col("low", "median", "high").round(3)
+    time = ["time"] if result.when in (Moment.WAITING, Moment.RUNNING) else []
+    return result.forecasts.select("job", seconds, *time).rename({"median": result.target.value})
+
+
+def backtest_page(result: Backtest) -> str:
+    """A self-contained HTML page."""
+    from jobcast.reports import wait_plots
+    from jobcast.reports.page import render
+
+    scored = result.forecasts.drop_nulls("actual")
+    example = result._karnak
+    return render(
+        "backtest.html",
+        result=result,
+        subject=_TARGETS[result.target],
+        headline=headline(result),
+        scores=score_table(result),
+        calibration=calibration_table(result),
+        meanings=MEANINGS,
+        scatters=[wait_plots.against_actual(part) for part in scored.partition_by("model")],
+        coverage=wait_plots.coverage_over_time(scored, result.confidence),
+        example=example,
+        windows=example and _window_table(example),
+        tree=example and wait_plots.tree(example.tree),
+    )
+
+
+def _figures(result: Backtest, names: list[str]) -> list[list[str]]:
+    rows = result.scores.select("model", *names).rows()
+    return [[model, *("-" if figure is None else f"{figure:.3f}" for figure in figures)] for model, *figures in rows]
+
+
+def _window_table(example: KarnakExample) -> Table:
+    rows = [
+        [format_duration(window_s), f"{experiences:,}", *map(format_duration, waits_s)]
+        for window_s, experiences, *waits_s in example.windows.rows()
+    ]
+    rows.append(["mean", "", format_duration(example.windows["forecast"].to_numpy().mean()), "", ""])
+    return Table(["window", "experiences", "forecast", "low", "high"], rows)

@@ -1,0 +1,46 @@
+"""Wait statistics as a table and as a page."""
+
+import polars as pl
+
+from jobcast.records.durations import format_duration
+from jobcast.records.jobs import JobLog
+from jobcast.reports.table import Table
+from jobcast.waits.statistics import PERCENTILES, end_of, recent_waits
+
+FIT_NOTE = "The fit is a sum of exponentials: that share of jobs waits that long on average."
+_WHOLE_SYSTEM = "(all)"
+_QUEUES_DRAWN = 12
+
+
+def statistics_table(statistics: pl.DataFrame) -> Table:
+    rows = [
+        [
+            row["queue"] or _WHOLE_SYSTEM,
+            format_duration(row["window_s"]),
+            f"{row['jobs']:,}",
+            *(format_duration(row[f"p{percentile}_s"]) for percentile in PERCENTILES),
+            ", ".join(
+                f"{share:.0%} {format_duration(mean_s)}"
+                for share, mean_s in zip(row["fit_shares"], row["fit_means_s"], strict=True)
+            ),
+        ]
+        for row in statistics.iter_rows(named=True)
+    ]
+    headings = ["queue", "last", "jobs", *(f"p{percentile}" for percentile in PERCENTILES), "fit"]
+    return Table(headings, rows, left=(0, len(headings) - 1))
+
+
+def statistics_page(log: JobLog, statistics: pl.DataFrame) -> str:
+    from jobcast.reports.page import render
+    from jobcast.reports.wait_plots import wait_distributions
+
+    now = end_of(log.jobs)
+    plots = []
+    queues = sorted(statistics.partition_by("queue"), key=lambda windows: -windows["jobs"][-1])
+    for windows in queues[:_QUEUES_DRAWN]:
+        queue = windows["queue"][0]
+        jobs = log.jobs if queue is None else log.jobs.filter(queue=queue)
+        waits_s = [recent_waits(jobs, now, window_s)["wait_s"].to_numpy() for window_s in windows["window_s"]]
+        plots.append(wait_distributions("All queues" if queue is None else f"Queue {queue}", windows, waits_s))
+    table = statistics_table(statistics)
+    return render("wait_statistics.html", log=log, statistics=table, fit_note=FIT_NOTE, plots=plots)

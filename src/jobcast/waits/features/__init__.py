@@ -1,0 +1,1 @@
+"""What each model reads from the state of the queue."""

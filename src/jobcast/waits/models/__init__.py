@@ -1,0 +1,1 @@
+"""Models of waits and run times. `table` lists them."""

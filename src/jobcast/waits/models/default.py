@@ -1,0 +1,60 @@
+"""The default model of waits."""
+
+import numpy as np
+
+from jobcast.records.backtests import Moment
+from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
+from jobcast.records.forecasts import Distributions, Floats, Mask
+from jobcast.waits.asks import Asks, asks_at
+from jobcast.waits.features import default as features_of
+from jobcast.waits.hazards import HazardDesign
+from jobcast.waits.models.boosted import Boosted, spread_around
+from jobcast.waits.models.protocol import Observer
+from jobcast.waits.past import Features
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.timeline import Timeline
+
+EDGES_S = np.array(
+    [
+        *(0, 1, 6, 20),
+        *(MINUTE_S * minutes for minutes in (1, 3, 8, 20, 45)),
+        *(HOUR_S * hours for hours in (1.5, 3, 5.5, 9, 14, 22, 34, 54)),
+        *(DAY_S * days for days in (4, 7, 14, 30, 90)),
+    ]
+)
+BOOSTING = {"learning_rate": 0.08, "num_leaves": 40, "feature_fraction": 0.25}
+_LESSON_SHARES = {Moment.SUBMISSION: 1.0, Moment.WAITING: 0.15, Moment.HYPOTHETICAL: 0.1}
+_FEWEST_STARTS_IN_QUEUE = 10
+_TWINS_PER_HALVING = 5
+
+
+class DefaultWaits(Boosted):
+    design = HazardDesign(
+        features_of.NAMES, EDGES_S, features_of.PLAIN, features_of.SCALES, "week_time_s", rounds=150, boosting=BOOSTING
+    )
+    most_lessons = 40_000
+    refit_share = 0.1
+
+    def lessons(self, timeline: Timeline) -> list[Asks]:
+        return [asks_at(timeline, moment, self.seed, share) for moment, share in _LESSON_SHARES.items()]
+
+    def observer(self, state: QueueState) -> Observer:
+        return features_of.WaitObserver(state)
+
+    def weights(self, features: Features) -> Floats:
+        """A burst of a thousand twins is one experiment, not a thousand."""
+        return 1 / (1 + np.nan_to_num(self.column(features, "user_shape.earlier_jobs")) / _TWINS_PER_HALVING)
+
+    def lacks_history(self, features: Features) -> Mask:
+        return super().lacks_history(features) | (self.column(features, "queue.starts") < _FEWEST_STARTS_IN_QUEUE)
+
+    def rule_of_thumb(self, features: Features) -> Distributions:
+        return around_plan(self.column(features, "priority_playout_s"), self.column(features, "plan_on_limits_s"))
+
+
+def around_plan(expected_s: Floats, on_limits_s: Floats) -> Distributions:
+    """Wide intervals around a plan on expected run times, which reach at least to the plan on time limits."""
+    quantiles_s = spread_around(expected_s, log_scale=0.8, offset_s=MINUTE_S).quantiles_s
+    sure_s = spread_around(on_limits_s / 2, log_scale=0.4, offset_s=MINUTE_S).quantiles_s
+    upper = quantiles_s > expected_s[:, None] + 1e-6
+    return Distributions.of(np.where(upper, np.maximum(quantiles_s, sure_s), quantiles_s))

@@ -1,0 +1,147 @@
+"""The scheduling simulation: priority order with conservative backfill, as behind `squeue --start`.
+
+Each job in turn takes the earliest time at which all of its pools have room for as long as it will run. So a small job
+may start before a large one, but never delays it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jobcast.records.forecasts import Floats, Indices
+from jobcast.runtime.compiled import kernel
+
+
+class Demand(NamedTuple):
+    """Row i is job i's claims, padded with amounts of zero. The running jobs come first."""
+
+    pools: Indices
+    amounts: Floats
+    sizes: Floats
+    closures: Floats  # Rows of pool, start, end and amount, in seconds from now.
+
+
+def plan_waits_s(
+    demand: Demand, durations_s: Floats, running_count: int, order: Indices, *, alone: bool = False
+) -> Floats:
+    """Seconds from now to the start of each job in `order`. If `alone`, each is planned as if no other were pending."""
+    return _plan(*demand, durations_s, durations_s[:running_count].argsort(), order, alone)
+
+
+@kernel
+def _plan(
+    pools: Indices,
+    amounts: Floats,
+    sizes: Floats,
+    closures: Floats,
+    durations_s: Floats,
+    running: Indices,
+    order: Indices,
+    alone: bool,
+) -> Floats:
+    # Each pool's free amount is a step function, held in its own stretch of `times` and `free`.
+    wanted, steps = np.zeros(len(sizes)), np.ones(len(sizes), np.int64)
+    for jobs in (running, order):
+        for job in jobs:
+            for claim in range(pools.shape[1]):
+                wanted[pools[job, claim]] += amounts[job, claim]
+                steps[pools[job, claim]] += 2 * (amounts[job, claim] > 0)
+    for closure in closures:
+        wanted[int(closure[0])] += closure[3]
+        steps[int(closure[0])] += 2
+    scarce = wanted > sizes
+    first = np.cumsum(steps) - steps
+    last = first.copy()
+    times, free = np.zeros(steps.sum()), np.zeros(steps.sum())
+    free[first] = sizes
+    for job in running:
+        for claim in range(pools.shape[1]):
+            free[first[pools[job, claim]]] -= amounts[job, claim]
+    for job in running:
+        for claim in range(pools.shape[1]):
+            pool = pools[job, claim]
+            if scarce[pool] and amounts[job, claim] > 0:
+                if times[last[pool]] < durations_s[job]:
+                    last[pool] += 1
+                    times[last[pool]], free[last[pool]] = durations_s[job], free[last[pool] - 1]
+                free[last[pool]] += amounts[job, claim]
+    for closure in closures:
+        pool = int(closure[0])
+        if scarce[pool] and closure[2] > 0:
+            last[pool] = _take(times, free, first[pool], last[pool], max(closure[1], 0.0), closure[2], closure[3])
+
+    waits_s = np.empty(len(order))
+    for turn, job in enumerate(order):
+        start_s = 0.0
+        if turn and _same_request(pools, amounts, durations_s, job, order[turn - 1]):
+            start_s = waits_s[turn - 1]  # It cannot fit sooner than its twin did, which makes arrays cheap.
+        claim, agreeing = 0, 0
+        while agreeing < pools.shape[1]:
+            pool = pools[job, claim]
+            agreeing += 1
+            if scarce[pool] and amounts[job, claim] > 0:
+                amount = min(amounts[job, claim], sizes[pool])
+                fit_s = _earliest(times, free, first[pool], last[pool], start_s, durations_s[job], amount)
+                if fit_s > start_s:
+                    start_s, agreeing = fit_s, 1
+            claim = (claim + 1) % pools.shape[1]
+        waits_s[turn] = start_s
+        for claim in range(0 if alone else pools.shape[1]):
+            pool = pools[job, claim]
+            if scarce[pool] and amounts[job, claim] > 0:
+                amount, end_s = min(amounts[job, claim], sizes[pool]), start_s + durations_s[job]
+                last[pool] = _take(times, free, first[pool], last[pool], start_s, end_s, amount)
+    return waits_s
+
+
+@kernel
+def _same_request(pools: Indices, amounts: Floats, durations_s: Floats, job: int, other: int) -> bool:
+    for claim in range(pools.shape[1]):
+        if pools[job, claim] != pools[other, claim] or amounts[job, claim] != amounts[other, claim]:
+            return False
+    return bool(durations_s[job] == durations_s[other])
+
+
+@kernel
+def _step_at(times: Floats, first: int, last: int, time_s: float) -> int:
+    while first < last:
+        middle = (first + last + 1) // 2
+        if times[middle] <= time_s:
+            first = middle
+        else:
+            last = middle - 1
+    return first
+
+
+@kernel
+def _earliest(
+    times: Floats, free: Floats, first: int, last: int, start_s: float, duration_s: float, amount: float
+) -> float:
+    for step in range(_step_at(times, first, last, start_s), last):
+        if free[step] < amount - 1e-6:
+            start_s = times[step + 1]
+        elif times[step + 1] >= start_s + duration_s:
+            break
+    return start_s
+
+
+@kernel
+def _take(times: Floats, free: Floats, first: int, last: int, start_s: float, end_s: float, amount: float) -> int:
+    """Lower a pool's free amount between two times, and return the place of its last step."""
+    for edge_s in (start_s, end_s):
+        step = _step_at(times, first, last, edge_s)
+        if times[step] < edge_s:
+            last += 1
+            for later in range(last, step, -1):
+                times[later], free[later] = times[later - 1], free[later - 1]
+            times[step + 1] = edge_s
+    begin = step = _step_at(times, first, last, start_s)
+    while times[step] < end_s:
+        free[step] -= amount
+        step += 1
+    # Merging equal steps keeps the packed past of a long queue short.
+    if begin > first and free[begin] == free[begin - 1]:
+        last -= 1
+        for later in range(begin, last + 1):
+            times[later], free[later] = times[later + 1], free[later + 1]
+    return last

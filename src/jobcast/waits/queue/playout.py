@@ -1,0 +1,116 @@
+"""Playing the queue forward, as a scheduler would live through it.
+
+Unlike a plan, a playout decides by time limits but sees jobs end early, and fills the gaps as they open. It follows
+EASY backfilling (Lifka, 1995): in each pool, only the first job that does not fit holds a reservation.
+"""
+
+import numpy as np
+
+from jobcast.records.forecasts import Floats, Indices
+from jobcast.runtime.compiled import kernel
+from jobcast.waits.queue.backfill import Demand
+
+_BACKFILL_DEPTH = 500  # As Slurm's bf_max_job_test.
+
+
+def playout_waits_s(
+    demand: Demand, limits_s: Floats, runs_s: Floats, running_count: int, order: Indices, wanted: Indices
+) -> Floats:
+    """Seconds to the start of each `wanted` job: one column per job, and one row per row of `runs_s`."""
+    return _play_each(demand.pools, demand.amounts, demand.sizes, limits_s, runs_s, running_count, order, wanted)
+
+
+@kernel
+def _play_each(
+    pools: Indices,
+    amounts: Floats,
+    sizes: Floats,
+    limits_s: Floats,
+    runs_s: Floats,
+    running_count: int,
+    order: Indices,
+    wanted: Indices,
+) -> Floats:
+    count, claims = pools.shape
+    waits_s, started_s = np.empty((len(runs_s), len(wanted))), np.empty(count)
+    is_wanted, wanted_count = np.zeros(count, np.bool_), 0
+    for job in wanted:
+        wanted_count += not is_wanted[job]
+        is_wanted[job] = True
+    running, due_s, end_s = np.empty(count, np.int64), np.empty(count), np.empty(count)  # In the order of `due_s`.
+    reserved_s, spare = np.empty(len(sizes)), np.empty(len(sizes))
+    for play in range(len(runs_s)):
+        free, line = sizes.copy(), order.copy()
+        now_s, active, head, left = 0.0, 0, 0, wanted_count
+        for job in range(running_count):
+            active = _admit(running, due_s, end_s, active, job, limits_s[job], runs_s[play, job])
+            for claim in range(claims):
+                free[pools[job, claim]] -= amounts[job, claim]
+        while left:
+            for pool in range(len(sizes)):
+                reserved_s[pool] = np.inf
+            turn, passed = head, 0
+            while turn < len(line) and passed < _BACKFILL_DEPTH and free[0] > 0:
+                job, fits = line[turn], True
+                for claim in range(claims):
+                    pool, amount = pools[job, claim], amounts[job, claim]
+                    if amount > free[pool]:
+                        fits = False
+                        if reserved_s[pool] == np.inf:
+                            reserved_s[pool], spare[pool] = now_s, free[pool] - amount
+                            for place in range(active):
+                                if spare[pool] >= 0:
+                                    break
+                                reserved_s[pool] = due_s[place]
+                                if pools[running[place], claim] == pool:
+                                    spare[pool] += amounts[running[place], claim]
+                    elif now_s + limits_s[job] > reserved_s[pool] and amount > spare[pool]:
+                        fits = False
+                if fits:
+                    for claim in range(claims):
+                        pool = pools[job, claim]
+                        free[pool] -= amounts[job, claim]
+                        if now_s + limits_s[job] > reserved_s[pool]:
+                            spare[pool] -= amounts[job, claim]
+                    active = _admit(
+                        running, due_s, end_s, active, job, now_s + limits_s[job], now_s + runs_s[play, job]
+                    )
+                    started_s[job] = now_s
+                    left -= is_wanted[job]
+                    for earlier in range(turn, head, -1):
+                        line[earlier] = line[earlier - 1]
+                    head += 1
+                else:
+                    passed += 1
+                turn += 1
+            if active == 0:  # Only rounding can leave a job that does not fit on an empty machine.
+                for job in line[head:]:
+                    started_s[job] = now_s
+                break
+            now_s = np.inf
+            for place in range(active):
+                now_s = min(now_s, end_s[place])
+            kept = 0
+            for place in range(active):
+                if end_s[place] <= now_s:
+                    for claim in range(claims):
+                        free[pools[running[place], claim]] += amounts[running[place], claim]
+                else:
+                    running[kept], due_s[kept], end_s[kept] = running[place], due_s[place], end_s[place]
+                    kept += 1
+            active = kept
+        for column, job in enumerate(wanted):
+            waits_s[play, column] = started_s[job]
+    return waits_s
+
+
+@kernel
+def _admit(
+    running: Indices, due_s: Floats, end_s: Floats, active: int, job: int, due_at_s: float, end_at_s: float
+) -> int:
+    place = active
+    while place and due_s[place - 1] > due_at_s:
+        running[place], due_s[place], end_s[place] = running[place - 1], due_s[place - 1], end_s[place - 1]
+        place -= 1
+    running[place], due_s[place], end_s[place] = job, due_at_s, end_at_s
+    return active + 1

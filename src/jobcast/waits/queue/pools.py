@@ -1,0 +1,44 @@
+"""The pools that the history shows. A log does not say how large the machine was at the time, but its use does."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jobcast.records.forecasts import Floats, Indices
+from jobcast.runtime.compiled import kernel
+from jobcast.waits.queue.backfill import Demand
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.timeline import Kind
+
+_CPUS, _GPUS = range(2)
+_POOLS = np.array([(Kind.SYSTEM, _CPUS), (Kind.QUEUE, _CPUS), (Kind.HARDWARE, _GPUS)])
+_NO_CLOSURES = np.empty((0, 4))
+
+
+def learned_demand(state: QueueState, jobs: Indices) -> Demand:
+    """Pool 0 is the CPUs of the whole machine."""
+    return Demand(*_learned(state.jobs, state.groups, jobs, _POOLS), _NO_CLOSURES)
+
+
+@kernel
+def _learned(
+    jobs: NDArray[Any], groups: NDArray[Any], present: Indices, rules: Indices
+) -> tuple[Indices, Floats, Floats]:
+    pools, amounts = np.empty((len(present), len(rules)), np.int64), np.empty((len(present), len(rules)))
+    sizes, owners, count = np.empty(pools.size), np.empty(pools.size, np.int64), 0
+    for claim in range(len(rules)):
+        kind, resource, first = rules[claim, 0], rules[claim, 1], count
+        for row, number in enumerate(present):
+            job = jobs[number]
+            pool = first
+            while pool < count and owners[pool] != job["groups"][kind]:
+                pool += 1
+            if pool == count:
+                group = groups[job["groups"][kind]]
+                owners[pool] = job["groups"][kind]
+                sizes[pool] = max(group["sizes"][resource], (group["cpus"], group["gpus"])[resource])
+                count += 1
+            pools[row, claim], amounts[row, claim] = pool, (job["cpus"], job["gpus"])[resource]
+            sizes[pool] = max(sizes[pool], amounts[row, claim])  # The scheduler accepted the job, so it fits.
+    return pools, amounts, sizes[:count]

@@ -1,0 +1,135 @@
+"""A table of jobs, split into what was asked for and the events that followed."""
+
+import zlib
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobcast.records.forecasts import Floats
+from jobcast.records.jobs import QUEUED_AT
+
+
+class Kind(IntEnum):
+    """Ways to group jobs. Each job is in one group of each kind, or in `NO_GROUP` if the log does not say which."""
+
+    SYSTEM = 0
+    QUEUE = 1
+    USER = 2
+    ACCOUNT = 3
+    SIZE = 4
+    SHAPE = 5
+    USER_SHAPE = 6
+    ACCOUNT_QUEUE = 7
+    HARDWARE = 8
+    NAME = 9
+
+
+NO_GROUP = 0
+PERSONAL_KINDS = (Kind.USER, Kind.ACCOUNT, Kind.USER_SHAPE, Kind.ACCOUNT_QUEUE, Kind.NAME)
+_CPUS, _GPUS = pl.col("cpus").fill_null(pl.col("nodes")).fill_null(1).clip(lower_bound=1), pl.col("gpus").fill_null(0)
+_QUEUE, _LIMIT_S = pl.col("queue"), pl.col("limit_s")
+_HARDWARE = [_QUEUE, pl.col("gpu_type"), _GPUS > 0]
+_SHAPE = [*_HARDWARE, pl.col("qos"), _CPUS, _GPUS, _LIMIT_S]
+_GROUPINGS: dict[Kind, tuple[str | None, list[pl.Expr]]] = {  # The column that must be known, and the keys.
+    Kind.SYSTEM: (None, [_CPUS * 0]),
+    Kind.QUEUE: (None, [_QUEUE]),
+    Kind.USER: ("user", [pl.col("user")]),
+    Kind.ACCOUNT: ("account", [pl.col("account")]),
+    Kind.SIZE: (None, [*_HARDWARE, (_CPUS.log(2) / 1.5).round(), (_LIMIT_S.log(2) / 2).round()]),
+    Kind.SHAPE: (None, _SHAPE),
+    Kind.USER_SHAPE: ("user", [pl.col("user"), *_SHAPE]),
+    Kind.ACCOUNT_QUEUE: ("account", [pl.col("account"), _QUEUE]),
+    Kind.HARDWARE: (None, _HARDWARE),
+    Kind.NAME: ("name", [pl.col("user"), pl.col("name").str.replace_all(r"\d+", "")]),
+}
+
+REQUEST = np.dtype(
+    [
+        ("queued_at", "f8"),
+        ("cpus", "f8"),
+        ("gpus", "f8"),
+        ("memory_mb", "f8"),
+        ("limit_s", "f8"),  # NaN if unknown or unlimited.
+        ("queue_code", "f8"),  # A hash of the name, so that it depends on no other job.
+        ("qos_code", "f8"),
+        ("groups", "i4", len(Kind)),
+    ],
+    align=True,
+)
+EVENT = np.dtype([("time", "f8"), ("job", "i4"), ("change", "i4")], align=True)
+SUBMIT, START, END = range(3)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Jobs are numbered by their row in the table. Only `requests` may be read ahead of time."""
+
+    requests: NDArray[np.void]
+    events: NDArray[np.void]
+    group_count: int
+    started_at: Floats  # Infinite if it has not.
+    ended_at: Floats
+
+    @property
+    def known_until(self) -> float:
+        return float(self.events["time"][-1]) if len(self.events) else -np.inf
+
+
+def timeline_of(jobs: pl.DataFrame) -> Timeline:
+    """Held rows get no events, so they can also stand for hypothetical jobs."""
+    queued_at = pl.min_horizontal(QUEUED_AT, "start")
+    times = jobs.select(
+        queued=pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(queued_at),
+        start=pl.col("start"),
+        end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "start", queued_at)),
+    )
+    queued, start, end = (column.fill_null(np.inf).to_numpy() for column in times)
+    requests = np.zeros(len(jobs), REQUEST)
+    numbers = jobs.select(
+        queued_at=queued_at,
+        cpus=_CPUS,
+        gpus=_GPUS,
+        memory_mb=pl.col("memory_mb"),
+        limit_s=pl.when(_LIMIT_S.is_finite() & (_LIMIT_S > 0)).then(_LIMIT_S),
+        queue_code=_code(jobs["queue"]),
+        qos_code=_code(jobs["qos"]),
+    )
+    for column in numbers:
+        requests[column.name] = column.to_numpy()
+    group_count = NO_GROUP + 1
+    for kind, (needed, keys) in _GROUPINGS.items():
+        number = pl.struct(key.alias(f"key{i}") for i, key in enumerate(keys)).rank("dense") + (group_count - 1)
+        if needed:
+            number = pl.when(pl.col(needed).is_not_null()).then(number).otherwise(NO_GROUP)
+        requests["groups"][:, kind] = jobs.select(number).to_series().to_numpy()
+        group_count = max(group_count, int(requests["groups"][:, kind].max(initial=0)) + 1)
+    return Timeline(requests, _events(queued, start, end, _left_unseen(jobs)), group_count, start, end)
+
+
+def _code(names: pl.Series) -> pl.Series:
+    codes = {name: float(zlib.crc32(name.encode()) % 2**20) for name in names.drop_nulls().unique()}
+    return names.replace_strict(codes, default=0.0, return_dtype=pl.Float64).fill_null(0.0)
+
+
+def _left_unseen(jobs: pl.DataFrame) -> NDArray[np.bool_]:
+    """Jobs that are over, though the log does not say when. They would otherwise fill the queue for ever."""
+    over = ~pl.col("state").is_in(["pending", "running", "unknown"])
+    return jobs.select(over & pl.col("end").is_null() & pl.col("start").is_null()).to_series().to_numpy()
+
+
+def _events(queued: Floats, start: Floats, end: Floats, left_unseen: NDArray[np.bool_]) -> NDArray[np.void]:
+    """Within one instant, submissions come first: a forecast must not see what the scheduler then did with them."""
+    count = len(queued)
+    present = np.tile(np.isfinite(queued) & ~left_unseen, 3)
+    time = np.concatenate([queued, start, end])
+    # An end frees nodes for the starts of the same instant, but a job of no length must start before it ends.
+    turn = np.concatenate([np.full(count, 0), np.full(count, 2), np.where(end == start, 3, 1)])
+    known = np.flatnonzero(present & np.isfinite(time))
+    known = known[np.lexsort((turn[known], time[known]))]
+    events = np.empty(len(known), EVENT)
+    events["time"] = time[known]
+    events["change"], events["job"] = np.divmod(known, max(count, 1))
+    return events

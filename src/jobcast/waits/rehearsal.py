@@ -1,0 +1,73 @@
+"""Taking one model through recorded history: it forecasts each ask, and learns each outcome only once it is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jobcast.calibration.online import calibrate, unstretched
+from jobcast.records.backtests import Moment, Target
+from jobcast.records.durations import HOUR_S
+from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices, Mask
+from jobcast.records.outcomes import Outcomes
+from jobcast.runtime.progress import Progress
+from jobcast.waits.asks import Asks
+from jobcast.waits.models.protocol import Model
+from jobcast.waits.observing import observe
+from jobcast.waits.past import Lessons, Past
+from jobcast.waits.queue.timeline import Timeline
+from jobcast.waits.scores import LONG_S
+
+_TICK_S = HOUR_S  # How often a model is offered the chance to learn.
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    asks: Asks  # The scored ones, as are the rows of `raw`.
+    raw: Distributions
+    lessons: Lessons
+
+
+def rehearse(model: Model, target: Target, timeline: Timeline, asks: Asks, progress: Progress) -> Rehearsal:
+    features = observe(timeline, asks, model.observer, progress)
+    lessons = Lessons(features, outcomes_of(timeline, asks, target), asks["lesson"])
+    scored = np.flatnonzero(asks["scored"])
+    quantiles_s = np.empty((len(scored), len(LEVELS)))
+    ticks, firsts = np.unique(asks["time"][scored] // _TICK_S * _TICK_S, return_index=True)
+    done = 0
+    for tick, first in [*zip(ticks.tolist(), firsts.tolist(), strict=True), (None, len(scored))]:
+        if tick is not None and not model.is_due(Past(lessons, tick)):
+            continue
+        if first > done:
+            quantiles_s[done:first] = model.predict(features[scored[done:first]]).quantiles_s
+        done = first
+        progress("Learning and forecasting", done, len(scored))
+        if tick is not None:
+            model.learn(Past(lessons, tick))
+    return Rehearsal(asks[scored], Distributions(quantiles_s), lessons)
+
+
+def outcomes_of(timeline: Timeline, asks: Asks, target: Target) -> Outcomes:
+    asked_at = np.ascontiguousarray(asks["time"])
+    started_at, ended_at = timeline.started_at[asks["job"]], timeline.ended_at[asks["job"]]
+    return Outcomes(
+        asked_at,
+        begins_at=np.maximum(asked_at, started_at) if target is Target.RUN else asked_at,
+        ends_at=started_at if target is Target.WAIT else np.where(np.isfinite(started_at), ended_at, np.inf),
+        withdrawn_at=np.where(np.isfinite(started_at), np.inf, ended_at),
+    )
+
+
+def calibration_groups(moments: Indices, raw: Distributions, uses_gpus: Mask) -> Indices:
+    """Each moment, short and long forecasts, and jobs with and without GPUs keep their promise separately."""
+    return (moments.astype(np.int64) * 2 + (raw.median() > LONG_S)) * 2 + uses_gpus
+
+
+def new_stretches() -> Floats:
+    return unstretched(4 * len(Moment))
+
+
+def calibrated(
+    raw: Distributions, target: Target, timeline: Timeline, asks: Asks, stretches: Floats, until: float = -np.inf
+) -> Distributions:
+    groups = calibration_groups(asks["moment"], raw, timeline.requests["gpus"][asks["job"]] > 0)
+    return calibrate(raw, groups, outcomes_of(timeline, asks, target), stretches, until)

@@ -1,0 +1,69 @@
+"""Fitting and calibrating the default models for live use, by the backtest's own steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jobcast.records.backtests import Moment, Target
+from jobcast.records.forecasts import Floats
+from jobcast.runtime.progress import Progress
+from jobcast.waits.asks import MOMENTS, Asks, merge
+from jobcast.waits.models.default import DefaultWaits
+from jobcast.waits.models.run_times import DefaultRunTimes
+from jobcast.waits.past import Past
+from jobcast.waits.queue.timeline import Timeline
+from jobcast.waits.rehearsal import calibrated, new_stretches, rehearse
+
+SEED = 0
+_MOST_LESSONS = 20_000  # Fewer than a backtest takes, since a user is waiting, on a shared machine.
+_HELD_OUT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Trained:
+    waits: DefaultWaits
+    runs: DefaultRunTimes
+    stretches: dict[Target, Floats]
+
+
+def untrained() -> Trained:
+    models = DefaultWaits(Moment.SUBMISSION, SEED), DefaultRunTimes(Moment.SUBMISSION, SEED)
+    return Trained(*models, {target: new_stretches() for target in Target})
+
+
+def train(timeline: Timeline, now: float, progress: Progress) -> Trained:
+    """Fit on the earlier lessons, calibrate on the latest ones, and then fit on all of them."""
+    trained = untrained()
+    lessons = _spread_sample(timeline, trained, now)
+    held_out = np.concatenate(list(lessons.values()))
+    if not len(held_out):
+        return trained
+    held_out = merge(held_out[held_out["time"] >= np.quantile(held_out["time"], 1 - _HELD_OUT_SHARE)], [])
+    running = held_out["moment"] == MOMENTS.index(Moment.RUNNING)
+    raw = {}
+    for target, model, scored in (
+        (Target.WAIT, trained.waits, held_out[~running]),
+        (Target.RUN, trained.runs, held_out),
+    ):
+        model.refit_share = np.inf
+        if len(asks := merge(scored, [lessons[target]])):
+            rehearsal = rehearse(model, target, timeline, asks, progress)
+            calibrated(rehearsal.raw, target, timeline, rehearsal.asks, trained.stretches[target], now)
+            model.learn(Past(rehearsal.lessons, now))
+            raw[target] = rehearsal.raw
+    finishes = raw[Target.RUN]
+    if Target.WAIT in raw:
+        finishes.quantiles_s[~running] = raw[Target.WAIT].plus(finishes[~running]).quantiles_s
+    calibrated(finishes, Target.FINISH, timeline, held_out, trained.stretches[Target.FINISH], now)
+    return trained
+
+
+def _spread_sample(timeline: Timeline, trained: Trained, now: float) -> dict[Target, Asks]:
+    """On a busy cluster the latest lessons would cover only hours, so take them from all over the history."""
+    samples = {}
+    for target, model in ((Target.WAIT, trained.waits), (Target.RUN, trained.runs)):
+        asks = np.concatenate(model.lessons(timeline))
+        asks = asks[asks["time"] < now]
+        lots = np.random.default_rng(SEED).random(len(timeline.requests))[asks["job"]]
+        samples[target] = asks[lots * len(asks) < _MOST_LESSONS]
+    return samples
