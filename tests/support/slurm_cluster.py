@@ -108,6 +108,9 @@ class SlurmCluster:
         assert done.returncode == 0, f"{' '.join(command)}: {done.stdout}{done.stderr}"
         return done.stdout
 
+    def succeeds(self, *command, user="root"):
+        return self._attempt(*command, user=user).returncode == 0
+
     def submit(self, *options, user="games", run_s=600):
         """Submit a job that sleeps, and return its id."""
         command = ("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap=exec sleep {run_s}")
@@ -193,9 +196,9 @@ class SlurmCluster:
         self.run("mariadb-install-db", *storage, *throwaway, "--skip-test-db")
         self._launch("mariadbd", "mariadbd", *storage, *throwaway, "--skip-networking", f"--socket={address}")
         ping = ("mariadb-admin", "--no-defaults", f"--socket={address}", "ping")
-        self._await("mariadbd", lambda: self._attempt(*ping).returncode == 0)
+        self._await("mariadbd", lambda: self.succeeds(*ping))
         self._launch("slurmdbd", "slurmdbd", "-D", MYSQL_UNIX_PORT=str(address))
-        self._await("slurmdbd", lambda: self._attempt("sacctmgr", "list", "qos").returncode == 0)
+        self._await("slurmdbd", lambda: self.succeeds("sacctmgr", "list", "qos"))
 
         add = ("sacctmgr", "--immediate", "add")
         self.run(*add, "cluster", "loopback")

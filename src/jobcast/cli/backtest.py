@@ -1,7 +1,7 @@
 """`jobcast backtest`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,10 @@ from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.errors import UsageError
 from jobcast.records.backtests import Backtest, Moment, Target
 from jobcast.records.reading import ReadOptions
+from jobcast.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from jobcast.records.jobs import JobLog
 
 _MODELS_HELP = (
     "Repeat it to compare models. Waits: default, karnak, karnak-single-tree, karnak-no-simulated, karnak-linear, "
@@ -20,9 +24,14 @@ _MODELS_HELP = (
 
 @reads_files
 def backtest(
-    log: Annotated[list[Path], typer.Argument(metavar="LOG...", help="A job log, in any known format.")],
+    log: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[LOG]...", help="A job log, in any known format.  [default: this cluster's history]"),
+    ] = None,
     model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODELS_HELP)] = None,
-    warmup: Annotated[str, typer.Option(metavar="DURATION", help="Learn for this long before forecasting.")] = "8w",
+    warmup: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Learn for this long before forecasting.  [default: 8w]")
+    ] = None,
     target: Annotated[Target, typer.Option(help="What to forecast.")] = Target.WAIT,
     when: Annotated[
         Moment, typer.Option(help="When to forecast. A hypothetical job is one at submission, without its user.")
@@ -42,16 +51,17 @@ def backtest(
     models = model or ["default"]
     if forecasts and len(set(models)) > 1:
         raise UsageError("--forecasts takes one model only")
-    check_outputs(forecasts, report, inputs=list(map(str, log)))
+    check_outputs(forecasts, report, inputs=list(map(str, log or ())))
     from jobcast.api import backtest as api
     from jobcast.reports.backtest import backtest_page, forecast_file
     from jobcast.reports.csv import write_csv
 
     with progress_bars() as progress:
+        source, usual_warmup = (log, "8w") if log else _own_history(progress)
         result = api.backtest(
-            log,
+            source,
             model=models,
-            warmup=warmup,
+            warmup=usual_warmup if warmup is None else warmup,
             target=target,
             when=when,
             confidence=confidence / 100,
@@ -72,6 +82,13 @@ def backtest(
         show_json({"source": result.source, **asked, "models": result.scores.to_dicts(), "notes": result.notes})
     else:
         show_backtest(result)
+
+
+def _own_history(progress: Progress) -> tuple["JobLog", float]:
+    from jobcast.api.login_node import LoginNode, warmup_for
+
+    history = LoginNode(progress).history()
+    return history, warmup_for(history)
 
 
 def show_backtest(result: Backtest) -> None:

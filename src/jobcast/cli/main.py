@@ -8,9 +8,12 @@ import typer
 from jobcast.cli.backtest import backtest
 from jobcast.cli.convert import convert
 from jobcast.cli.demo import demo
+from jobcast.cli.doctor import doctor
 from jobcast.cli.replay import replay
 from jobcast.cli.stats import stats
 from jobcast.cli.terminal import say
+from jobcast.cli.wait import finish, wait
+from jobcast.cli.would import would
 from jobcast.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads
@@ -18,6 +21,10 @@ from jobcast.runtime.threads import limit_threads
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # One line per command, in the order that help lists them.
+app.command()(wait)
+app.command()(would)
+app.command()(finish)
+app.command()(doctor)
 app.command()(backtest)
 app.command()(stats)
 app.command()(replay)

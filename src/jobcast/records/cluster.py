@@ -40,7 +40,7 @@ class Hardware:
     guessed: bool = False  # The node is hidden, and this is the mean of its partition.
 
     def gpus_of(self, gpu_type: str | None) -> float:
-        return sum(count for name, count in self.gpus if gpu_type in (None, name))
+        return sum(count for name, count in self.gpus if self.guessed or gpu_type in (None, name))
 
 
 @dataclass(frozen=True, slots=True)

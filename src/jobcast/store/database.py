@@ -13,6 +13,7 @@ from jobcast.store.filesystems import mount_of
 _LOCK_PATIENCE_S = 60
 _CONNECT_PATIENCE_S = 10
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_GARBLED = "Could not decode to UTF-8"
 
 
 class DatabaseUnavailableError(UnavailableError):
@@ -58,10 +59,12 @@ class Database:
                 if self.is_sqlite:
                     connection.exec_driver_sql(sqlite_begin)
                 yield connection
+        except UnicodeDecodeError as error:  # SQLite quotes a garbled schema in its complaint about it.
+            raise DamagedDatabaseError(f"the database {self.name} is damaged: its text is garbled") from error
         except (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = getattr(error, "orig", error)
             summary = str(cause).strip().partition("\n")[0]
-            if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+            if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _DAMAGE or summary.startswith(_GARBLED):
                 raise DamagedDatabaseError(f"the database {self.name} is damaged: {summary}") from error
             raise DatabaseUnavailableError(f"cannot use the database {self.name}: {summary}") from error
 

@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import polars as pl
 
 from jobcast.records.cluster import Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
 from jobcast.waits.site.claims import constraints_of
 from jobcast.waits.site.layout import Layout
 from jobcast.waits.site.review import review_queue
-from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
+from tests.support.clusters import HOUR, NOW, cluster, pending, running
 
 
 def translate(*jobs, **facts):
@@ -112,10 +110,3 @@ def test_a_throttle_counts_the_running_tasks_too():
     found = translate(running("7_1", "c1", throttle=2), *(pending(f"7_{task}", throttle=2) for task in (2, 3)))
     assert sizes(found, "array") == {"tasks that array 7 may run at once": 2}
     assert [sum(claims(found, f"7_{task}", "array").values()) for task in (1, 2, 3)] == [1, 1, 1]
-
-
-def test_hidden_jobs_still_fill_the_nodes_for_a_while():
-    nodes = [replace(node, busy_cpus=8) for node in NODES]
-    found = translate(running("1", "c1", cpus=4), pending("2"), nodes=nodes, hides_jobs=True)
-    assert found.closures["amount"].sum() == 12
-    assert found.closures["end"].n_unique() > 1

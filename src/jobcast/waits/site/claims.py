@@ -10,7 +10,6 @@ from typing import Any
 import polars as pl
 
 from jobcast.records.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
-from jobcast.records.durations import DAY_S
 from jobcast.waits.site.amounts import resource_name
 from jobcast.waits.site.hardware_pools import HardwarePool, HardwarePools, Need
 from jobcast.waits.site.layout import Layout
@@ -18,7 +17,6 @@ from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 
 _RESOURCES = ("jobs", "cpus", "nodes", "memory_mb", "gpus")
 _NEED = ("queue", "constraint", "wants_gpus", "gpu_type")
-_HIDDEN_WORK_STEPS = 4
 
 _Draw = tuple[str, str]
 """A pool, and the resource whose amount a job claims of it."""
@@ -50,10 +48,9 @@ class _Translation:
     def constraints(self) -> Constraints:
         jobs = self._jobs
         unreserved = jobs.filter(~pl.col("reserved"))
-        running = _claims(self._by_group(unreserved.filter(IS_RUNNING)), ("group", *_NEED[2:]), self._on_group)
         claims = pl.concat(
             [
-                running,
+                _claims(self._by_group(unreserved.filter(IS_RUNNING)), ("group", *_NEED[2:]), self._on_group),
                 _claims(unreserved.filter(IS_PENDING), _NEED, self._for_need),
                 _claims(jobs.filter("reserved"), ("reservation",), self._in_reservation),
                 _claims(jobs, ("queue", "user", "account", "qos", "gpu_type"), self._quotas),
@@ -61,8 +58,6 @@ class _Translation:
             ]
         )
         self._close_reserved_nodes()
-        if self._cluster.hides_jobs:
-            self._close_hidden_work(dict(running.group_by("pool").agg(pl.col("amount").sum()).iter_rows()))
         return _binding(
             pl.DataFrame(list(self._pools.values()), schema=POOL_SCHEMA, orient="row"),
             claims.group_by("job", "pool", maintain_order=True).sum(),
@@ -135,17 +130,6 @@ class _Translation:
                 for pool in self._hardware:
                     if amount := pool.closed_by(reservation, min((reservation.cpus or cpus) / cpus, 1)):
                         self._closures.append((self._hardware_pool(pool), *span, amount))
-
-    def _close_hidden_work(self, visible: dict[str, float]) -> None:
-        """Only the size of other people's jobs is known, so they end evenly over the time that they may take."""
-        now, partitions = self._cluster.now, self._cluster.partitions
-        for pool in self._hardware:
-            name = self._hardware_pool(pool)
-            if (hidden := pool.in_use() - visible.get(name, 0)) > 0:
-                names = {partition for group in pool.groups for partition in group.partitions} & partitions.keys()
-                step_s = min(max(partitions[name].longest_s for name in names), DAY_S) / _HIDDEN_WORK_STEPS
-                for step in range(_HIDDEN_WORK_STEPS):
-                    self._closures.append((name, now, now + (step + 0.5) * step_s, hidden / _HIDDEN_WORK_STEPS))
 
     def _cpus_on(self, hosts: frozenset[str]) -> float:
         return sum(node.hardware.cpus for node in self._cluster.nodes if node.name in hosts)

@@ -150,7 +150,8 @@ def _rooms(layout: Layout, request: Request, partition: Partition) -> list[_Room
         most = max(capacity(group.hardware) for group in groups)
         if most < least:
             shortage = f"a node there has at most {spell(most, resource)}"
-            raise _NoFitError(shortage if most else f"no node there has {resource_name(resource)}")
+            verb = "is known to have" if any(group.hardware.guessed for group in groups) else "has"
+            raise _NoFitError(shortage if most else f"no node there {verb} {resource_name(resource)}")
         groups = [group for group in groups if capacity(group.hardware) >= least]
 
     rooms = []

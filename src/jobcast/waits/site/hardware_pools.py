@@ -38,17 +38,6 @@ class HardwarePool:
         up = (node for group in self.groups for node in group.up if node.name in reservation.hosts)
         return reserved_share * sum(capacity(node.hardware, self.resource) for node in up)
 
-    def in_use(self) -> float:
-        """By the nodes' own account, which includes the jobs that a user may not see."""
-        total = 0.0
-        for group in self.groups:
-            if self.resource.startswith("gpus"):
-                share = capacity(group.hardware, self.resource) / group.hardware.gpus_of(None)
-                total += share * sum(node.busy_gpus for node in group.up)
-            else:
-                total += sum(node.busy_cpus if self.resource == "cpus" else node.busy_memory_mb for node in group.up)
-        return total
-
 
 class HardwarePools:
     def __init__(self, layout: Layout, needs: Iterable[Need]) -> None:

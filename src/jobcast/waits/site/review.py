@@ -78,7 +78,7 @@ def _judge(
     elif len(misfits) == len(names) and not (job["planned"] and said.standing is Standing.QUEUED):
         # Slurm finds this out only when the job's turn comes, which may be days away.
         misfit = min(misfits, key=lambda misfit: misfit.lasting)
-        words = f"in {misfit.partition}, {misfit.reason}"
+        words = f"{misfit.reason} ({misfit.partition})"
         if misfit.lasting and said.standing is not Standing.HELD and job["reason"] != "DependencyNeverSatisfied":
             said = Explanation(Standing.NEVER, words)
         elif said.standing is Standing.QUEUED or job["reason"] == "PartitionNodeLimit":

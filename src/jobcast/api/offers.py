@@ -1,0 +1,113 @@
+"""When a job would start in each partition, if it were submitted now."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import polars as pl
+
+from jobcast.api.groups import cut_into_groups
+from jobcast.api.outlook import FROM_PLAN_NOTE, Outlook, Site, View
+from jobcast.errors import UsageError
+from jobcast.records.answers import Advice, Offer, OffersAnswer
+from jobcast.records.cluster import Cluster
+from jobcast.records.durations import MINUTE_S, format_duration
+from jobcast.records.requests import Request
+from jobcast.waits.site.advice import safe_limit
+from jobcast.waits.site.fit import Misfit, Placement, place
+
+LEAST_GAIN_S = 5 * MINUTE_S
+LEAST_GAIN_SHARE = 0.1
+LEAST_CHANCE_TO_FINISH = 0.8
+
+
+def check_request(cluster: Cluster, request: Request) -> None:
+    """Refuse names that the cluster does not know."""
+    gpu_types = {name for node in cluster.nodes for name, _ in node.hardware.gpus if name}
+    reservations = {reservation.name for reservation in cluster.reservations}
+    for kind, names, known in (
+        ("partition", request.partitions, set(cluster.partitions)),
+        ("QOS", [request.qos] if cluster.policies.qos else [], set(cluster.policies.qos)),
+        ("GPU type", [request.gpu_type] if gpu_types else [], gpu_types),
+        ("reservation", [request.reservation], reservations),
+    ):
+        for name in names:
+            if name is not None and name not in known:
+                raise UsageError(f"there is no {kind} {name!r}; this cluster has {', '.join(sorted(known)) or 'none'}")
+
+
+def answer_request(outlook: Outlook, request: Request, view: View, groups: Sequence[str] = ()) -> OffersAnswer:
+    """Without a user in the request there is no advice, and limits on users and accounts are not applied."""
+    site = outlook.site
+    check_request(site.cluster, request)
+    placements, misfits = _place_everywhere(site, request)
+    offers: list[Offer] = []
+    advice = None
+    if placements:
+        rows = _as_rows(site, request, placements)
+        waits = outlook.hypothetical_waits(rows)
+        starts = view.moments(site.now, waits.remaining)
+        finishes = replace(view, by=None).moments(site.now, outlook.finishes(rows, waits.remaining))
+        medians_s = waits.remaining.median().tolist()
+        ranking = sorted(range(len(placements)), key=lambda row: _preference(site, placements[row], medians_s[row]))
+        names: Sequence[str | None] = cut_into_groups(len(ranking), groups) if groups else [None] * len(ranking)
+        for row, group in zip(ranking, names, strict=True):
+            partition = site.cluster.partitions[placements[row].partition]
+            reasons = (*waits.reasons[row], *["jobs in this partition may be preempted"] * partition.preempts)
+            limit_s, from_plan = placements[row].limit_s, bool(waits.from_plan[row])
+            offers.append(Offer(partition.name, starts[row], finishes[row], None, group, limit_s, reasons, from_plan))
+        advice = _advise(outlook, request, placements[ranking[0]], medians_s[ranking[0]])
+    return OffersAnswer(
+        system=site.cluster.settings.name,
+        time=site.now,
+        confidence=view.confidence,
+        by=view.by,
+        notes=(*outlook.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
+        offers=(*offers, *(Offer(misfit.partition, unavailable=misfit.reason) for misfit in misfits)),
+        advice=advice,
+    )
+
+
+def _place_everywhere(site: Site, request: Request) -> tuple[list[Placement], list[Misfit]]:
+    partitions = site.cluster.partitions
+    names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
+    outcomes = [place(site.layout, request, partitions[name]) for name in names]
+    return [one for one in outcomes if isinstance(one, Placement)], [one for one in outcomes if isinstance(one, Misfit)]
+
+
+def _as_rows(site: Site, request: Request, placements: list[Placement]) -> pl.DataFrame:
+    shared = {name: getattr(request, name) for name in ("user", "name", "gpu_type", "constraint", "reservation")}
+    rows = [{**asdict(one), **shared, "queue": one.partition, "exclusive": request.exclusive} for one in placements]
+    return site.as_requests(pl.from_dicts(rows, infer_schema_length=None))
+
+
+def _preference(site: Site, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
+    """Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted."""
+    partition = site.cluster.partitions[placement.partition]
+    idles_gpus = not placement.gpus and all(group.hardware.gpus for group in site.layout.groups_in(partition.name))
+    return wait_s // MINUTE_S, idles_gpus, partition.preempts, not partition.is_default
+
+
+def _advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) -> Advice | None:
+    site = outlook.site
+    if request.user is None or wait_s < LEAST_GAIN_S:
+        return None
+    size = {"cpus": best.cpus, "gpus": best.gpus, "limit_s": best.limit_s}
+    safe = safe_limit(site.jobs, site.now, user=request.user, name=request.name, **size)
+    if safe is None:
+        return None
+    # The run-time model gets a say, with the limit as it was asked for: it never forecasts past a job's limit.
+    if outlook.run_times(_as_rows(site, request, [best])).chance_by(safe.limit_s)[0] < LEAST_CHANCE_TO_FINISH:
+        return None
+    placements, _ = _place_everywhere(site, replace(request, limit_s=safe.limit_s))
+    waits_s = outlook.hypothetical_waits(_as_rows(site, request, placements)).remaining.median().tolist()
+    new_wait_s, placement = min(zip(waits_s, placements, strict=True), key=lambda it: _preference(site, it[1], it[0]))
+    sooner_s = wait_s - new_wait_s
+    if sooner_s < max(LEAST_GAIN_S, LEAST_GAIN_SHARE * wait_s):
+        return None
+    where = "" if placement.partition == best.partition else f", in partition {placement.partition},"
+    words = (
+        f"Ask for {format_duration(safe.limit_s)} instead of {format_duration(best.limit_s)}{where} and start about "
+        f"{format_duration(sooner_s)} sooner; your last {safe.similar_jobs} such jobs took at most "
+        f"{format_duration(safe.longest_run_s)}."
+    )
+    return Advice(safe.limit_s, placement.partition, round(sooner_s), safe.similar_jobs, safe.longest_run_s, words)

@@ -1,0 +1,111 @@
+"""All that answers are built from. Nothing here fetches or prints, so a login node and a service share it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from jobcast.records.answers import Moment
+from jobcast.records.cluster import Cluster
+from jobcast.records.columns import conform
+from jobcast.records.constraints import Constraints
+from jobcast.records.forecasts import Distributions, check_confidence
+from jobcast.records.jobs import JOB_SCHEMA, QUEUED_AT
+from jobcast.waits.site.claims import constraints_of
+from jobcast.waits.site.hidden import IS_STAND_IN, stand_ins
+from jobcast.waits.site.layout import Layout
+from jobcast.waits.site.review import IS_PENDING, review_queue
+
+if TYPE_CHECKING:
+    from jobcast.waits.forecaster import Forecaster, WaitForecasts
+
+FROM_PLAN_NOTE = "There is too little history to learn from, so this is a plan on time limits, with wide intervals."
+
+
+class Site:
+    """A cluster at one moment, with the jobs that ended there before."""
+
+    def __init__(self, cluster: Cluster, history: pl.DataFrame) -> None:
+        self.cluster = cluster
+        self.now = cluster.now
+        self.layout = Layout(cluster)
+        self.queue = review_queue(self.layout)
+        self._history = history
+        if cluster.hides_jobs:
+            usual_wait_s = history.select((pl.col("start") - QUEUED_AT).median().fill_null(0)).item()
+            self.queue = pl.concat([self.queue, stand_ins(cluster, usual_wait_s)], how="diagonal")
+
+    @property
+    def real_jobs(self) -> pl.DataFrame:
+        """`jobs` without the stand-ins for hidden ones, which must never be learned from or scored."""
+        return self.jobs.filter(~IS_STAND_IN) if self.cluster.hides_jobs else self.jobs
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        """The history and the queue in one table, as a forecaster takes it."""
+        attempt, has_ended = ["job", "submit"], pl.col("end").is_not_null()
+        # The accounting records may be a little newer than the queue.
+        history = self._history.filter(pl.col("end") <= self.now)
+        history = history.join(self.queue.filter(~has_ended), on=attempt, how="anti", maintain_order="left")
+        queue = self.queue.join(history, on=attempt, how="anti", maintain_order="left").select(
+            *(pl.when(~pl.col("held")).then(name) if name == "eligible" else name for name in JOB_SCHEMA),
+            priority=pl.when(IS_PENDING).then("priority"),
+        )
+        return pl.concat([history, queue], how="diagonal").sort("submit", maintain_order=True)
+
+    @cached_property
+    def constraints(self) -> Constraints | None:
+        return constraints_of(self.layout, self.queue) if self.cluster.nodes else None
+
+    def as_requests(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Rows for the queue that ask for the same as these jobs, and are submitted now."""
+        return conform(jobs.drop("start", "end", "array", "throttle", strict=False), self.queue.schema).with_columns(
+            job=pl.format("hypothetical-{}", pl.int_range(pl.len())),
+            submit=pl.lit(self.now, pl.Float64),
+            eligible=pl.lit(self.now, pl.Float64),
+            state=pl.lit("pending"),
+            held=pl.lit(False),
+        )
+
+
+@dataclass(frozen=True)
+class Outlook:
+    site: Site
+    forecaster: "Forecaster"
+    notes: tuple[str, ...] = ()
+
+    def waits(self, pending: list[str]) -> "WaitForecasts":
+        return self.forecaster.waits(self.site.jobs, self.site.now, pending, self.site.constraints)
+
+    def hypothetical_waits(self, requests: pl.DataFrame) -> "WaitForecasts":
+        """`requests` come from `Site.as_requests`."""
+        site = self.site
+        constraints = constraints_of(site.layout, pl.concat([site.queue, requests])) if site.cluster.nodes else None
+        return self.forecaster.hypothetical_waits(site.jobs, site.now, conform(requests, JOB_SCHEMA), constraints)
+
+    def run_times(self, jobs: pl.DataFrame) -> Distributions:
+        return self.forecaster.run_times(self.site.jobs, self.site.now, conform(jobs, JOB_SCHEMA))
+
+    def finishes(self, jobs: pl.DataFrame, waits: Distributions | None = None) -> Distributions:
+        return self.forecaster.finishes(self.site.jobs, self.site.now, conform(jobs, JOB_SCHEMA), waits)
+
+
+@dataclass(frozen=True)
+class View:
+    """How a user wants a distribution summed up."""
+
+    confidence: float = 0.9
+    by: float | None = None
+
+    def __post_init__(self) -> None:
+        check_confidence(self.confidence)
+
+    def moments(self, now: float, remaining: Distributions) -> list[Moment | None]:
+        """None for each row that has no forecast."""
+        times = np.round(now + np.column_stack([remaining.median(), *remaining.interval(self.confidence)]))
+        chances = [None] * len(remaining) if self.by is None else remaining.chance_by(self.by - now).round(3).tolist()
+        known = np.isfinite(times).all(axis=1).tolist()
+        rows = zip(np.maximum(times, now).tolist(), chances, known, strict=True)
+        return [Moment(time, low, high, chance) if is_known else None for (time, low, high), chance, is_known in rows]

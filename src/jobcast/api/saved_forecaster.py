@@ -1,0 +1,30 @@
+"""A system's forecaster, from the store if it is fresh, and trained again if not."""
+
+from contextlib import suppress
+
+import polars as pl
+
+from jobcast.api.outlook import Site
+from jobcast.errors import JobcastError
+from jobcast.records.durations import DAY_S
+from jobcast.runtime.progress import Progress, silent
+from jobcast.store.store import Blob, Store
+from jobcast.waits.forecaster import Forecaster
+
+FRESH_FOR_S = DAY_S
+NEW_JOBS_SHARE = 0.25
+"""A young history grows fast, and is learned again once this share of it is new."""
+
+
+def current_forecaster(store: Store, system: str, site: Site, progress: Progress = silent) -> Forecaster:
+    ended = site.jobs.filter(pl.col("end").is_not_null())["end"]
+    saved = store.blob(system, "forecaster")
+    learned = store.blob(system, "forecaster jobs")
+    if saved and learned and 0 <= site.now - saved.saved_at < FRESH_FOR_S:
+        with suppress(JobcastError, ValueError):  # Another version of jobcast saved it.
+            if len(ended) * (1 - NEW_JOBS_SHARE) <= int(learned.data):
+                return Forecaster.from_bytes(saved.data)
+    forecaster = Forecaster.train(site.real_jobs, site.now, progress=progress)
+    store.save_blob(system, "forecaster", Blob(forecaster.to_bytes(), site.now))
+    store.save_blob(system, "forecaster jobs", Blob(str(len(ended)).encode(), site.now))
+    return forecaster

@@ -1,0 +1,107 @@
+"""The starts of pending jobs, including those that must first wait for other jobs or for a begin time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jobcast.api.outlook import Outlook, Site
+from jobcast.records.forecasts import LEVELS, Distributions, Floats
+from jobcast.waits.site.dependencies import AT_ONCE, UNKNOWN, Dependencies, one_after_another
+from jobcast.waits.site.hidden import IS_STAND_IN
+from jobcast.waits.site.reasons import Standing
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+
+MOST_LINKED_JOBS = 5000
+MOST_DEFERRED_SHAPES = 50
+
+_IS_DEFERRED = pl.col("standing").is_in([Standing.DEPENDENCY.value, Standing.BEGIN_TIME.value])
+_SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint")
+
+
+@dataclass(frozen=True)
+class Starts:
+    remaining: Distributions  # Seconds from now. A row is NaN where no forecast is meaningful.
+    reasons: list[tuple[str, ...]]
+    from_plan: list[bool]
+
+
+@dataclass(frozen=True, slots=True)
+class _Start:
+    quantiles_s: Floats
+    reasons: tuple[str, ...] = ()
+    from_plan: bool = False
+
+
+def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
+    """One row for each of these jobs, in one pass over the queue."""
+    queue = outlook.site.queue
+    linked, dependencies = _linked_jobs(outlook.site, pending)
+    involved = pl.col("job").is_in([*pending, *linked["job"]])
+    competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
+    found: dict[str, _Start] = {}
+    if competing:
+        waits = outlook.waits(competing)
+        columns = waits.remaining.quantiles_s, map(tuple, waits.reasons), map(bool, waits.from_plan)
+        found = dict(zip(competing, map(_Start, *columns), strict=True))
+    if dependencies and linked.select(_IS_DEFERRED.any()).item():
+        _add_deferred(outlook, linked, dependencies, found)
+    nothing = _Start(UNKNOWN)
+    starts = [found.get(job, nothing) for job in pending]
+    quantiles_s = np.array([start.quantiles_s for start in starts]).reshape(-1, len(LEVELS))
+    return Starts(
+        Distributions(quantiles_s), [start.reasons for start in starts], [start.from_plan for start in starts]
+    )
+
+
+def _linked_jobs(site: Site, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
+    """The deferred jobs among these, and all that they wait for, oldest first."""
+    # The later tasks of a deferred array will queue behind the earlier ones, which the present queue does not show.
+    leads = pl.col("array").is_null() | pl.struct("array", "standing").is_first_distinct()
+    deferred = site.queue.filter(_IS_DEFERRED, leads | pl.col("dependency").str.starts_with("aftercorr"))
+    todo = deferred.filter(pl.col("job").is_in(pending))["job"].to_list()[:MOST_LINKED_JOBS]
+    if not todo:
+        return site.queue.clear(), None
+    unfinished = pl.concat([site.queue.filter(IS_RUNNING, ~IS_STAND_IN), site.queue.filter(IS_PENDING)])
+    dependencies = Dependencies(unfinished)
+    details = {job["job"]: job for job in deferred["job", "number", "array", "user", "name", "dependency"].to_dicts()}
+    linked = set(todo)
+    while todo and len(linked) < MOST_LINKED_JOBS:
+        for condition in dependencies.conditions(details[todo.pop()]):
+            new = [job for job in condition.jobs or () if job not in linked]
+            linked.update(new)
+            todo += [job for job in new if job in details]
+    usable = pl.col("job").is_in(linked) & (~_IS_DEFERRED.fill_null(False) | pl.col("job").is_in(list(details)))
+    oldest_first = _IS_DEFERRED.fill_null(False), pl.coalesce("array", "number").cast(pl.Int64)
+    return unfinished.filter(usable).sort(oldest_first, maintain_order=True), dependencies
+
+
+def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
+    """Once it is let go, a job is taken to wait as long as one like it would if it were submitted now."""
+    now = outlook.site.now
+    shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MOST_DEFERRED_SHAPES)
+    fresh = outlook.hypothetical_waits(outlook.site.as_requests(shapes))
+    row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
+    starts: dict[str, Floats] = {}
+    ends: dict[str, Floats] = {}
+    for job, run_s in zip(linked.iter_rows(named=True), outlook.run_times(linked).quantiles_s, strict=True):
+        name = job["job"]
+        if job["start"] is not None:
+            starts[name], ends[name] = AT_ONCE + job["start"] - now, run_s
+            continue
+        row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
+        if job["standing"] in (Standing.DEPENDENCY, Standing.BEGIN_TIME) and row is not None:
+            release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
+            start = one_after_another(release, fresh.remaining.quantiles_s[row])
+            if start is not UNKNOWN:
+                found[name] = _Start(start, _assumptions(job), bool(fresh.from_plan[row]))
+        if name in found:
+            starts[name] = found[name].quantiles_s
+            ends[name] = one_after_another(starts[name], run_s)
+
+
+def _assumptions(job: dict[str, Any]) -> tuple[str, ...]:
+    after = "the jobs that it depends on" if job["dependency"] else "its begin time"
+    then = f"after {after}, it is taken to wait as long as such a job would now"
+    return (then, "those jobs are taken to succeed") if "afterok" in (job["dependency"] or "") else (then,)

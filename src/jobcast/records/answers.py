@@ -1,0 +1,90 @@
+"""Answers to users' questions, in plain values, so that they can be printed, sent as JSON and read back.
+
+Times are UTC epoch seconds. The names of the fields are those of `--json`, and must be kept.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When something is forecast to happen."""
+
+    time: float  # The median.
+    low: float
+    high: float
+    chance_by: float | None = None  # That it has happened by the time that was asked about.
+
+
+@dataclass(frozen=True)
+class JobAnswer:
+    job: str  # For several tasks of an array, the array's id.
+    partition: str | None
+    status: str  # What a pending job waits for, or else its state.
+    tasks: int = 1
+    why: str | None = None  # In plain words.
+    slurm_reason: str | None = None
+    slurm_start: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    start: Moment | None = None  # Of the first task.
+    last_start: Moment | None = None
+    finish: Moment | None = None  # Of the last task.
+    reasons: tuple[str, ...] = ()
+    from_plan: bool = False
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a hypothetical job could expect of one partition."""
+
+    partition: str
+    start: Moment | None = None
+    finish: Moment | None = None
+    unavailable: str | None = None  # Why there is no start.
+    group: str | None = None
+    limit_s: float | None = None
+    reasons: tuple[str, ...] = ()
+    from_plan: bool = False
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A shorter limit that would start the job sooner."""
+
+    limit_s: float
+    partition: str
+    sooner_s: float
+    similar_jobs: int
+    longest_run_s: float
+    words: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    system: str
+    time: float
+    confidence: float
+    by: float | None = None
+    notes: tuple[str, ...] = ()  # What is missing, and what that costs.
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobsAnswer(Answer):
+    jobs: tuple[JobAnswer, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffersAnswer(Answer):
+    offers: tuple[Offer, ...] = ()  # Soonest first, and then those that are unavailable.
+    advice: Advice | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `jobcast doctor`."""
+
+    subject: str
+    verdict: str  # `ok`, `limited` or `failed`.
+    seen: str
+    cost: str | None = None

@@ -1,0 +1,185 @@
+"""How answers are put together, with a forecaster whose forecasts are known exactly."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from jobcast.api.groups import cut_into_groups, group_names
+from jobcast.api.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
+from jobcast.api.offers import answer_request
+from jobcast.api.outlook import Outlook, Site, View
+from jobcast.errors import JobcastError, UsageError
+from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.records.jobs import job_table
+from jobcast.records.requests import Request
+from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
+
+
+def certain(seconds):
+    return Distributions(np.outer(np.asarray(seconds, dtype=float), np.ones(len(LEVELS))))
+
+
+class Certain:
+    """The nth job in line waits n hours, a new job a tenth of its limit, and every job runs for `run_s`."""
+
+    def __init__(self, run_s=1000):
+        self._run_s = run_s
+
+    def waits(self, jobs, now, wanted, constraints):
+        line = jobs.filter(state="pending", held=False)["job"].to_list()
+        return self._forecasts([HOUR * (line.index(job) + 1) for job in wanted])
+
+    def hypothetical_waits(self, jobs, now, requests, constraints):
+        assert set(requests["job"]) <= set(constraints.claims["job"])
+        return self._forecasts(requests["limit_s"] / 10)
+
+    def run_times(self, jobs, now, rows):
+        return certain([self._run_s] * rows.height)
+
+    def finishes(self, jobs, now, rows, waits=None):
+        return self.run_times(jobs, now, rows).shifted(0 if waits is None else waits.median())
+
+    def _forecasts(self, waits_s):
+        return SimpleNamespace(
+            remaining=certain(waits_s), reasons=[["So."]] * len(waits_s), from_plan=[0] * len(waits_s)
+        )
+
+
+def outlook(*jobs, history=(), run_s=1000):
+    return Outlook(Site(cluster(*jobs), job_table(pl.DataFrame(history))), Certain(run_s))
+
+
+def after(job, dependency, **facts):
+    return pending(job, dependency=dependency, reason="Dependency", eligible=None, held=True, **facts)
+
+
+def from_now(moment):
+    return moment and moment.time - NOW
+
+
+FRESH_S = HOUR / 10
+AHEAD = (running("1", "c1"), pending("2"), pending("3", reason="JobHeldUser"), pending("4_1"), pending("4_2"))
+
+
+@pytest.mark.parametrize(
+    ("dependency", "release_s"),
+    [
+        ("afterok:1(unfulfilled)", 1000),
+        ("afterany:2(unfulfilled)", HOUR + 1000),
+        ("after:2+10(unfulfilled)", HOUR + 600),
+        ("after:1+10(unfulfilled)", 570),
+        ("afterok:1(unfulfilled),afterok:2(unfulfilled)", HOUR + 1000),
+        ("afterok:1(unfulfilled)?afterok:3(unfulfilled)", 1000),
+        ("afterok:4_*(unfulfilled)", 3 * HOUR + 1000),
+        ("afterok:4_1(unfulfilled)", 2 * HOUR + 1000),
+        ("afterok:3(unfulfilled)", None),
+        ("afterok:99(unfulfilled)", None),
+        ("afterok:9(unfulfilled)", None),
+        ("afternotok:1(unfulfilled)", None),
+    ],
+)
+def test_a_dependent_job_is_forecast_only_where_that_is_meaningful(dependency, release_s):
+    (answer,) = answer_starts(outlook(*AHEAD, after("9", dependency)), ["9"], View()).jobs
+    assert answer.status == "dependency"
+    assert from_now(answer.start) == (release_s and release_s + FRESH_S)
+
+
+def test_a_chain_adds_up():
+    chain = [after(str(job), "singleton(unfulfilled)") for job in range(2, 12)]
+    (answer,) = answer_starts(outlook(running("1", "c1"), *chain), ["11"], View()).jobs
+    assert from_now(answer.start) == 10 * (1000 + FRESH_S)
+
+
+def test_corresponding_tasks_wait_for_each_other():
+    tasks = [after(f"9_{task}", "aftercorr:4_*(unfulfilled)") for task in (1, 2)]
+    (answer,) = answer_starts(outlook(*AHEAD, *tasks), ["9"], View()).jobs
+    assert [from_now(answer.start), from_now(answer.last_start)] == [n * HOUR + 1000 + FRESH_S for n in (2, 3)]
+
+
+def test_a_job_does_not_start_before_its_begin_time():
+    (answer,) = answer_starts(outlook(pending("1", eligible=NOW + 5000, reason="BeginTime")), ["1"], View()).jobs
+    assert (answer.status, from_now(answer.start)) == ("begin time", 5000 + FRESH_S)
+
+
+def test_an_array_is_one_answer_from_its_first_pending_task_to_its_last():
+    tasks = outlook(running("4_1", "c1"), *(pending(f"4_{task}") for task in (2, 3, 4)), pending("5", user="bob"))
+    assert pending_ids(tasks.site.cluster, "ada") == ["4"]
+    whole, one = answer_starts(tasks, check_job_ids(["4_[2-4%2]", "4_3"]), View(by=NOW + 1.5 * HOUR)).jobs
+    assert (whole.job, whole.tasks, from_now(whole.start), from_now(whole.last_start)) == ("4", 3, HOUR, 3 * HOUR)
+    assert whole.start.chance_by > 0.9 > 0.1 > whole.last_start.chance_by
+    assert (one.job, from_now(one.start), one.last_start) == ("4_3", 2 * HOUR, None)
+    (finish,) = answer_finishes(tasks, ["4"], View()).jobs
+    assert (finish.tasks, from_now(finish.finish)) == (4, 3 * HOUR + 1000)
+
+
+def test_finishes_cover_running_pending_held_and_ended_jobs():
+    history = [{"job": "7", "submit": NOW - 90, "start": NOW - 80, "end": NOW - 70, "state": "failed"}]
+    answers = answer_finishes(outlook(*AHEAD, history=history), ["1", "2", "3", "7"], View()).jobs
+    assert [from_now(answer.finish) for answer in answers] == [1000, HOUR + 1000, None, None]
+    assert (answers[3].status, answers[3].ended) == ("failed", NOW - 70)
+
+
+def test_a_requeued_job_is_answered_as_it_is_now():
+    history = [{"job": "2", "submit": NOW - 900, "start": NOW - 800, "end": NOW - 70, "state": "requeued"}]
+    requeued = outlook(pending("2"), history=history)
+    assert requeued.site.jobs["state"].to_list() == ["requeued", "pending"]
+    assert answer_starts(requeued, ["2"], View()).jobs[0].status == "queued"
+
+
+def test_unknown_and_malformed_ids_are_refused():
+    with pytest.raises(JobcastError, match="no job 77 in"):
+        answer_starts(outlook(*AHEAD), ["2", "77"], View())
+    with pytest.raises(UsageError, match="not a job id"):
+        check_job_ids(["12;ls"])
+
+
+def test_partitions_are_ranked_and_the_rest_say_why_not():
+    offers = answer_request(outlook(), Request(cpus=12), View(), group_names("labels")).offers
+    assert [(offer.partition, offer.group) for offer in offers] == [
+        ("short", "Fast"),
+        ("gpu", "Medium"),
+        ("long", None),
+    ]
+    assert "only 8 CPUs" in offers[2].unavailable
+
+
+def test_a_tie_leaves_gpu_nodes_to_gpu_jobs():
+    offers = answer_request(outlook(), Request(limit_s=600, partitions=("gpu", "long", "short")), View()).offers
+    assert [offer.partition for offer in offers] == ["short", "long", "gpu"]
+
+
+@pytest.mark.parametrize("request_", [{"partitions": ("nope",)}, {"gpu_type": "nope"}, {"reservation": "nope"}])
+def test_unknown_names_are_refused_with_the_known_ones(request_):
+    with pytest.raises(UsageError, match="'nope'; this cluster has"):
+        answer_request(outlook(), Request(**request_), View())
+
+
+def test_advice_needs_the_users_past_and_the_models_consent():
+    done = {"submit": 0, "start": 0, "end": 4200, "state": "completed", "user": "ada", "name": "md", "cpus": 1}
+    history = [done | {"job": str(job)} for job in range(20)]
+    request = Request(limit_s=12 * HOUR, name="md", user="ada")
+    assert answer_request(outlook(history=history), request, View()).advice.words == (
+        "Ask for 1 h 30 instead of 12 h, in partition short, and start about 1 h 03 sooner; "
+        "your last 20 such jobs took at most 1 h 10."
+    )
+    assert answer_request(outlook(history=history, run_s=2 * HOUR), request, View()).advice is None
+    assert answer_request(outlook(history=history), replace(request, user=None), View()).advice is None
+
+
+def test_groups_are_cut_as_karnak_cut_them():
+    assert "".join(cut_into_groups(8, group_names("group"))) == "11122233"
+    assert cut_into_groups(4, group_names("color")) == ["Blue", "Blue", "Yellow", "Yellow"]
+    with pytest.raises(UsageError, match="only with"):
+        group_names("raw", labels=["a"])
+
+
+def test_hidden_jobs_get_stand_ins_that_fill_the_nodes_but_teach_nothing():
+    nodes = [replace(node, busy_cpus=8) for node in NODES[:2]]
+    site = Site(
+        cluster(running("1", "c1", cpus=3), pending("2"), nodes=nodes, hides_jobs=True), job_table(pl.DataFrame())
+    )
+    assert site.constraints.claims.filter(pl.col("job") != "2", pool="CPUs in partition short")["amount"].sum() == 16
+    assert (site.jobs.height, site.real_jobs["job"].to_list()) == (4, ["1", "2"])
