@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+import polars as pl
+
 from jobcast.api.outlook import Outlook, Site
 from jobcast.api.slurm_sync import Reach, SlurmSync
 from jobcast.errors import UnavailableError
