@@ -13,8 +13,9 @@ import polars as pl
 from jobcast.records.tasks import TaskSet, TaskState
 from jobcast.sources.intake.cells import Cells
 from jobcast.sources.intake.checks import with_final_samples
-from jobcast.sources.intake.delimited import Layout, split_rows
+from jobcast.sources.intake.delimited import split_rows
 from jobcast.sources.intake.source import Source
+from jobcast.sources.intake.tables import find_headerless
 from jobcast.sources.paper_subset import large_jobs
 
 _METRICS = ("ACPU", "MCPU", "AMEM", "MMEM")
@@ -36,27 +37,25 @@ class _Release:
 
 _RELEASES = (
     _Release(
-        re.compile(rf"(?:-?\d*,){{5}}{_STATUS}(?:,[-\d.e]*){{6}}"),
+        re.compile(rf"(?:-?\d*,){{5}}{_STATUS}(?:,[-+\d.eE]*){{6}},?"),
         ("start", "end", "job", "stage", "machine", "status", "", "", "MCPU", "ACPU", "MMEM", "AMEM"),
     ),
     _Release(
-        re.compile(rf"(?:[^,]*,){{4}}{_STATUS},-?\d*,-?\d*,[^,]*(?:,[-\d.e]*){{6}}"),
+        re.compile(rf"(?:[^,]*,){{4}}{_STATUS},-?\d*,-?\d*,[^,]*(?:,[-+\d.eE]*){{6}},?"),
         ("task", "stage", "job", "", "status", "start", "end", "machine", "", "", "ACPU", "MCPU", "AMEM", "MMEM"),
     ),
 )
 
 
 def is_alibaba(source: Source) -> bool:
-    return _release(source) is not None
+    return any(find_headerless(source, release.row) for release in _RELEASES)
 
 
 def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
     finished = []
     for source in sources:
-        release = _release(source)
-        assert release is not None
-        wanted = {name: index for index, name in enumerate(release.names) if name}
-        for rows in split_rows(source, Layout(release.names, ","), wanted):
+        names, layout = next((each.names, found) for each in _RELEASES if (found := find_headerless(source, each.row)))
+        for rows in split_rows(source, layout, {name: index for index, name in enumerate(names) if name}):
             tasks = _tasks(Cells(rows, source))
             if not source.options.paper_subset:
                 yield with_final_samples(source, tasks, _METRICS)
@@ -70,8 +69,10 @@ def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
         yield TaskSet(source.name, large_jobs(pl.concat(finished)))
 
 
-def _release(source: Source) -> _Release | None:
-    return next((each for each in _RELEASES if any(map(each.row.fullmatch, source.head_lines[:5]))), None)
+def _state(status: str) -> str | None:
+    if not re.fullmatch(_STATUS, status):
+        raise ValueError(status)
+    return _STATES.get(status.lower())
 
 
 def _tasks(cells: Cells) -> pl.DataFrame:
@@ -80,7 +81,7 @@ def _tasks(cells: Cells) -> pl.DataFrame:
         job=cells.text("job") + "/" + cells.text("stage"),
         # In 2017 instances have no names.
         task=cells.text("task") if "task" in cells else cells.line_numbers(),
-        state=cells.text("status").str.to_lowercase().replace_strict(_STATES, default=None, return_dtype=pl.String),
+        state=cells.parsed("status", _state, pl.String, "one of Alibaba's", essential=True),
         machine=cells.text("machine"),
         **{name: cells.number(name, essential=True) for name in ("start", "end")},
         **{name: cells.number(name) for name in _METRICS},

@@ -65,7 +65,8 @@ def formats_of(source: Source) -> Iterator[Format]:
 def why_unrecognised(source: Source, *, wants_tasks: bool) -> str:
     if not source.parquet and not source.head.strip():
         return "the file is empty"
-    if table := find_table(source, _could_be_header):
+    table = find_table(source, _could_be_header)
+    if table and " ".join(table.names) not in source.head:
         vocabulary = task_tables.TASK_VOCABULARY if wants_tasks else job_tables.JOB_VOCABULARY
         vocabulary.check_options(source, table.names, ["time"])
         found = vocabulary.columns(table.names, source.options.column_map)
@@ -82,4 +83,4 @@ def why_unrecognised(source: Source, *, wants_tasks: bool) -> str:
 
 def _could_be_header(names: Sequence[str]) -> bool:
     words = [name for name in names if name]
-    return len(words) > 1 and all(re.fullmatch(r"[^\W\d][\w %()./\[\]-]{0,40}", name) for name in words)
+    return len(words) > 1 and all(re.fullmatch(r"[^\W\d][\w %()./\[\]-]{0,40}(?<!\.)", name) for name in words)

@@ -13,13 +13,14 @@ from jobcast.sources.intake.cells import Cells, scaled
 from jobcast.sources.intake.checks import checked_tasks
 from jobcast.sources.intake.delimited import Layout, split_rows
 from jobcast.sources.intake.ledger import LINE
+from jobcast.sources.intake.realign import QUANTITY
 from jobcast.sources.intake.source import Source
+from jobcast.sources.intake.tables import find_headerless
 from jobcast.sources.paper_subset import large_jobs
 
-_EVENT_ROW = re.compile(r"\d+,[012]?,\d+,\d+,\d*,[0-8],[^,]*,\d?,\d\d?(?:,[-+\d.e]*){4}")
-_USAGE_ROW = re.compile(r"\d{9,},\d{9,},\d+,\d+,\d+(?:,[-+\d.e]*){14,15}")
+_EVENT_ROW = re.compile(r"\d+,[012]?,\d+,\d+,\d*,[0-8],[^,]*,\d?,\d\d?(?:,[-+\d.eE]*){4},?")
+_USAGE_ROW = re.compile(r"\d{9,},\d{9,},\d+,\d+,\d+(?:,[-+\d.eE]*){14,15},?")
 _EVENT_FIELDS = {"time": 0, "job": 2, "task": 3, "machine": 4, "event": 5, "priority": 8}
-_EVENT_WIDTH = 13
 _USAGE_FIELDS = {"time": 1, "job": 2, "task": 3}
 _METRICS = {
     "MCU": 5, "MAXCPU": 13, "SCPU": 19, "CMU": 6, "AMU": 7, "MAXMU": 10, "UPC": 8, "TPC": 9, "MIO": 11, "MAXIO": 14,
@@ -39,22 +40,23 @@ _IDS = ("job", "task")
 
 
 def is_google(source: Source) -> bool:
-    return any(_EVENT_ROW.fullmatch(line) or _USAGE_ROW.fullmatch(line) for line in source.head_lines[:5])
+    return any(find_headerless(source, row) for row in (_EVENT_ROW, _USAGE_ROW))
 
 
 def google_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
     events, usages, wanted_jobs = list[pl.DataFrame](), list[pl.DataFrame](), None
     for source in sources:
         is_subset = source.options.paper_subset
-        if usage_row := next(filter(_USAGE_ROW.fullmatch, source.head_lines[:5]), None):
+        if layout := find_headerless(source, _USAGE_ROW):
             # The events come first in a folder, so the far larger usage files can be thinned as they are read.
             if is_subset and events and wanted_jobs is None:
                 wanted_jobs = large_jobs(pl.concat(events))["job"].unique().implode()
-            for rows in _numbers(source, usage_row.count(",") + 1, _USAGE_FIELDS, _METRICS):
+            for rows in _numbers(source, layout, _USAGE_FIELDS, _METRICS):
                 usages.append(rows if wanted_jobs is None else rows.filter(pl.col("job").is_in(wanted_jobs)))
             continue
-        wanted_jobs = None
-        for rows in _numbers(source, _EVENT_WIDTH, _EVENT_FIELDS, {}):
+        wanted_jobs, layout = None, find_headerless(source, _EVENT_ROW)
+        assert layout is not None
+        for rows in _numbers(source, layout, _EVENT_FIELDS, {}):
             rows = rows.filter(pl.col("event").is_between(_SCHEDULE, _LOST), pl.col("time") < _AFTER_THE_TRACE_S)
             events.append(rows.filter(pl.col("priority") >= _PRODUCTION_PRIORITY) if is_subset else rows)
     if not events:
@@ -70,10 +72,10 @@ def google_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
 
 
 def _numbers(
-    source: Source, width: int, needed: Mapping[str, int], others: Mapping[str, int]
+    source: Source, layout: Layout, needed: Mapping[str, int], others: Mapping[str, int]
 ) -> Iterator[pl.DataFrame]:
-    fields = {name: index for name, index in {**needed, **others}.items() if index < width}
-    for rows in split_rows(source, Layout(("",) * width, ","), fields):
+    fields = {name: index for name, index in {**needed, **others}.items() if index < len(layout.names)}
+    for rows in split_rows(source, layout, fields, [QUANTITY] * len(layout.names)):
         cells = Cells(rows, source)
         numbers = cells.frame(**{name: cells.number(name, essential=name in needed) for name in fields})
         is_whole = pl.all_horizontal(pl.col("time").is_not_null(), pl.col(*_IDS).is_between(0, 2**53))

@@ -1,6 +1,5 @@
 """Any table of jobs, with the usual column names or those that the user maps."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -9,7 +8,7 @@ from jobcast.records.jobs import JobState
 from jobcast.records.reading import TIME_UNITS_S
 from jobcast.sources.intake.cells import Cells, Habits
 from jobcast.sources.intake.instants import TIME_UNIT, read_instants
-from jobcast.sources.intake.realign import FREE_TEXT, ONE_LINE, Shape
+from jobcast.sources.intake.realign import FREE_TEXT, ONE_LINE, QUANTITY, Shape
 from jobcast.sources.intake.source import Source
 from jobcast.sources.intake.spellings import UNKNOWN_WORDS, plain
 from jobcast.sources.intake.tables import Table, find_table, name_key
@@ -65,7 +64,6 @@ _STATES = {
     for word in words.split()
 }
 _YES, _NO = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-_QUANTITY = Shape(re.compile(r"[-+]?\d.*|\w{3} .*\d|(?i:unknown|none|null|n/?a|nan|unlimited|inf|partition_limit)|-?"))
 _EPOCH_TIMES_FROM_S = 1e8
 
 
@@ -94,7 +92,7 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
 
     def shape_of(name: str) -> Shape:
         is_quantity = fields.get(name) in (*JOB_VOCABULARY.measured, *_COUNTS)
-        return FREE_TEXT if fields.get(name) == "name" else _QUANTITY if is_quantity else ONE_LINE
+        return FREE_TEXT if fields.get(name) == "name" else QUANTITY if is_quantity else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
         yield _jobs(Cells(rows, source, habits))
@@ -110,9 +108,9 @@ def _table(source: Source) -> Table | None:
 
 def _jobs(cells: Cells) -> pl.DataFrame:
     cells.learn_decimal_mark([*JOB_VOCABULARY.measured, *_COUNTS])
-    wait_s = _known(cells.duration_s("wait", essential=True)) if "start" not in cells else cells.nulls()
+    wait_s = _span_s(cells, "wait", essential=True) if "start" not in cells else cells.nulls()
     needs_run = "end" not in cells or not ("start" in cells or "wait" in cells) or cells.source.options.timezone
-    run_s = _known(cells.duration_s("run")) if needs_run else cells.nulls()
+    run_s = _span_s(cells, "run") if needs_run else cells.nulls()
     submit, eligible, start, end = _without_placeholders(read_instants(cells, _TIMES, run_s))
     if "start" not in cells:
         start = submit + wait_s if "wait" in cells else end - run_s
@@ -141,9 +139,10 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     return rows.with_columns(start=pl.when(~withdrawn.fill_null(False)).then("start"))
 
 
-def _known(durations_s: pl.Series) -> pl.Series:
+def _span_s(cells: Cells, name: str, *, essential: bool = False) -> pl.Series:
     """Many tables write -1 for unknown."""
-    return durations_s.set((durations_s == -1).fill_null(False) | durations_s.is_infinite().fill_null(False), None)
+    spans_s = cells.duration_s(name, essential=essential)
+    return spans_s.set(((cells.plain_numbers(name) == -1) | spans_s.is_infinite()).fill_null(False), None)
 
 
 def _without_placeholders(columns: list[pl.Series]) -> list[pl.Series]:

@@ -28,7 +28,7 @@ _DEFAULTS = ReadOptions()
 def read_jobs(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> JobLog:
     """Read one or more job logs into one table, in the order of the files."""
     reading = Reading(paths, options, progress)
-    return JobLog(reading.name, pl.concat(reading.job_batches(), rechunk=True), reading.notes())
+    return JobLog(reading.name, pl.concat(reading.job_batches()), reading.notes())
 
 
 def read_tasks(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> TaskSet:

@@ -43,8 +43,7 @@ def swf_jobs(source: Source) -> Iterator[pl.DataFrame]:
         "the job ran, but its wait is unknown": (wait < 0) & (run >= 0) & ~withdrawn,
     }
     for block in source.blocks():
-        rows = split_words(block, _NUMBERS | labels, comment=";")
-        rows = rows.with_columns(pl.col(*_NUMBERS).cast(pl.Float64, strict=False))
+        rows = split_words(block, labels, _NUMBERS, comment=";")
         for reason, is_bad in faults.items():
             rows = source.ledger.without(rows, reason, is_bad)
         rows = rows.with_columns(pl.when(pl.col(*labels) != "-1").then(pl.col(*labels)))

@@ -11,6 +11,7 @@ from jobcast.sources.intake.cells import Cells, Habits, unguarded
 from jobcast.sources.intake.checks import checked_tasks, clean_label, clean_labels
 from jobcast.sources.intake.instants import read_instants
 from jobcast.sources.intake.ledger import LINE
+from jobcast.sources.intake.realign import ONE_LINE, QUANTITY
 from jobcast.sources.intake.source import Source
 from jobcast.sources.intake.spellings import UNKNOWN_WORDS, plain
 from jobcast.sources.intake.tables import Table, find_table, name_key
@@ -73,7 +74,8 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
         others = [name for name in names if name not in taken and name_key(name) not in ("", "unnamed0", *TASK_SCHEMA)]
         return columns | {_METRIC + str(clean_label(name)): name for name in others if kind != "expected"}
 
-    for rows in table.batches(choose):
+    labels = [name for field, name in choose(table.names).items() if field in ("job", "task", "state", "machine")]
+    for rows in table.batches(choose, lambda name: ONE_LINE if name in labels else QUANTITY):
         cells = Cells(rows, source, habits)
         cells.learn_decimal_mark(name for name in rows.columns if name not in (LINE, "job", "task", "machine"))
         job = cells.label("job") if "job" in cells else cells.nulls(pl.String).fill_null(_ONLY_JOB)
@@ -117,6 +119,8 @@ def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
     )
     state = pl.col("state")
     tasks = ledger.without(tasks, "the task was cached, or has not run", state.is_in(_NOT_RUNS), is_fault=False)
+    if name_key(last_job := job[-1] or "") in ("total", "totals", "grandtotal") and (job == last_job).sum() == 1:
+        tasks = ledger.without(tasks, "a row of totals", pl.col("job") == last_job, is_fault=False)
     is_timeless = pl.col("start").is_null() & pl.col("duration").is_null()
     tasks = ledger.without(tasks, "the task has no start", is_timeless & state.is_null())
     tasks = ledger.without(tasks, "duration is not a duration", pl.col("duration").is_infinite())
@@ -137,7 +141,7 @@ def _metrics(cells: Cells) -> dict[str, pl.Series]:
     metrics, texts = {}, []
     for column in (name for name in cells.rows.columns if name.startswith(_METRIC)):
         name = unguarded(pl.Series([column.removeprefix(_METRIC)]))[0]
-        values = cells.text(column).drop_nulls().head(1000)
+        values = Cells(cells.rows.select(column).drop_nulls().head(1000), cells.source).text(column)
         values = values.filter(~values.str.to_lowercase().is_in(UNKNOWN_WORDS))
         is_number = values.str.contains(r"^[-+−]?[\d.,][\d.,\s]*(?:[eE][-+]?\d+)?%?$|^(?i:true|false|inf)$")  # noqa: RUF001
         if is_number.sum() < len(values) / 2 or cells.rows[column].dtype.is_temporal():

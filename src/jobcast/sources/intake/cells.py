@@ -9,6 +9,7 @@ import polars as pl
 from jobcast.errors import InputError
 from jobcast.records.reading import SIZE_UNITS_BYTES, TIME_UNITS_S
 from jobcast.sources.intake import spellings
+from jobcast.sources.intake.json_records import looks_like_json
 from jobcast.sources.intake.ledger import LINE, quoted
 from jobcast.sources.intake.source import Source
 
@@ -40,6 +41,7 @@ class Cells:
         self.source = source
         self.habits = habits or Habits.of(source)
         self._bad_lines: list[pl.Series] = []
+        self._nulls: dict[DataType, pl.Series] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.rows.columns
@@ -58,9 +60,14 @@ class Cells:
         return column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
 
     def label(self, name: str) -> pl.Series:
-        """A name or id. Only CSV guards its text against spreadsheets."""
-        is_csv = not (self.source.parquet or self.source.head.lstrip().startswith(("{", "[")))
-        return unguarded(self.text(name)) if is_csv else self.text(name)
+        """A name or id, without what a table's writer has added to it."""
+        texts = self.text(name)
+        if self.source.parquet or not texts.count():
+            return texts
+        # One missing value makes pandas write a whole column of ids as 12.0.
+        if name != "name" and all(part.str.contains(r"^\d+\.0$").all() for part in (texts.head(10), texts)):
+            return texts.str.strip_suffix(".0")
+        return texts if looks_like_json(self.source) else unguarded(texts)
 
     def line_numbers(self) -> pl.Series:
         """Ids for rows that have none, distinct among the files of one reading."""
@@ -68,12 +75,14 @@ class Cells:
         return file + self.rows[LINE].cast(pl.String)
 
     def nulls(self, dtype: DataType = pl.Float64) -> pl.Series:
-        return pl.Series(dtype=dtype).extend_constant(None, self.rows.height)
+        if dtype not in self._nulls:
+            self._nulls[dtype] = pl.Series(dtype=dtype).clear(self.rows.height)
+        return self._nulls[dtype]
 
     def learn_decimal_mark(self, names: Iterable[str]) -> None:
         if self.habits.decimal_mark:
             return
-        samples = [self.text(name).head(_EVIDENCE_ROWS) for name in names if name in self]
+        samples = [self.rows[name].head(_EVIDENCE_ROWS) for name in names if self.rows.schema.get(name) == pl.String]
         texts = pl.concat(samples) if samples else pl.Series(dtype=pl.String)
         texts = texts.filter(texts.str.contains(r"^[+-]?\d[\d\s.,]{0,40}$") & texts.str.contains("[.,]"))
         if texts.str.contains(",", literal=True).any():
@@ -137,9 +146,11 @@ class Cells:
 
         Where it raises ValueError, the row is bad if the column is essential, and otherwise the value is unknown.
         """
+        if name not in self or (only is not None and not only.any()):
+            return self.nulls(dtype)
         texts = self.text(name) if only is None else self.text(name).set(~only, None)
-        distinct = texts.drop_nulls().unique(maintain_order=True)
-        values, unreadable = [], []
+        distinct = texts.unique().drop_nulls()
+        values, unreadable, doubts = [], [], {}
         for text in distinct.to_list():
             try:
                 values.append(parse(text))
@@ -147,7 +158,10 @@ class Cells:
                 values.append(None)
                 unreadable.append(text)
             except spellings.AmbiguousError as doubt:
-                raise self.ambiguity(name, text, str(doubt).format(field=name)) from None
+                doubts[text] = str(doubt).format(field=name)
+        if doubts:
+            first = texts.filter(texts.is_in(list(doubts)))[0]
+            raise self.ambiguity(name, first, doubts[first])
         if unreadable:
             self._book(f"{name} is not {expected}", texts, unreadable, essential)
         if distinct.is_empty():

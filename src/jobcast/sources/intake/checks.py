@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import polars as pl
 
 from jobcast.records.jobs import JOB_SCHEMA, JobState, job_table
@@ -61,12 +62,20 @@ def checked_tasks(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
 def clean_labels(rows: pl.DataFrame) -> pl.DataFrame:
     """Give equal names one spelling, and spell out control characters other than tabs and line breaks."""
     cleaned = []
-    for column in rows.select(pl.col(pl.String)):
-        distinct = column.unique() if column.head(1000).n_unique() < 500 else column
-        odd = distinct.filter(distinct.str.contains(_NOT_PLAIN)).unique()
-        if len(odd):
+    for column in rows.select(pl.col(pl.String).exclude("state")):
+        if column.count() and not _is_plain(column):
+            odd = column.filter(column.str.contains(_NOT_PLAIN)).unique()
             cleaned.append(column.replace(odd, pl.Series([clean_label(text) for text in odd], dtype=pl.String)))
     return rows.with_columns(cleaned)
+
+
+def _is_plain(column: pl.Series) -> bool:
+    """A quick look at all the text at once, which rules out what `_NOT_PLAIN` finds."""
+    codes = np.frombuffer(b"~,%b,~" % column.str.join(",").cast(pl.Binary).item(), np.uint8)
+    if codes.min() < ord(" ") or codes.max() > ord("~"):
+        return False
+    is_edge = (codes == ord(" ")) | (codes == ord(","))
+    return not (is_edge[1:] & is_edge[:-1]).any()
 
 
 def clean_label(text: str) -> str | None:
@@ -89,8 +98,8 @@ def joined(name: str, parts: Sequence[TaskSet], ledger: Ledger) -> TaskSet:
     parts = [TaskSet(name, pl.DataFrame(schema=TASK_SCHEMA)), *parts]
     return TaskSet(
         name,
-        pl.concat([part.tasks for part in parts], how="diagonal", rechunk=True),
-        pl.concat([part.samples for part in parts], how="diagonal", rechunk=True),
+        pl.concat([part.tasks for part in parts], how="diagonal"),
+        pl.concat([part.samples for part in parts], how="diagonal"),
         pl.concat([part.expected for part in parts]).unique("job", keep="last", maintain_order=True),
         ledger.notes(),
     )

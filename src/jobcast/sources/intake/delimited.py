@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,8 @@ from jobcast.sources.intake.realign import FREE_TEXT, ONE_LINE, Shape, realign
 from jobcast.sources.intake.source import Block, Source
 
 _STAND_IN = "\x1f"
+_PADDING = " \t\r\xa0\0"
+_NUMBER = re.compile(r"-?[\d.]+(?:e[-+]?\d+)?|")
 _MAX_RECORD_LINES = 500
 _DECORATION = re.compile(r"\s*(?:#.*|[\W_]*)")
 
@@ -33,15 +36,17 @@ class Layout:
 def split_rows(
     source: Source, layout: Layout, wanted: Mapping[str, int], shapes: Sequence[Shape] = ()
 ) -> Iterator[pl.DataFrame]:
-    """Yield the `wanted` columns under their new names, as text without padding, and null where empty."""
+    """Yield the `wanted` columns under their new names: text without padding, or numbers, and null where empty."""
     splitter = _Splitter(source, layout, sorted(set(wanted.values())), shapes or [ONE_LINE] * len(layout.names))
-    values = pl.col(*wanted)
-    is_header = pl.all_horizontal(pl.col(name).eq_missing(layout.names[index]) for name, index in wanted.items())
     for rows in splitter.batches():
-        texts = {name: pl.col(f"c{index}").str.strip_chars(" \t\r\xa0\0") for name, index in wanted.items()}
-        rows = rows.select(LINE, **texts).with_columns(pl.when(values != "").then(values))
-        unwanted = rows.select(is_header | pl.all_horizontal(values.is_null())).to_series()
-        rows = rows.filter(~unwanted) if unwanted.any() else rows
+        rows = rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
+        unwanted = pl.all_horizontal(pl.col(*wanted).is_null())
+        if all(rows[name].dtype == pl.String for name in wanted):  # Files joined end to end repeat their header.
+            unwanted |= pl.all_horizontal(
+                pl.col(name).eq_missing(layout.names[at]) for name, at in [*wanted.items()][:2]
+            )
+        is_unwanted = rows.select(unwanted).to_series()
+        rows = rows.filter(~is_unwanted) if is_unwanted.any() else rows
         if rows.height:
             yield rows
 
@@ -86,19 +91,22 @@ class _Splitter:
         overflows = pl.any_horizontal(text.str.slice(end, 1).str.strip_chars() != "" for _, end in spans)
         lines = self.source.ledger.without(lines, "the row is not aligned with the header", overflows)
         values = {f"c{index}": text.str.slice(spans[index][0], len(range(*spans[index]))) for index in self.columns}
-        return lines.select(LINE, **values)
+        return _unpadded(lines.select(LINE, **values))
 
     def _split(self, block: Block, *, is_last: bool) -> tuple[pl.DataFrame, Block | None]:
         has_quotes = self.layout.quoted and b'"' in block.data
         regular = self._regular_lines(block, has_quotes)
         if regular.all():
-            return self._parsed(block.data, has_quotes).with_columns(block.numbers()), None
+            rows = self._parsed_with_numbers(block, has_quotes).with_columns(block.numbers())
+            return _unpadded(rows) if has_quotes or self._has_padding(block.data) else rows, None
         mended, carried, next_line = [], None, 0
         for index in np.flatnonzero(~regular).tolist():
             if index < next_line:
                 continue
             try:
-                values, next_line = self._mend(block, index, is_last or len(block.data) > 3 * limits.BATCH_BYTES)
+                values, next_line = self._mend(
+                    block, index, is_last or len(block.data) > limits.BATCH_BYTES + 2 * limits.LINE_BYTES
+                )
             except _UnfinishedError:
                 regular[index:], carried = False, block.after(index)
                 break
@@ -107,8 +115,10 @@ class _Splitter:
                 mended.append([*self._chosen(values, block.first_line + index), block.first_line + index])
         sizes = np.diff(block.line_ends, prepend=-1)
         data = np.frombuffer(block.data, np.uint8)[np.repeat(regular, sizes)].tobytes()
-        rows = self._parsed(data, has_quotes).with_columns(block.numbers().filter(regular))
-        return pl.concat([rows, pl.DataFrame(mended, rows.schema, orient="row")]).sort(LINE), carried
+        rows = _read_columns(data, self.separator, self.columns, quoted=has_quotes)
+        rows = rows.with_columns(block.numbers().filter(regular))
+        rows = _unpadded(rows) if has_quotes or self._has_padding(data) else rows
+        return rows.merge_sorted(_unpadded(pl.DataFrame(mended, rows.schema, orient="row")), LINE), carried
 
     def _regular_lines(self, block: Block, has_quotes: bool) -> NDArray[np.bool_]:
         gaps = len(self.layout.names) - 1
@@ -116,16 +126,27 @@ class _Splitter:
             separator = f"\\x{ord(self.separator):02x}"
             value = f'(?:(?:"[^"]*")+|[^"{separator}]*)'
             return block.texts().str.contains(f"^(?:{value}{separator}){{{gaps}}}{value}$").to_numpy().copy()
-        is_separator = (np.frombuffer(block.data, np.uint8) == ord(self.separator)).view(np.uint8)
-        starts = np.concatenate([[0], block.line_ends[:-1] + 1])
-        # Sums that wrap around at 256 are many times quicker, and the exact total shows when one might have.
-        counts = np.add.reduceat(is_separator, starts, dtype=np.uint8)
-        if counts.sum() != np.count_nonzero(is_separator):
-            counts = block.texts().str.count_matches(self.separator, literal=True).to_numpy()
-        return np.asarray(counts == gaps)
+        return np.asarray(block.counts(self.separator) == gaps)
 
-    def _parsed(self, data: bytes, has_quotes: bool) -> pl.DataFrame:
-        return _read_columns(data, self.separator, self.columns, quoted=has_quotes)
+    def _parsed_with_numbers(self, block: Block, has_quotes: bool) -> pl.DataFrame:
+        """Numbers are read far sooner without the detour through text, where every value of their column is one."""
+        if not has_quotes and (self.separator == "," or b"," not in block.data):
+            first = block.line(0).split(self.separator)
+            numbers = [at for at in self.columns if self.shapes[at].is_quantity and _NUMBER.fullmatch(first[at])]
+            with suppress(pl.exceptions.ComputeError):
+                return _read_columns(block.data, self.separator, self.columns, numbers=numbers)
+        return _read_columns(block.data, self.separator, self.columns, quoted=has_quotes)
+
+    def _has_padding(self, data: bytes) -> bool:
+        if not data.isascii() and "\xa0".encode() in data:
+            return True
+        codes, edges = np.frombuffer(data, np.uint8), [ord(self.separator), ord("\n")]
+        for padding in set(_PADDING.encode("ascii", "ignore")) - set(edges):
+            if padding in data:
+                at = np.flatnonzero(codes == padding)
+                if np.isin(codes[at - 1], edges).any() or np.isin(codes[at + 1], edges).any():
+                    return True
+        return False
 
     def _chosen(self, values: Sequence[str | None], line: int) -> list[str | None]:
         chosen = [values[index] for index in self.columns]
@@ -160,12 +181,13 @@ class _Splitter:
             return [], index + 1
 
     def _continued(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
-        """Join a short line with those after it, in case a value holds a line break. A full line is never joined."""
+        """Join a short line with those after it, in case a value holds a line break. A sound row is never joined."""
         lines = [block.line(index)]
         gaps, needed = lines[0].count(self.separator), len(self.layout.names) - 1
         if 0 < gaps < needed and FREE_TEXT in self.shapes:
             for following in map(block.line, _following(block, index + 1, is_last)):
-                if (more := following.count(self.separator)) >= needed:
+                more = following.count(self.separator)
+                if more > 10 * limits.COLUMNS or realign(following.split(self.separator), self.shapes, self.separator):
                     break
                 lines.append(following)
                 if (gaps := gaps + more) >= needed:
@@ -179,19 +201,34 @@ def _following(block: Block, index: int, is_last: bool) -> Iterator[int]:
         raise _UnfinishedError
 
 
-def split_words(block: Block, wanted: Mapping[str, int], comment: str) -> pl.DataFrame:
-    """Split lines at runs of spaces and tabs, leaving out blank lines and comments. Missing words are null."""
-    data = np.frombuffer(block.data.replace(b"\t", b" ").replace(b"\r", b" "), np.uint8)
+def _unpadded(rows: pl.DataFrame) -> pl.DataFrame:
+    texts = pl.col(pl.String)
+    return rows.with_columns(texts.str.strip_chars(_PADDING)).with_columns(pl.when(texts != "").then(texts))
+
+
+def split_words(block: Block, texts: Mapping[str, int], numbers: Mapping[str, int], comment: str) -> pl.DataFrame:
+    """Split lines at runs of spaces, leaving out blank lines and comments. What is missing or no number is null."""
+    data = block.data.replace(b"\t", b" ").replace(b"\r", b" ")
+    codes = np.frombuffer(data, np.uint8)
     # A space is kept only after a word, so that one is left between words and none before the first.
-    keep = data != ord(" ")
-    keep[1:] |= data[:-1] > ord(" ")
-    first = pl.col("c0")
-    rows = _read_columns(data[keep].tobytes(), " ", sorted({0, *wanted.values()}), quoted=False)
+    keep = codes != ord(" ")
+    keep[1:] |= codes[:-1] > ord(" ")
+    data = data if keep.all() else codes[keep].tobytes()
+    wanted, first = {**texts, **numbers}, pl.col("c0")
+    rows = _read_columns(data, " ", sorted({0, *wanted.values()}), numbers=numbers.values(), lenient=True)
     rows = rows.with_columns(block.numbers()).filter(first.is_not_null(), ~first.str.starts_with(comment))
     return rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
 
 
-def _read_columns(data: bytes, separator: str, columns: list[int], *, quoted: bool) -> pl.DataFrame:
+def _read_columns(
+    data: bytes,
+    separator: str,
+    columns: list[int],
+    *,
+    quoted: bool = False,
+    numbers: Iterable[int] = (),
+    lenient: bool = False,
+) -> pl.DataFrame:
     """Give one row for each line, with column 3 named `c3`."""
     header = separator.join(f"c{index}" for index in range(columns[-1] + 2))
     return pl.read_csv(
@@ -199,6 +236,8 @@ def _read_columns(data: bytes, separator: str, columns: list[int], *, quoted: bo
         separator=separator,
         quote_char='"' if quoted else None,
         infer_schema=False,
+        schema_overrides={f"c{index}": pl.Float64 for index in numbers},
+        ignore_errors=lenient,
         columns=columns,
         truncate_ragged_lines=True,
     )

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, product
 from zoneinfo import ZoneInfo
@@ -20,6 +21,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_S = 1e11
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _SPREADSHEET_DAYS = (32_874, 55_153)  # The years 1990 to 2050.
+_DIGITS_ONLY_DATES = (1970e10, 2100e10)  # Such as 20240131120000.
 _YEAR_FIRST = re.compile(r"\d{4}([/-])\d\d\1\d\d([T ])\d\d:\d\d(:\d\d)?(?:\.\d+)?(Z|[+-]\d\d:?\d\d)?")
 _YEAR_LAST = re.compile(r"\d\d?([/.-])\d\d?\1\d{4} \d\d?:\d\d(:\d\d)?")
 _SPELLED = pl.Struct({"number": pl.Float64, "fixed": pl.Float64, "local": pl.Float64})
@@ -69,16 +71,18 @@ def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
         times = column.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
         found["fixed" if spelling.endswith("z") else "local"] = read = _epoch_s(times)
     else:
-        found["number"] = read = cells.plain_numbers(name)
+        read = cells.plain_numbers(name)
+        is_date = read.is_between(*_DIGITS_ONLY_DATES)
+        found["number"] = read = read.set(is_date.fill_null(False), None) if is_date.any() else read
     if read.null_count() == column.null_count():
         return found
 
     def parse(text: str) -> dict[str, float] | None:
-        try:
+        with suppress(ValueError):
             number = spellings.parse_number(text, cells.habits.decimal_mark)
-            return None if number is None else {"number": number}
-        except ValueError:
-            instant = spellings.parse_instant(text, cells.habits.date_order)
+            if number is None or not _DIGITS_ONLY_DATES[0] <= number <= _DIGITS_ONLY_DATES[1]:
+                return None if number is None else {"number": number}
+        instant = spellings.parse_instant(text, cells.habits.date_order)
         return None if instant is None else {"fixed" if instant.tzinfo else "local": _seconds(instant)}
 
     others = cells.parsed(name, parse, _SPELLED, "a time", essential=True, only=read.is_null())
@@ -164,7 +168,7 @@ def _localize(columns: dict[str, dict[str, pl.Series]], zone: str, elapsed_s: pl
         for row in rows
     ]
     for index, (column, times) in enumerate(zip(columns.values(), settled, strict=True)):
-        column["fixed"] = times.scatter(rows, pl.Series([row[index] for row in chosen], dtype=pl.Float64))
+        column["fixed"] = times.clone().scatter(rows, pl.Series([row[index] for row in chosen], dtype=pl.Float64))
 
 
 def _in_zone(local_s: pl.Series, zone: str) -> pl.Series:

@@ -15,7 +15,9 @@ from jobcast.sources.intake.source import Source
 Record = dict[str, Any]
 Shape = TypeVar("Shape")
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+# Comment lines and code fences count as space.
+_SPACE = re.compile(r"(?:[\s\ufeff]++|(?://|#|```)[^\n]*+)*+")
+_OPENING = re.compile(_SPACE.pattern + r'(?:\[\s*)?(?:\{\s*["}]|\]\s*$)')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DECODER = json.JSONDecoder()
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.JSON_NESTING} levels"
@@ -24,7 +26,7 @@ _LONGEST_WORD = 32
 
 
 def looks_like_json(source: Source) -> bool:
-    return re.match(r'\s*(?:\[\s*)?(?:\{\s*["}]|\]\s*$)', source.head) is not None
+    return _OPENING.match(source.head) is not None
 
 
 def check_nesting(text: str, name: str, line: int | None = None) -> None:
@@ -57,7 +59,7 @@ def misfit(error: Exception) -> str:
 
 
 def json_records(source: Source, lists: Collection[str] = ()) -> Iterator[tuple[int, Record]]:
-    """Yield objects with their lines. A top-level object with an array under one of `lists` stands for its items.
+    """Yield objects with their lines. An outer object with an array under one of `lists` stands for its items, if any.
 
     A broken object among others is a bad row. A broken array is an error, as nothing tells how much of it is lost.
     """
@@ -106,13 +108,15 @@ class _Scanner:
             yield self.line(), self._value()
 
     def items_under(self, lists: Collection[str]) -> Iterator[tuple[int, object]]:
-        line, others, is_wrapper = self.line(), {}, False
+        line, others, is_wrapper = self.line(), dict[str, object](), False
         for _ in self._members("}"):
             key = str(self._value())
             self._expect(":")
             if self.next_character() == "[" and key in lists:
-                is_wrapper = True
-                yield from self.items()
+                others[key] = []
+                for item in self.items():
+                    is_wrapper = True
+                    yield item
             else:
                 others[key] = self._value()
         if not is_wrapper:

@@ -13,7 +13,7 @@ UNPACKED_RATIO = 200
 BAD_ROWS = 200_000
 """A file is given up once its bad rows outnumber its good ones by this many."""
 
-BATCH_BYTES = 16 * MIB
+BATCH_BYTES = 12 * MIB
 BATCH_ROWS = 200_000
 BATCH_RECORDS = 20_000
 """The size of a batch that is gathered from Python objects."""

@@ -13,10 +13,16 @@ class Shape:
 
     pattern: re.Pattern[str]
     holds_commas: bool = False
+    is_quantity: bool = False
+    """Whether a value that is a plain number means no more than that number, unlike an id such as 007."""
 
 
 FREE_TEXT = Shape(re.compile(r"(?s).*"))
 ONE_LINE = Shape(re.compile(r".*"))
+QUANTITY = Shape(
+    re.compile(r"[-+]?\d.*|\w{3} .*\d|(?i:unknown|none|null|n/?a|nan|unlimited|inf|partition_limit)|-?"),
+    is_quantity=True,
+)
 
 
 def realign(pieces: Sequence[str], shapes: Sequence[Shape], delimiter: str) -> list[str | None] | None:

@@ -19,6 +19,7 @@ from jobcast.sources.intake.streams import Stream, chunks_of
 
 _HEAD_BYTES = 256 * 1024
 _HEAD_LINES = 200
+_CACHE_BYTES = 256 * 1024
 _NEWLINE = ord("\n")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -40,13 +41,30 @@ class Block:
 
     @classmethod
     def of(cls, first_line: int, data: bytes) -> "Block":
-        return cls(first_line, data, np.flatnonzero(np.frombuffer(data, np.uint8) == _NEWLINE))
+        codes = np.frombuffer(data, np.uint8)
+        starts = range(0, len(codes) + 1, _CACHE_BYTES)
+        ends = [np.flatnonzero(codes[start : start + _CACHE_BYTES] == _NEWLINE) + start for start in starts]
+        return cls(first_line, data, np.concatenate(ends))
 
     def __len__(self) -> int:
         return len(self.line_ends)
 
     def line(self, index: int) -> str:
         return self.data[self._start(index) : self.line_ends[index]].decode()
+
+    def counts(self, character: str) -> NDArray[np.integer]:
+        """How often a one-byte character is in each line. Small pieces stay in the processor's cache."""
+        codes, counts = np.frombuffer(self.data, np.uint8), []
+        step = max(1, len(self) * _CACHE_BYTES // len(codes))
+        for first in range(0, len(self), step):
+            start, ends = self._start(first), self.line_ends[first : first + step]
+            hits = (codes[start : ends[-1] + 1] == ord(character)).view(np.uint8)
+            starts = np.concatenate([[0], ends[:-1] + 1 - start])
+            # Sums that wrap around at 256 are many times quicker, and the exact total shows when one has.
+            sums = np.add.reduceat(hits, starts, dtype=np.uint8)
+            is_exact = sums.sum() == np.count_nonzero(hits)
+            counts.append(sums if is_exact else np.add.reduceat(hits, starts, dtype=np.int32))
+        return np.concatenate(counts)
 
     def after(self, lines: int) -> "Block":
         start = self._start(lines)
@@ -101,22 +119,32 @@ class Source:
     def blocks(self, max_line_bytes: int = limits.LINE_BYTES) -> Iterator[Block]:
         start = self._stream.peek(_HEAD_BYTES)
         line_end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
-        first_line, rest = 1, b""
-        for chunk in chunks_of(self._stream.read, limits.BATCH_BYTES):
-            first_end = chunk.find(line_end)
-            if len(rest) + (first_end if first_end >= 0 else len(chunk)) > max_line_bytes:
+        first_line = 1
+        for data in self._whole_lines(line_end, max_line_bytes):
+            if data is None:
                 raise self.error(f"the line is longer than the limit of {max_line_bytes // limits.MIB} MiB", first_line)
-            if first_end < 0:
-                rest += chunk
-                continue
-            cut = chunk.rfind(line_end) + 1
-            data = _plain_line_ends(b"".join([rest, memoryview(chunk)[:cut]]), old_mac=line_end == b"\r")
-            rest = chunk[cut:]
-            for block in _short_blocks(Block.of(first_line, self._valid(data))):
+            data = self._valid(_plain_line_ends(data, old_mac=line_end == b"\r"))
+            for block in _short_blocks(Block.of(first_line, data)):
                 first_line += len(block)
                 yield block
-        if rest:
-            yield Block.of(first_line, self._valid(rest.rstrip(b"\r\x1a") + b"\n"))
+
+    def _whole_lines(self, line_end: bytes, max_line_bytes: int) -> Iterator[bytes | None]:
+        """Gather batches that end with a line. None stands for a line that is too long."""
+        ready: list[bytes | memoryview] = []
+        unfinished: list[bytes] = []
+        for chunk in chunks_of(self._stream.read):
+            cut = chunk.rfind(line_end) + 1
+            if sum(map(len, unfinished)) + (chunk.find(line_end) if cut else len(chunk)) > max_line_bytes:
+                yield from (b"".join(ready), None)
+            if cut:
+                ready += [*unfinished, memoryview(chunk)[:cut]]
+                unfinished = []
+            unfinished.append(chunk[cut:])
+            if sum(map(len, ready)) >= limits.BATCH_BYTES:
+                yield b"".join(ready)
+                ready = []
+        last = b"".join(unfinished).rstrip(b"\r\x1a")
+        yield b"".join([*ready, last, line_end if last else b""])
 
     def lines(self, comment: str) -> Iterator[pl.DataFrame]:
         """Batches with the column `text`, without blank lines and those that begin with `comment`."""

@@ -56,7 +56,7 @@ def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
     if spelled in ("true", "false"):
         return float(spelled == "true")
     spelled = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))", "", spelled.removesuffix("%").rstrip())
-    mark = decimal_mark or decimal_mark_of(spelled)
+    mark = decimal_mark_of(spelled) or decimal_mark
     if mark is None and re.fullmatch(r"[+-]?\d{1,3},\d{3}", spelled):
         raise AmbiguousError("has a comma that may mark thousands or decimals; give --decimal-mark . or ,")
     mark = mark or "."

@@ -31,6 +31,7 @@ _DAMAGE = (
 )
 # The library cannot cap its output, and one byte can unpack to 32,768.
 _ZSTD_STEP_BYTES = 2048
+_MAX_BLOCK_BYTES = 32 * limits.MIB
 _LZ4_STORED = 0x10
 _SNAPPY_MAGIC = b"\x82SNAPPY\x00"
 
@@ -72,7 +73,7 @@ class Stream(io.RawIOBase):
         return data
 
     def read_exactly(self, size: int) -> bytes:
-        if size > limits.BATCH_BYTES * 2 or len(data := self.read(size)) != size:
+        if size > _MAX_BLOCK_BYTES or len(data := self.read(size)) != size:
             raise EOFError
         return data
 
@@ -132,7 +133,7 @@ def _java_lz4(stream: Stream) -> Iterator[bytes]:
     while stream.peek(1):
         _magic, method, packed_size, size, _checksum = struct.unpack("<8sBIII", stream.read_exactly(21))
         block = stream.read_exactly(packed_size)
-        if size > limits.BATCH_BYTES * 2:
+        if size > _MAX_BLOCK_BYTES:
             raise EOFError
         yield block if method & _LZ4_STORED else bytes(cramjam.lz4.decompress_block(block, output_len=size))[:size]
 
@@ -144,7 +145,7 @@ def _java_snappy(stream: Stream) -> Iterator[bytes]:
             stream.read_exactly(16)
             continue
         block = stream.read_exactly(int.from_bytes(stream.read_exactly(4)))
-        if cramjam.snappy.decompress_raw_len(block) > limits.BATCH_BYTES * 2:
+        if cramjam.snappy.decompress_raw_len(block) > _MAX_BLOCK_BYTES:
             raise EOFError
         yield bytes(cramjam.snappy.decompress_raw(block))
 

@@ -25,7 +25,7 @@ from jobcast.sources.intake.realign import ONE_LINE, Shape
 from jobcast.sources.intake.source import Source
 from jobcast.sources.intake.streams import Expansion
 
-_DELIMITERS = (",", "\t", ";", "|", " ")
+_DELIMITERS = (",", "\t", ";", "|", "\x1f", " ")
 _HEADER_WITHIN_LINES = 50
 _JSON_LISTS = ("jobs", "tasks", "data", "rows", "records", "items", "results")
 _SMALLEST_ROW_BYTES = 16
@@ -66,6 +66,17 @@ def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted:
     return None
 
 
+def find_headerless(source: Source, row: re.Pattern[str]) -> Layout | None:
+    """Find a table of fixed columns by one of its first rows, which `row` matches when written with plain commas."""
+    for line in source.head_lines[:5]:
+        for delimiter in ",;\t":
+            if 0 < line.count(delimiter) < 100 and len(line) < 10_000:
+                values = _split_line(line, delimiter)
+                if row.fullmatch(",".join(value.replace(",", ".") for value in values)):
+                    return Layout(("",) * len(values), delimiter)
+    return None
+
+
 def _any_shape(name: str) -> Shape:
     return ONE_LINE
 
@@ -97,7 +108,7 @@ def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | 
         if len(line) > 50 * limits.COLUMNS:
             continue
         candidates = [delimiter] if delimiter else [each for each in _delimiters([line]) if each in line]
-        found = [Layout(_header_names(line, each), each, lines_above=number) for each in candidates]
+        found = [Layout(_split_line(line, each), each, lines_above=number) for each in candidates]
         layouts += sorted(found, key=lambda layout: (layout.delimiter == " ", -len(layout.names)))
     return [layout for layout in layouts if 1 < len(layout.names) <= limits.COLUMNS]
 
@@ -109,7 +120,7 @@ def _delimiters(lines: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*sorted(unusual, key=len, reverse=True), *_DELIMITERS]))
 
 
-def _header_names(line: str, delimiter: str) -> tuple[str, ...]:
+def _split_line(line: str, delimiter: str) -> tuple[str, ...]:
     names = line.split(delimiter)
     if '"' in line and len(delimiter) == 1 and delimiter != '"':
         names = next(csv.reader([line.replace("\r", "")], delimiter=delimiter, skipinitialspace=delimiter != " "))
@@ -121,14 +132,12 @@ def _headerless_layout(lines: Sequence[str], columns: tuple[str, ...], delimiter
     rows = [line for line in lines if line.strip() and not line.startswith("#") and len(line) < 50 * limits.COLUMNS]
 
     def rows_that_fit(layout: Layout) -> int:
-        widths = (len(_header_names(row, layout.delimiter)) for row in rows)
-        ends = (row.endswith(layout.delimiter) or layout.names == names for row in rows)
-        return sum(width == len(layout.names) and end for width, end in zip(widths, ends, strict=True))
+        return sum(len(_split_line(row, layout.delimiter)) == len(layout.names) for row in rows)
 
+    # Commas, colons and spaces also occur inside values, so they lose a tie.
     candidates = [delimiter] if delimiter else sorted(_delimiters(rows[:5]), key=lambda each: each in ",: ")
-    if not delimiter and rows and all("|" in row for row in rows[:1]):
-        candidates.sort(key=lambda each: "|" not in each)
-    layouts = [Layout(each_names, each) for each in candidates for each_names in (names, (*names, ""))]
+    closing = [each for each in candidates if sum(row.endswith(each) for row in rows) >= 0.8 * len(rows)]
+    layouts = [Layout(names, each) for each in candidates] + [Layout((*names, ""), each) for each in closing]
     best = max(layouts, key=rows_that_fit)
     if not rows_that_fit(best):
         best = Layout(names, delimiter or max(_DELIMITERS[:-1], key="".join(rows).count))

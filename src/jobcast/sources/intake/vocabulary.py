@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from jobcast.errors import UsageError
 from jobcast.records.reading import SIZE_UNITS_BYTES
@@ -30,25 +31,22 @@ class Vocabulary:
     def candidates(self, names: Sequence[str], column_map: Mapping[str, str]) -> dict[str, list[str]]:
         """The columns that may hold each field, the best first. A mapped column has no rivals."""
         mapped = {self.field(field): name_key(name) for field, name in column_map.items()}
-        keys = {name: name_key(name) for name in names}
-        stems = {name: _split_unit(name)[0] for name in names}
-        found = {}
-        for field, usual in self.usual_names.items():
-            if field in mapped:
-                columns = [name for name in names if keys[name] == mapped[field]]
+        ranked: dict[str, list[tuple[int, str]]] = {field: [] for field in self.usual_names}
+        for name in names:
+            key = name_key(name)
+            if key in mapped.values():
+                meanings = [(field, 0) for field, wanted in mapped.items() if wanted == key and field in ranked]
             else:
-                free = [name for name in names if keys[name] not in mapped.values()]
-                ranks = {key: rank for rank, key in enumerate(usual.split())}
-                ranked = {
-                    name: ranks.get(keys[name], ranks.get(stems[name]) if field in self.measured else None)
-                    for name in free
-                }
-                columns = sorted(
-                    (name for name in free if ranked[name] is not None), key=lambda name: ranked[name] or 0
-                )
-            if columns:
-                found[field] = columns
-        return found
+                stem = self._meanings.get(_split_unit(name)[0])
+                meaning = self._meanings.get(key) or (stem if stem and stem[0] in self.measured else None)
+                meanings = [meaning] if meaning and meaning[0] not in mapped else []
+            for field, rank in meanings:
+                ranked[field].append((rank, name))
+        return {field: [name for _, name in sorted(found)] for field, found in ranked.items() if found}
+
+    @cached_property
+    def _meanings(self) -> dict[str, tuple[str, int]]:
+        return {key: (field, rank) for field, keys in self.usual_names.items() for rank, key in enumerate(keys.split())}
 
     def columns(self, names: Sequence[str], column_map: Mapping[str, str]) -> dict[str, str]:
         return {field: columns[0] for field, columns in self.candidates(names, column_map).items()}
@@ -84,6 +82,7 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(quoted(name) for name in names[:_NAMES_SHOWN]) + more
 
 
+@lru_cache(maxsize=4096)
 def _split_unit(name: str) -> tuple[str, str | None]:
     *words, last = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200])) or [""]
     if words and last.lower() in (*_UNITS, *_NO_UNITS):

@@ -76,6 +76,8 @@ def _rows(source: Source) -> Iterator[dict[str, Any]]:
         if "job_id" not in record and (errors := record.get("errors")) and isinstance(errors, list):
             cause = _text(_at(errors[0], "description")) or _text(_at(errors[0], "error"))
             raise source.error(f"Slurm answered with an error: {cause or 'it gave no cause'}")
+        if record.get("jobs") == []:
+            continue
         try:
             row = _accounted(record) if isinstance(record.get("time"), dict) else _queued(record)
         except (ValueError, OverflowError):

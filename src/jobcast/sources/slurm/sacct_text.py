@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -61,7 +62,9 @@ def is_sacct(source: Source) -> bool:
 
 def sacct_jobs(source: Source, keep: Collection[str] = ()) -> Iterator[pl.DataFrame]:
     for cells in _batches(source, ["Submit", "Start"], keep):
-        is_step = cells.text("JobID").str.contains(fields.STEP_ID).fill_null(False)
+        ids = cells.text("JobID").fill_null("")
+        is_step = ids.str.contains(".", literal=True)
+        is_step = ids.str.contains(fields.STEP_ID) if is_step.any() else is_step
         source.ledger.count("rows of job steps, which are not jobs", int(is_step.sum()))
         jobs = Cells(cells.rows.filter(~is_step) if is_step.any() else cells.rows, source, cells.habits)
         yield _attempts(jobs, keep).drop("machine")
@@ -90,11 +93,12 @@ def _table(source: Source) -> Table | None:
     return find_table(source, fits, quoted=False)
 
 
+@lru_cache(maxsize=4096)
 def _shape(name: str) -> Shape:
     key = name_key(name)
     for names, pattern in (_VALUE_PATTERNS | _LIST_PATTERNS).items():
         if re.fullmatch(names, key):
-            return Shape(re.compile(pattern), holds_commas=names in _LIST_PATTERNS)
+            return Shape(re.compile(pattern), holds_commas=names in _LIST_PATTERNS, is_quantity="submit" in names)
     return FREE_TEXT if _FREE_FIELDS.fullmatch(key) else ONE_LINE
 
 
@@ -126,7 +130,7 @@ def _attempts(cells: Cells, keep: Collection[str] = ()) -> pl.DataFrame:
     elapsed_s = cells.duration_s("ElapsedRaw", "s") if cells.source.options.timezone else None
     submit, eligible, start, end = read_instants(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
     state = cells.parsed("State", lambda text: fields.parse_state(text).value, pl.String, "a state")
-    on_hold = cells.text("Reason").str.to_lowercase().is_in(fields.HOLD_REASONS)
+    on_hold = cells.parsed("Reason", lambda text: text.lower() in fields.HOLD_REASONS, pl.Boolean, "a reason")
     if (start.is_not_null() & end.is_null() & state.ne_missing(JobState.RUNNING.value)).any() and (
         "State" in cells or "End" not in cells
     ):

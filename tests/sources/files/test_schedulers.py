@@ -1,0 +1,157 @@
+import json
+
+import pytest
+
+from jobcast import InputError
+from jobcast.sources.glue2 import parse_glue2_message
+from tests.support.samples import PBS, SWF, T0, glue2_activity, gridengine_row, json_lines, lsf_row
+
+TIMES = ("job", "submit", "start", "end", "state")
+
+
+def test_swf_times_count_from_the_header_and_a_withdrawn_job_has_no_start(log_of):
+    assert log_of(SWF).jobs.select(*TIMES, "cpus", "queue", "user", "memory_mb", "limit_s").rows() == [
+        ("1", T0, T0 + 10, T0 + 110, "completed", 8, "2", "7", 8, 3600),
+        ("2", T0 + 20, None, T0 + 50, "cancelled", 2, "2", "7", None, 600),
+        ("3", T0 + 40, T0 + 40, T0 + 90, "failed", 6, "4", None, None, None),
+    ]
+
+
+def test_swf_cut_while_jobs_were_waiting_and_running(log_of):
+    log = log_of("007 5 9 -1 2 -1 -1 2 60 -1 -1 1 1 1 1 1 -1 -1\n8 6 -1 -1 -1 -1 -1 2 60 -1 -1 1 1 1 1 1 -1 -1\n")
+    assert log.jobs.select(TIMES).rows() == [("007", 5, 14, None, "running"), ("8", 6, None, None, "pending")]
+
+
+def test_swf_rows_are_left_out_by_reason_and_line(log_of):
+    log = log_of(SWF + "4 1 1 1 -1 -1 -1 -1 9 -1 1 1 1 1 1 1 -1 -1\n5 1 -1 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n6 70 1")
+    assert log.jobs.height == 3
+    assert log.notes.lines() == [
+        "left out 1 row: not a row of 18 numbers (line 8)",
+        "left out 1 row: the job has no number of processors (line 6)",
+        "left out 1 row: the job ran, but its wait is unknown (line 7)",
+    ]
+
+
+def test_swf_of_the_alea_simulator_has_queue_names_and_memory_in_bytes(log_of):
+    jobs = log_of("0 9 0 5 2 1 1024 2 60 2097152 1 62 1 1 -1 1 1 1 {4,4} q_1d 1:ppn=2\n").jobs
+    assert jobs.select("queue", "memory_mb").row(0) == ("q_1d", 2)
+
+
+def test_pbs_joins_records_and_finds_the_zone_of_its_stamps(log_of):
+    jobs = log_of(PBS).jobs
+    assert jobs.select(TIMES).rows() == [
+        ("5.head", T0, T0 + 60, T0 + 660, "completed"),
+        ("6.head", T0 + 100, None, None, "pending"),
+    ]
+    request = jobs.select("eligible", "account", "cpus", "nodes", "gpus", "memory_mb", "limit_s").row(0)
+    assert request == (T0 + 20, "big lab", 16, 2, 2, 32768, 360_000)
+
+
+def test_pbs_job_that_spans_daily_files_counts_once(log_of):
+    *first_day, second_day = PBS.splitlines(keepends=True)
+    assert log_of("".join(first_day), second_day).jobs.equals(log_of(PBS).jobs)
+
+
+def test_pbs_requeue_is_another_attempt_that_waits_from_the_requeue(log_of):
+    common = f"7.head;queue=q ctime={T0} etime={T0} Resource_List.select=2:ncpus=4:mem=1gb+1:ngpus=1"
+    jobs = log_of(
+        f"11/14/2023 22:15:00;R;{common} start={T0 + 10} end={T0 + 100}\n"
+        f"11/14/2023 22:18:20;E;{common} start={T0 + 150} end={T0 + 300} Exit_status=1\n"
+    ).jobs
+    assert jobs.select("eligible", "start", "state", "cpus", "gpus", "memory_mb").rows() == [
+        (T0, T0 + 10, "requeued", 9, 1, 2048),
+        (T0 + 100, T0 + 150, "failed", 9, 1, 2048),
+    ]
+
+
+def test_pbs_jobs_deleted_while_waiting_have_no_start(log_of):
+    jobs = log_of(
+        "11/14/2023 22:13:20;Q;1.head;queue=q\n11/14/2023 22:14:20;D;1.head;requestor=ann\n"
+        f"11/14/2023 22:15:00;E;2.head;ctime={T0} etime={T0} start=0 end={T0 + 100} Exit_status=0\n"
+    ).jobs
+    assert jobs.sort("job").select(TIMES).rows() == [
+        ("1.head", T0, None, T0 + 60, "cancelled"),
+        ("2.head", T0, None, T0 + 100, "cancelled"),
+    ]
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_gridengine_reads_seconds_and_milliseconds(log_of, scale):
+    jobs = log_of("# Version: 8\n" + gridengine_row(task=3, scale=scale)).jobs
+    row = jobs.select(*TIMES, "cpus", "memory_mb", "limit_s", "account").row(0)
+    assert row == ("12.3", T0, T0 + 60, T0 + 660, "completed", 4, 8192, 3600, "lab")
+
+
+def test_gridengine_parallel_tasks_and_timeless_failures_are_not_jobs(log_of):
+    log = log_of(
+        gridengine_row(failed=37) + gridengine_row(part="1.n2") + gridengine_row(start=0, failed=1), strict=True
+    )
+    assert log.jobs["state"].to_list() == ["timeout"]
+    assert len(log.notes.lines()) == 2
+
+
+def test_lsf_host_lists_quotes_and_line_breaks_shift_no_fields(log_of):
+    log = log_of(lsf_row(command='echo "a b"\nsleep 1', index=3) + lsf_row(hosts=["n1"], status=32, reason=5))
+    assert log.jobs.select(*TIMES, "account", "nodes", "limit_s").rows() == [
+        ("31[3]", T0, T0 + 60, T0 + 660, "completed", "lab", 2, 7200),
+        ("31", T0, T0 + 60, T0 + 660, "timeout", "lab", 1, 7200),
+    ]
+
+
+def test_lsf_job_killed_while_pending_has_no_start_and_half_a_record_is_counted(log_of):
+    log = log_of(lsf_row(start=0, hosts=[], status=32) + lsf_row()[:90])
+    assert log.jobs.select(TIMES).rows() == [("31", T0, None, T0 + 660, "cancelled")]
+    assert log.notes.lines() == ["left out 1 row: not a whole LSF accounting record (line 2)"]
+
+
+def snapshot(*activities):
+    return {"ComputingActivity": list(activities), "PublisherInfo": []}
+
+
+def test_glue2_projections_are_not_believed():
+    message = parse_glue2_message(
+        json.dumps(
+            snapshot(
+                glue2_activity("1", "running", "22:20:00", StartTime="22:14:20", EndTime="23:59:00"),
+                glue2_activity("2", "held", "22:20:00", StartTime="22:19:00"),
+                glue2_activity("3", "terminated", "22:20:00", StartTime="22:15:00", EndTime="22:15:00"),
+                {"State": ["ipf:pending"]},
+            )
+        )
+    )
+    assert message.is_snapshot
+    assert [(job.start, job.end, job.held, job.limit_s) for job in message.sightings] == [
+        (T0 + 60, None, False, 7200),
+        (None, None, True, 7200),
+        (None, T0 + 100, False, 7200),
+    ]
+    assert message.notes.lines() == ["left out 1 row: the field LocalIDFromManager is missing (line 1)"]
+
+
+def test_glue2_snapshot_of_an_empty_queue_and_events_are_told_apart():
+    assert parse_glue2_message(b'{"PublisherInfo": [{}]}').is_snapshot
+    event = parse_glue2_message(
+        json.dumps(glue2_activity("1", "x", "22:20:00", State=["ipf:unknown", "slurm:OUT_OF_MEMORY"]))
+    )
+    assert not event.is_snapshot
+    assert event.sightings[0].state == "failed"
+
+
+@pytest.mark.parametrize("body", [b"", b"<xml/>", b'{"a": 1}', b'{"LocalIDFromManager": ', b"[]"])
+def test_glue2_bad_message_is_refused(body):
+    with pytest.raises(InputError, match="not one snapshot or event"):
+        parse_glue2_message(body)
+
+
+def test_glue2_history_follows_creation_times_not_the_order_of_files(log_of):
+    early = snapshot(*(glue2_activity(job, "pending", "22:14:00") for job in "123"))
+    middle = snapshot(*(glue2_activity(job, "running", "22:20:00", StartTime="22:14:20") for job in "123"))
+    late = snapshot(glue2_activity("3", "pending", "22:30:00"))
+    cancelled = glue2_activity("1", "terminated", "22:25:00", StartTime="22:25:00", EndTime="22:25:00")
+    jobs = log_of(json.dumps(cancelled, indent=2), json_lines([late, early, middle, middle])).jobs
+    assert jobs.sort("job", maintain_order=True).select("job", "start", "end", "state").rows() == [
+        ("1", T0 + 60, T0 + 700, "cancelled"),
+        ("2", T0 + 60, T0 + 1000, "unknown"),
+        ("3", T0 + 60, T0 + 1000, "requeued"),
+        ("3", None, None, "pending"),
+    ]
