@@ -17,20 +17,24 @@ from jobcast.records.jobs import job_table
 from jobcast.records.requests import Request
 from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
 
+FRESH_S = 360
+
 
 def certain(seconds):
     return Distributions(np.outer(np.asarray(seconds, dtype=float), np.ones(len(LEVELS))))
 
 
 class Certain:
-    """The nth job in line waits n hours, a new job a tenth of its limit, and every job runs for `run_s`."""
+    """The nth job in line waits n hours, a released one `FRESH_S`, and a new one a tenth of its limit."""
 
     def __init__(self, run_s=1000):
         self._run_s = run_s
 
     def waits(self, jobs, now, wanted, constraints):
         line = jobs.filter(state="pending", held=False)["job"].to_list()
-        return self._forecasts([HOUR * (line.index(job) + 1) for job in wanted])
+        released = jobs.filter(eligible=now)["job"]
+        assert set(wanted) <= set(constraints.claims["job"])
+        return self._forecasts([FRESH_S if job in released else HOUR * (line.index(job) + 1) for job in wanted])
 
     def hypothetical_waits(self, jobs, now, requests, constraints):
         assert set(requests["job"]) <= set(constraints.claims["job"])
@@ -60,7 +64,6 @@ def from_now(moment):
     return moment and moment.time - NOW
 
 
-FRESH_S = HOUR / 10
 AHEAD = (running("1", "c1"), pending("2"), pending("3", reason="JobHeldUser"), pending("4_1"), pending("4_2"))
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from jobcast.api.outlook import FROM_PLAN_NOTE, Outlook, View
 from jobcast.api.starts import forecast_starts
 from jobcast.errors import JobcastError, UsageError
-from jobcast.records.answers import JobAnswer, JobsAnswer
+from jobcast.records.answers import JobAnswer, JobsAnswer, Moment
 from jobcast.records.cluster import Cluster
 from jobcast.records.columns import conform
 from jobcast.records.forecasts import Distributions
@@ -135,12 +135,20 @@ def _start_answers(outlook: Outlook, named: pl.DataFrame, view: View) -> list[Jo
             started=part["start"],
             ended=part["end"],
             start=moments.get(part["job"]),
-            last_start=moments.get(part["last"]) if part["tasks"] > 1 else None,
+            last_start=_not_before(moments.get(part["job"]), moments.get(part["last"])) if part["tasks"] > 1 else None,
             reasons=reasons.get(part["job"], ()),
             from_plan=from_plan.get(part["job"], False),
         )
         for part in parts.iter_rows(named=True)
     ]
+
+
+def _not_before(first: Moment | None, last: Moment | None) -> Moment | None:
+    """Tasks are forecast one by one, but start in order."""
+    if first is None or last is None:
+        return last
+    chance = last.chance_by and min(first.chance_by or 0, last.chance_by)
+    return Moment(max(first.time, last.time), max(first.low, last.low), max(first.high, last.high), chance)
 
 
 def _why(part: dict[str, Any]) -> str | None:

@@ -18,6 +18,7 @@ from jobcast.records.durations import WEEK_S
 from jobcast.records.jobs import JOB_SCHEMA, JobLog
 from jobcast.records.reading import ReadingNotes
 from jobcast.records.requests import Request
+from jobcast.runtime.libraries import import_lightgbm_alone
 from jobcast.runtime.progress import Progress, silent
 from jobcast.sources.slurm_live.slurm import Slurm
 from jobcast.store.cache import cache_path, with_cache
@@ -57,6 +58,7 @@ class LoginNode:
         return self._with_cache(lambda store: self._site(store, FORECAST_REACH))
 
     def outlook(self) -> Outlook:
+        import_lightgbm_alone()
         from jobcast.api.saved_forecaster import current_forecaster
 
         def build(store: Store) -> Outlook:

@@ -57,11 +57,14 @@ class Site:
 
     @cached_property
     def constraints(self) -> Constraints | None:
-        return constraints_of(self.layout, self.queue) if self.cluster.nodes else None
+        return self.constraints_with(self.queue)
+
+    def constraints_with(self, queue: pl.DataFrame) -> Constraints | None:
+        return constraints_of(self.layout, queue) if self.cluster.nodes else None
 
     def as_requests(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        """Rows for the queue that ask for the same as these jobs, and are submitted now."""
-        return conform(jobs.drop("start", "end", "array", "throttle", strict=False), self.queue.schema).with_columns(
+        """These jobs as rows for the queue, submitted now."""
+        return conform(jobs, self.queue.schema).with_columns(
             job=pl.format("hypothetical-{}", pl.int_range(pl.len())),
             submit=pl.lit(self.now, pl.Float64),
             eligible=pl.lit(self.now, pl.Float64),
@@ -79,10 +82,17 @@ class Outlook:
     def waits(self, pending: list[str]) -> "WaitForecasts":
         return self.forecaster.waits(self.site.jobs, self.site.now, pending, self.site.constraints)
 
+    def waits_if_released(self, deferred: list[str]) -> "WaitForecasts":
+        """The waits of jobs that are held back, at their own priorities, if they were let go now."""
+        site, chosen = self.site, pl.col("job").is_in(deferred) & IS_PENDING
+        released = {"held": pl.col("held") & ~chosen, "eligible": pl.when(chosen).then(site.now).otherwise("eligible")}
+        constraints = site.constraints_with(site.queue.with_columns(**released))
+        return self.forecaster.waits(site.jobs.with_columns(**released), site.now, deferred, constraints)
+
     def hypothetical_waits(self, requests: pl.DataFrame) -> "WaitForecasts":
         """`requests` come from `Site.as_requests`."""
         site = self.site
-        constraints = constraints_of(site.layout, pl.concat([site.queue, requests])) if site.cluster.nodes else None
+        constraints = site.constraints_with(pl.concat([site.queue, requests]))
         return self.forecaster.hypothetical_waits(site.jobs, site.now, conform(requests, JOB_SCHEMA), constraints)
 
     def run_times(self, jobs: pl.DataFrame) -> Distributions:

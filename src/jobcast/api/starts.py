@@ -78,10 +78,10 @@ def _linked_jobs(site: Site, pending: list[str]) -> tuple[pl.DataFrame, Dependen
 
 
 def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
-    """Once it is let go, a job is taken to wait as long as one like it would if it were submitted now."""
+    """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
     now = outlook.site.now
     shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MOST_DEFERRED_SHAPES)
-    fresh = outlook.hypothetical_waits(outlook.site.as_requests(shapes))
+    fresh = outlook.waits_if_released(shapes["job"].to_list())
     row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
     starts: dict[str, Floats] = {}
     ends: dict[str, Floats] = {}
@@ -103,5 +103,5 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
 
 def _assumptions(job: dict[str, Any]) -> tuple[str, ...]:
     after = "the jobs that it depends on" if job["dependency"] else "its begin time"
-    then = f"after {after}, it is taken to wait as long as such a job would now"
+    then = f"after {after}, it is taken to wait as long as it would now"
     return (then, "those jobs are taken to succeed") if "afterok" in (job["dependency"] or "") else (then,)

@@ -12,6 +12,7 @@ from jobcast.cli.forecast_text import say_notes, show_finishes, show_starts
 from jobcast.cli.options import Json
 from jobcast.cli.terminal import progress_bars, show, show_json
 from jobcast.records.answers import JobsAnswer
+from jobcast.runtime.libraries import hurry
 
 
 def wait(
@@ -54,6 +55,7 @@ def finish(
 
 
 def _ask(jobs: list[str], confidence_percent: float, by: float | None, *, finishes: bool) -> JobsAnswer:
+    hurry()
     from jobcast.api.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
     from jobcast.api.login_node import LoginNode
     from jobcast.api.outlook import View

@@ -14,6 +14,7 @@ from jobcast.cli.options import Json
 from jobcast.cli.terminal import progress_bars, show, show_json
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records.answers import OffersAnswer
+from jobcast.runtime.libraries import hurry
 
 
 def _flag(*names: str, metavar: str, means: str) -> Any:
@@ -47,6 +48,7 @@ def would(
     as_json: Json = False,
 ) -> None:
     """Forecast when a job would start in each Slurm partition, if you submitted it now."""
+    hurry()
     from jobcast.api.groups import COLOURS, group_names
     from jobcast.api.login_node import LoginNode
     from jobcast.api.offers import answer_request, check_request

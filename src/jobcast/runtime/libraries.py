@@ -1,6 +1,9 @@
-"""Libraries that old or bare hosts cannot load, turned into errors that name the remedy."""
+"""Loading the heavy libraries: quickly, and with an error that names the remedy where a host cannot."""
 
+import atexit
+import gc
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,3 +37,20 @@ def explained_load_failures() -> Iterator[None]:
             if re.search(sign, f"{error} {error.__cause__}"):
                 raise UnavailableError(remedy) from error
         raise
+
+
+def hurry() -> None:
+    """For commands that live a second or two, much of which would go on searching the libraries' objects for cycles."""
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+
+
+def import_lightgbm_alone() -> None:
+    """LightGBM imports scikit-learn if it can, for wrappers that jobcast does not use. That takes most of a second."""
+    if "sklearn" in sys.modules:
+        return
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        import lightgbm  # noqa: F401
+    finally:
+        del sys.modules["sklearn"]
