@@ -15,7 +15,8 @@ from jobcast.runtime.compiled import kernel
 
 INTERVAL_COUNT = len(LEVELS) // 2
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_STEP = 0.0008
+_STEP = 0.0006
+_MOST_HASTE = 5.0
 _LOG_STRETCH_RANGE = (-1.2, 0.7)
 _OFFSET_S = 10.0
 _SLACK_S = 1.0
@@ -81,7 +82,7 @@ def _calibrate(
     until: float,
     log_odds: Floats,
 ) -> Floats:
-    result_s = raw_s.copy()
+    result_s, asked = raw_s.copy(), np.zeros(len(log_stretches))
     verdicts = [(np.inf, 0, 0, 0.0)]  # A heap of: when it becomes known, group, interval, change.
     for row in range(len(raw_s) + 1):
         now = asked_at[row] if row < len(raw_s) else until
@@ -92,9 +93,12 @@ def _calibrate(
         if row == len(raw_s):
             break
         _stretch(result_s[row], log_stretches[groups[row]], log_odds)
+        # A rare group hears few verdicts, so each must move it further.
+        asked[groups[row]] += 1
+        haste = min(np.sqrt((row + 1) / asked[groups[row]]), _MOST_HASTE)
         for interval in range(log_stretches.shape[1]):
             miss_rate = 2 / (1 + np.exp(-log_odds[interval]))
-            step = _STEP / np.sqrt(max(miss_rate, 0.05))
+            step = _STEP * haste / np.sqrt(max(miss_rate, 0.05))
             opens_at = begins_at[row] + result_s[row, interval] - _SLACK_S
             closes_at = begins_at[row] + result_s[row, -1 - interval] + _SLACK_S
             known_at = min(ends_at[row], closes_at)

@@ -59,4 +59,5 @@ def try_model(
             forecasts = forecasts.at_most(model.longest_s(features))
     outcomes = outcomes_of(timeline, rehearsal.asks, target)
     actual_s = np.where(np.isfinite(outcomes.ends_at), outcomes.ends_at, np.nan) - outcomes.begins_at
-    return Trial(rehearsal.asks, forecasts, actual_s, model, features)
+    # To the millisecond, as they are written to files, so that scores of the file agree with these.
+    return Trial(rehearsal.asks, Distributions(forecasts.quantiles_s.round(3)), actual_s, model, features)

@@ -45,12 +45,12 @@ class HazardDesign:
     boosting: dict[str, float] = field(default_factory=dict)
 
     @cached_property
-    def _columns(self) -> tuple[list[int], ...]:
+    def _columns(self) -> tuple[Indices, ...]:
         clock = (self.week_time,) if self.week_time else ()
-        return tuple([self.names.index(name) for name in names] for names in (self.plain, self.scales, clock))
+        return tuple(np.fromiter(map(self.names.index, names), np.int64) for names in (self.plain, self.scales, clock))
 
     def rows(self, features: Features, asks: Indices, bins: Indices) -> Features:
-        plain, scales, week_time_s = (features[:, columns] for columns in self._columns)
+        plain, scales, week_time_s = (features.take(columns, axis=1) for columns in self._columns)
         edges_s = self.edges_s.astype(np.float32)
         parts = np.cumsum([plain.shape[1], 1, scales.shape[1]])
         rows = np.empty((len(asks), parts[-1] + 4 * week_time_s.shape[1]), np.float32)

@@ -22,15 +22,21 @@ EDGES_S = np.array(
         *(DAY_S * days for days in (4, 7, 14, 30, 90)),
     ]
 )
-BOOSTING = {"learning_rate": 0.08, "num_leaves": 40, "feature_fraction": 0.25}
+BOOSTING = {
+    "learning_rate": 0.1,
+    "num_leaves": 48,
+    "feature_fraction": 0.22,
+    "min_sum_hessian_in_leaf": 10,
+    "max_bin": 31,
+}
 _LESSON_SHARES = {Moment.SUBMISSION: 1.0, Moment.WAITING: 0.15, Moment.HYPOTHETICAL: 0.1}
 _FEWEST_STARTS_IN_QUEUE = 10
-_TWINS_PER_HALVING = 5
+_TWIN_DISCOUNT = 0.7
 
 
 class DefaultWaits(Boosted):
     design = HazardDesign(
-        features_of.NAMES, EDGES_S, features_of.PLAIN, features_of.SCALES, "week_time_s", rounds=150, boosting=BOOSTING
+        features_of.NAMES, EDGES_S, features_of.PLAIN, features_of.SCALES, "week_time_s", rounds=110, boosting=BOOSTING
     )
     most_lessons = 40_000
     refit_share = 0.1
@@ -43,7 +49,7 @@ class DefaultWaits(Boosted):
 
     def weights(self, features: Features) -> Floats:
         """A burst of a thousand twins is one experiment, not a thousand."""
-        return 1 / (1 + np.nan_to_num(self.column(features, "user_shape.earlier_jobs")) / _TWINS_PER_HALVING)
+        return (1 + np.nan_to_num(self.column(features, "user_shape.earlier_jobs"))) ** -_TWIN_DISCOUNT
 
     def lacks_history(self, features: Features) -> Mask:
         return super().lacks_history(features) | (self.column(features, "queue.starts") < _FEWEST_STARTS_IN_QUEUE)

@@ -48,7 +48,9 @@ def fit_linear(experiences: Experiences, seed: int) -> Surface:
 
 
 def fit_network(experiences: Experiences, seed: int) -> Surface:
-    network = MLPRegressor((32, 16), alpha=0.01, learning_rate_init=0.003, max_iter=30, random_state=seed)
+    network = MLPRegressor(
+        hidden_layer_sizes=(32, 16), alpha=0.01, learning_rate_init=0.003, max_iter=30, random_state=seed
+    )
     pipeline = make_pipeline(FunctionTransformer(np.log1p), StandardScaler(), network)
     unit_s = experiences.duration_s.std() + 1
     with warnings.catch_warnings():

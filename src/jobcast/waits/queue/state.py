@@ -100,7 +100,7 @@ class QueueState:
             events = self._events[self._applied : event_count]
             _apply(self.jobs, self.groups, self._lines, self._lengths, self._order_weights, events, _ROLES)
             self._applied = event_count
-        self.now = now
+        self.now = float(now)
 
     def nameless_copy(self, job: int) -> int:
         """A job like this one, not yet submitted, from a user who is not known."""

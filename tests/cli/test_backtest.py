@@ -1,0 +1,79 @@
+import gzip
+import json
+
+import polars as pl
+import pytest
+
+from jobcast.cli.backtest import _MODELS_HELP
+from jobcast.synthetic.jobs import synthetic_jobs
+from jobcast.waits.models.table import MODELS
+from tests.support.command import assert_refused, jobcast
+from tests.support.jobs import write_swf
+
+JOBS = synthetic_jobs(days=4).jobs
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write_swf(JOBS, tmp_path / "<b>log.swf")
+
+
+def test_the_file_of_forecasts_gives_the_printed_figures_and_the_report_stands_alone(log, tmp_path):
+    outputs = ("--forecasts", tmp_path / "f.csv", "--report", tmp_path / "r.html")
+    result = jobcast("backtest", log, "--model", "karnak", "--warmup", "2d", "--json", *outputs)
+    (printed,) = json.loads(result.stdout)["models"]
+    forecasts = pl.read_csv(tmp_path / "f.csv", schema_overrides={"job": pl.String})
+    assert forecasts.columns == ["job", "low", "wait", "high"]
+    due = JOBS.filter(pl.col("submit") >= JOBS["submit"][0] + 2 * 86400).drop_nulls("start")
+    joined = due.join(forecasts, on="job", validate="1:1").with_columns(actual=pl.col("start") - pl.col("submit"))
+    assert printed["jobs"] == len(joined) == len(due)
+    assert printed["mae"] == pytest.approx((joined["wait"] - joined["actual"]).abs().mean() / joined["actual"].mean())
+    page = (tmp_path / "r.html").read_text()
+    assert page.count("<svg") == 3
+    assert "regression trees" in page
+    assert "&lt;b&gt;log.swf" in page
+    assert "<b>log" not in page
+    assert "<script" not in page
+
+
+def test_models_are_compared_side_by_side(log):
+    lines = jobcast("backtest", log, "--model", "plan", "--model", "recent", "--warmup", "1d").stdout.splitlines()
+    assert [line.split()[0] for line in lines if line.startswith(("plan", "recent"))] == ["plan", "recent"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "words", "exit_code"),
+    [
+        ((), ("log.swf", "less than the warm-up of 56 d"), 1),
+        (("--model", "oracle"), ("'oracle'", "karnak"), 2),
+        (("--warmup", "soon"), ("not a duration",), 2),
+        (("--when", "running"), ("no wait",), 2),
+        (("--model", "plan", "--model", "recent", "--forecasts", "f.csv"), ("one model",), 2),
+        (("--report", "no/such/folder/r.html"), ("no folder",), 2),
+    ],
+)
+def test_what_cannot_be_done_gets_one_line(log, options, words, exit_code):
+    assert_refused(jobcast("backtest", log, *options), *words, exit_code=exit_code)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: gzip.compress(data)[:900], lambda data: b"Dear all,\n"]
+)
+def test_an_empty_truncated_or_foreign_file_gets_one_line(log, damage):
+    log.write_bytes(damage(log.read_bytes()))
+    assert_refused(jobcast("backtest", log), "log.swf")
+
+
+def test_the_log_is_never_overwritten(log):
+    assert_refused(jobcast("backtest", log, "--forecasts", log), "already an input", exit_code=2)
+
+
+def test_help_names_every_model():
+    listed = _MODELS_HELP.replace(",", " ").replace(".", " ").split()
+    assert not [name for models in MODELS.values() for name in models if name not in listed]
+
+
+def test_stats_shows_each_queue_and_draws_its_waits(log, tmp_path):
+    lines = jobcast("stats", log, "--report", tmp_path / "r.html").stdout.splitlines()
+    assert {line.split()[0] for line in lines[1:-1]} == {"(all)", "1", "2"}
+    assert (tmp_path / "r.html").read_text().count("<svg") == 3

@@ -1,0 +1,122 @@
+import json
+import zlib
+
+import numpy as np
+import polars as pl
+import pytest
+
+from jobcast.errors import JobcastError, UsageError
+from jobcast.records.backtests import Moment
+from jobcast.records.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
+from jobcast.waits.asks import asks_when
+from jobcast.waits.features.default import WaitObserver
+from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live_queue import LiveQueue
+from jobcast.waits.observing import observe
+from jobcast.waits.queue.timeline import timeline_of
+from tests.support.jobs import HOUR, cut_at, jobs_of
+
+NOW = FIRST_MONDAY + (10 * 24 + 15) * HOUR + 0.5
+WHOLE = synthetic_jobs(days=12).jobs
+JOBS = cut_at(WHOLE, NOW)
+PENDING = JOBS.filter(state="pending")["job"].to_list()
+REQUEST = jobs_of({"job": "new", "queue": "cpu", "user": "user01", "limit_s": 600})
+
+
+@pytest.fixture(scope="module")
+def forecaster():
+    return Forecaster.train(JOBS, NOW)
+
+
+def constraints(pools, claims, closures=()):
+    tables = zip((pools, claims, list(closures)), (POOL_SCHEMA, CLAIM_SCHEMA, CLOSURE_SCHEMA), strict=True)
+    return Constraints(*(pl.DataFrame(rows, schema, orient="row") for rows, schema in tables))
+
+
+def test_a_live_queue_has_the_features_that_a_backtest_sees():
+    queue, timeline = LiveQueue(JOBS, NOW), timeline_of(WHOLE)
+    pending = queue.state.pending.copy()
+    asks = asks_when(timeline, np.full(len(pending), NOW), pending, Moment.WAITING)
+    np.testing.assert_array_equal(queue.observer(pending), observe(timeline, asks, WaitObserver))
+
+
+def test_pending_jobs_get_forecasts_and_reasons_that_name_nobody(forecaster):
+    found = forecaster.waits(JOBS, NOW, PENDING)
+    assert len(found.remaining) == len(PENDING) > 5
+    assert not found.from_plan.any()
+    assert (found.remaining.quantiles_s >= 0).all()
+    for reasons in found.reasons:
+        assert "ahead in this partition" in reasons[0]
+        assert "user" not in " ".join(reasons)
+
+
+def test_a_job_that_is_not_pending_is_refused(forecaster):
+    with pytest.raises(UsageError, match="job 1000 is not waiting"):
+        forecaster.waits(JOBS, NOW, ["1000"])
+
+
+def test_a_saved_model_forecasts_the_same(forecaster):
+    loaded = Forecaster.from_bytes(forecaster.to_bytes())
+    for ask in (lambda one: one.waits(JOBS, NOW, PENDING).remaining, lambda one: one.finishes(JOBS, NOW, REQUEST)):
+        np.testing.assert_array_equal(ask(loaded).quantiles_s, ask(forecaster).quantiles_s)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"junk", "damaged"), (zlib.compress(json.dumps({"version": 99}).encode()), "format 99")]
+)
+def test_a_model_that_cannot_be_used_is_refused(data, cause):
+    with pytest.raises(JobcastError, match=cause):
+        Forecaster.from_bytes(data)
+
+
+def test_a_large_request_waits_longer_than_a_small_one_with_or_without_a_user(forecaster):
+    for user in ("user01", None):
+        small, large = (
+            {"queue": "cpu", "user": user, "limit_s": 1800},
+            {"queue": "cpu", "user": user, "cpus": 128, "limit_s": 24 * HOUR},
+        )
+        small_s, large_s = forecaster.hypothetical_waits(JOBS, NOW, jobs_of(small, large)).remaining.median()
+        assert large_s > 3 * small_s
+
+
+def test_a_new_queue_falls_back_on_the_plan(forecaster):
+    requests = jobs_of({"queue": "cpu"}, {"queue": "opened today"})
+    assert forecaster.hypothetical_waits(JOBS, NOW, requests).from_plan.tolist() == [False, True]
+
+
+def test_with_no_history_it_gives_the_plan_with_wide_intervals():
+    jobs = jobs_of({"submit": 0, "start": 0, "cpus": 4}, {"submit": 0, "cpus": 4})
+    found = Forecaster.train(jobs, 10).waits(jobs, 10, ["1"])
+    (low,), (high,) = found.remaining.interval(0.9)
+    assert found.from_plan.all()
+    assert low < HOUR / 10 < found.remaining.median()[0] < HOUR < high
+
+
+def test_an_empty_cluster_starts_a_job_at_once():
+    nothing = JOBS.clear()
+    assert Forecaster.train(nothing, NOW).hypothetical_waits(nothing, NOW, REQUEST).remaining.median()[0] < 1
+
+
+def test_no_job_starts_inside_a_reservation(forecaster):
+    closed = constraints([("CPUs", 64, False)], [("new", "CPUs", 1)], [("CPUs", NOW + 60, NOW + 9 * HOUR, 64)])
+    found = forecaster.hypothetical_waits(JOBS, NOW, REQUEST, closed)
+    assert found.remaining.quantiles_s.min() == 9 * HOUR
+    assert found.reasons[0][0] == "a reservation keeps it out for the next 9 h"
+
+
+def test_a_limit_that_the_history_never_showed_delays_the_forecast(forecaster):
+    mine = jobs_of({"job": "mine", "submit": NOW - 9, "start": NOW - 9, "limit_s": 200 * HOUR, "queue": "cpu"})
+    one_at_a_time = constraints([("jobs", 1, True)], [("mine", "jobs", 1), ("new", "jobs", 1)])
+    free, limited = (
+        forecaster.hypothetical_waits(JOBS.vstack(mine), NOW, REQUEST, rules) for rules in (None, one_at_a_time)
+    )
+    assert limited.remaining.median()[0] > 50 * HOUR > 5 * free.remaining.median()[0]
+    assert "a limit on the user" in limited.reasons[0][0]
+
+
+def test_a_running_job_ends_within_its_limit(forecaster):
+    running = JOBS.filter(state="running")
+    _, high_s = forecaster.finishes(JOBS, NOW, running).interval(0.99)
+    assert len(running) > 5
+    assert (NOW + high_s <= (running["start"] + running["limit_s"]).to_numpy() + 91).all()
