@@ -11,6 +11,7 @@ from jobcast.records.replays import Replay
 from jobcast.records.tasks import TaskSet
 from jobcast.runtime.progress import Progress, silent
 from jobcast.sources.read import Paths, read_tasks
+from jobcast.stragglers.earlier import earlier_runs
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.mitigation import POLICIES, simulate
@@ -42,6 +43,7 @@ def replay(
     caution: float = DEFAULT_CAUTION,
     learner: str = DEFAULT_LEARNER,
     causes: Mapping[str, str] | None = None,
+    earlier: Paths | TaskSet | None = None,
     seed: int = 0,
     reading: ReadOptions | None = None,
     progress: Progress = silent,
@@ -51,7 +53,7 @@ def replay(
     `model` may be a list, to compare models. `threshold` is `auto`, seconds, or a percentile such as `p90`, which is
     hindsight. `min_delay` is how much later than its siblings a task must be expected to end, or `auto` for what a
     live watch uses. A higher `caution` gives fewer and later flags. `causes` maps your own metrics to causes, as in
-    `{"hit_rate": "cache:low"}`.
+    `{"hit_rate": "cache:low"}`. `earlier` holds earlier runs of the jobs, under the same names.
     """
     shared = Settings(
         learner=learner,
@@ -66,9 +68,12 @@ def replay(
         raise UsageError("name at least one model")
     offline = [settings.model for settings in runs if find_model(settings).needs_hindsight]
     Glossary(shared.causes)
-    task_set = trace if isinstance(trace, TaskSet) else read_tasks(trace, reading or ReadOptions())
+    task_set = _read(trace, reading)
+    history = {} if earlier is None else earlier_runs(_read(earlier, reading))
     recording = Recording.of(task_set)
-    played = {run.model: play(recording, run, finishes=run is runs[0], progress=progress) for run in runs}
+    played = {
+        run.model: play(recording, run, earlier=history, finishes=run is runs[0], progress=progress) for run in runs
+    }
     attempts = {name: outcomes(recording, result.flags, shared.threshold) for name, result in played.items()}
     first = played[runs[0].model]
     clock = best_clock(attempts[runs[0].model])
@@ -79,6 +84,10 @@ def replay(
         for name, table in attempts.items()
         for policy in POLICIES
     ]
+    notes = [*task_set.notes.lines(), *recording.remarks, *_notes(task_set, shared, first, offline)]
+    if earlier is not None:
+        matched = sum(job.name in history for job in recording.jobs)
+        notes.append(f"{matched:,} of {len(recording.jobs):,} jobs have an earlier run of the same name")
     return Replay(
         source=task_set.source,
         threshold=str(shared.threshold),
@@ -88,8 +97,12 @@ def replay(
         jobs=pl.DataFrame([asdict(status) for status in first.statuses], schema=_JOB_SCHEMA),
         savings=pl.DataFrame(savings),
         finishes=finish_errors(recording, first.finishes),
-        notes=(*task_set.notes.lines(), *recording.remarks, *_notes(task_set, shared, first, offline)),
+        notes=tuple(notes),
     )
+
+
+def _read(trace: Paths | TaskSet, reading: ReadOptions | None) -> TaskSet:
+    return trace if isinstance(trace, TaskSet) else read_tasks(trace, reading or ReadOptions())
 
 
 def _by_model(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:

@@ -32,6 +32,7 @@ def replay(
     caution: straggler_options.Caution = DEFAULT_CAUTION,
     learner: straggler_options.Learner = DEFAULT_LEARNER,
     causes: straggler_options.Causes = None,
+    earlier: straggler_options.Earlier = None,
     flags: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write job,task,time: the first flag of each task.")
     ] = None,
@@ -46,7 +47,7 @@ def replay(
     models = model or [DEFAULT_MODEL]
     if flags and len(set(models)) > 1:
         raise UsageError("--flags takes one model only")
-    check_outputs(flags, report, inputs=list(map(str, trace)))
+    check_outputs(flags, report, inputs=list(map(str, [*trace, *(earlier or ())])))
     from jobcast.api import replay as api
     from jobcast.reports.csv import write_csv
     from jobcast.reports.replay import replay_page
@@ -60,6 +61,7 @@ def replay(
             caution=caution,
             learner=learner,
             causes=straggler_options.parse_causes(causes),
+            earlier=earlier or None,
             seed=seed,
             reading=reading,
             progress=progress,

@@ -1,5 +1,6 @@
 """Options of the commands that flag stragglers."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -27,6 +28,9 @@ MinDelay = Annotated[
 ]
 Caution = Annotated[
     float, typer.Option(metavar="CHANCE", help="Lower gives earlier flags, and higher gives fewer false ones.")
+]
+Earlier = Annotated[
+    list[Path] | None, typer.Option(metavar="TRACE", help="Earlier runs of the same jobs, to learn from.")
 ]
 Causes = Annotated[
     list[str] | None,

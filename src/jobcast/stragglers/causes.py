@@ -4,19 +4,33 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import gammaln
 
 from jobcast.records.flags import Cause, Finding
 from jobcast.stragglers.job import KEPT_FINISHED, JobState
 from jobcast.stragglers.metrics import EITHER, Kind, Meaning
-from jobcast.stragglers.rows import AT_START, COUNT, LATEST, LATEST_AGE, SUM, UNKNOWN_MACHINE, Floats, Mask
+from jobcast.stragglers.rows import (
+    AT_START,
+    COUNT,
+    LATEST,
+    LATEST_AGE,
+    SUM,
+    UNKNOWN_MACHINE,
+    Floats,
+    Indices,
+    Mask,
+    quantiles,
+)
 
 _SMALLEST_RATIO = 1.3
 _SMALLEST_DEVIATIONS = 2.5
 _SMALLEST_SKEW_DEVIATIONS = 0.8
 _STRONGEST = math.log(4)
-_QUARTILES = (0.25, 0.5, 0.75)
-_MACHINE_SURPRISE = 0.02
+_UNLIKELY_LUCK = 0.002
+_POSSIBLE_LUCK = 0.15
+
+Clue = tuple[float, Cause, str]
+"""Its strength, its cause, and the evidence in words."""
 
 
 class Siblings:
@@ -39,7 +53,7 @@ class Siblings:
         placed = machines != UNKNOWN_MACHINE
         self._tasks_on = np.bincount(machines[placed], minlength=len(job.machines))
         self._slow_on = np.bincount(machines[placed & slow], minlength=len(job.machines))
-        self._machine_findings: dict[int, str | None] = {}
+        self._machine_clues: dict[int, Clue | None] = {UNKNOWN_MACHINE: None}
 
     def levels(self, metrics: Floats) -> Floats:
         """One number for each task and metric, which can be compared between tasks of any age."""
@@ -56,8 +70,10 @@ class Siblings:
         for column, meaning in enumerate(self._job.meanings):
             if meaning.cause and (strength := self._strength(column, levels[column], meaning, slowdown)):
                 clues.append((strength, meaning.cause, self.describe(column, levels[column])))
-        if evidence := self._machine_evidence(machine):
-            clues.append((2.5 * _STRONGEST, Cause.SLOW_MACHINE, evidence))
+        if machine not in self._machine_clues:
+            self._machine_clues[machine] = self._machine_clue(machine)
+        if clue := self._machine_clues[machine]:
+            clues.append(clue)
         return _ranked(clues)
 
     def findings_by_importance(self, levels: Floats, importances: Floats) -> tuple[Finding, ...]:
@@ -96,34 +112,42 @@ class Siblings:
         is_symptom = meaning.bad == EITHER or (meaning.cause is Cause.PROCESSOR and meaning.bad < 0)
         return min(excess, _STRONGEST) * (0.4 if is_symptom else 1.0)
 
-    def _machine_evidence(self, machine: int) -> str | None:
-        if machine == UNKNOWN_MACHINE or self._slow_on[machine] < 2:
+    def _machine_clue(self, machine: int) -> Clue | None:
+        here, slow = int(self._slow_on[machine]), int(self._slow_on.sum())
+        tasks_here, tasks = int(self._tasks_on[machine]), int(self._tasks_on.sum())
+        if here < 2 or here / tasks_here < 2 * (slow - here + 0.5) / (tasks - tasks_here + 0.5):
             return None
-        if machine not in self._machine_findings:
-            here, slow = int(self._slow_on[machine]), int(self._slow_on.sum())
-            share = self._tasks_on[machine] / self._tasks_on.sum()
-            # The chance that some machine would hold this many of the slow tasks by luck.
-            by_luck = bdtrc(here - 1, slow, share) * np.count_nonzero(self._tasks_on)
-            stands_out = by_luck < _MACHINE_SURPRISE and here >= 2 * share * slow
-            evidence = f"{here} of the {slow} slow tasks are on {self._job.machines[machine]}"
-            self._machine_findings[machine] = evidence if stands_out else None
-        return self._machine_findings[machine]
+        # The chance that some machine would hold this many of the slow tasks by luck.
+        by_luck = _chance_of_at_least(here, slow, tasks_here, tasks) * np.count_nonzero(self._tasks_on)
+        evidence = f"{here} of the {slow} slow tasks are on {self._job.machines[machine]}"
+        if by_luck < _UNLIKELY_LUCK:
+            return 2.5 * _STRONGEST, Cause.SLOW_MACHINE, evidence
+        if by_luck < _POSSIBLE_LUCK and 2 * here >= tasks_here:
+            return 0.45 * _STRONGEST, Cause.SLOW_MACHINE, evidence
+        return None
+
+
+def _chance_of_at_least(hits: int, marked: int, drawn: int, total: int) -> float:
+    """The upper tail of the hypergeometric distribution. SciPy's takes a second to import."""
+
+    def log_choose(n: int, k: Indices | int) -> Floats:
+        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+
+    counts = np.arange(hits, min(marked, drawn) + 1)
+    log_ways = log_choose(marked, counts) + log_choose(total - marked, drawn - counts)
+    return float(np.exp(log_ways - log_choose(total, drawn)).sum())
 
 
 def _usual_and_spread(levels: Floats) -> tuple[Floats, Floats]:
     """Each column's median, and a standard deviation of its logarithm that ignores outliers."""
-    ordered, known = np.sort(levels, axis=0), np.isfinite(levels).sum(axis=0)
-    columns = np.arange(levels.shape[1])
-    low, usual, high = (
-        ordered[(np.maximum(known - 1, 0) * level).round().astype(int), columns] for level in _QUARTILES
-    )
+    low, usual, high = quantiles(levels, (0.25, 0.5, 0.75))
     with np.errstate(divide="ignore", invalid="ignore"):
         # The narrower half, because up to half of the tasks may share one trouble.
         spread = np.fmin(np.log(high / usual), np.log(usual / low)) / 0.6745
     return usual, np.where((usual == 0) & (high > 0), np.inf, np.nan_to_num(spread, nan=0.0))
 
 
-def _ranked(clues: Iterable[tuple[float, Cause, str]]) -> tuple[Finding, ...]:
+def _ranked(clues: Iterable[Clue]) -> tuple[Finding, ...]:
     """A cause is as strong as its strongest clue."""
     best: dict[Cause, tuple[float, str]] = {}
     for strength, cause, evidence in sorted(clues, reverse=True):

@@ -1,101 +1,140 @@
 """Learning a job's run times from its own tasks, finished and running together."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from jobcast.stragglers import tails
 from jobcast.stragglers.features import Design
-from jobcast.stragglers.job import KEPT_FINISHED, SHORTEST_S, JobState
+from jobcast.stragglers.job import KEPT_FINISHED, JobState
 from jobcast.stragglers.regression import fit_censored
-from jobcast.stragglers.rows import Floats, Indices, Mask
-from jobcast.stragglers.settings import Threshold
+from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, start_metrics
+from jobcast.stragglers.settings import AUTO_PERCENTILE, Threshold
 
-_PRIOR_SCALE = 0.08
+_PRIOR_SCALE = 0.05
 _PRIOR_TASKS = 2.0
-_EFFECT_SPREAD = 0.7
+_EARLIER_TASKS = 30.0
+"""An earlier run weighs as much as this many tasks of the present one."""
+_EFFECT_SPREAD = 0.8
+"""How far a feature's effect may lie from the first guess, in scales per standard deviation of the feature."""
 _LEVEL_PENALTY = 1e-4
+_TRUSTED_AGE_SHARE = 0.5
+_GUESS_SCALE = 0.015
+_GUESS_DOUBT_AT_START, _GUESS_DOUBT_SAMPLED = 0.15, 0.3
 _MACHINE_DOUBT = 4.5
-_P90_Z = 2.4
+"""The log odds against a machine being slow."""
+_NORMAL_P90, _TAILS_P90, _TAILS_VARIANCE = 1.3, 2.4, 3.3
 
 
 @dataclass(frozen=True)
-class DurationModel:
+class Regression:
     """Log run time is `level + features @ slopes + machine effect`, give or take `scale`."""
 
-    design: Design
     level: float
     slopes: Floats
     scale: float
     uncertainty: Floats  # The covariance of the level and the slopes.
-    machine_effects: Floats  # The last one is zero, and serves unknown machines.
-    timed: bool  # False while nothing tells how long tasks take, only which will take longer.
-    threshold_s: float = math.nan
-    typical_s: float = math.nan
-    spread: float = math.nan  # The standard deviation of log run times, ignoring stragglers.
+    machine_effects: Floats  # The last one is zero, and serves unknown and new machines.
 
-    def predict(self, metrics: Floats, machines: Indices) -> tuple[Floats, Floats]:
+    def predict(self, x: Floats, machines: Indices) -> tuple[Floats, Floats]:
         """The location and scale of each task's log run time."""
-        return self._predict(self.design.features(metrics), machines)
-
-    def _predict(self, x: Floats, machines: Indices) -> tuple[Floats, Floats]:
         effects = self.machine_effects[np.minimum(machines, len(self.machine_effects) - 1)]
         doubt = self.uncertainty
-        variance = doubt[0, 0] + ((x @ doubt[1:, 1:] + 2 * doubt[0, 1:]) * x).sum(axis=1)
-        # A logistic's variance is about 3.3 times the square of its scale.
-        return self.level + x @ self.slopes + effects, np.sqrt(self.scale**2 + np.maximum(variance, 0) / 3.3)
+        variance = np.maximum(doubt[0, 0] + ((x @ doubt[1:, 1:] + 2 * doubt[0, 1:]) * x).sum(axis=1), 0)
+        return self.level + x @ self.slopes + effects, np.sqrt(self.scale**2 + variance / _TAILS_VARIANCE)
+
+
+@dataclass(frozen=True)
+class DurationModel:
+    design: Design
+    regression: Regression
+    trusted_age_s: float  # A task's first samples are noisy, so they count in full only from this age on.
+    timed: bool  # False while nothing tells how long tasks take, only which will take longer.
+    threshold_s: float
+    typical_s: float
+    spread: float  # The standard deviation of log run times, judged by the quicker half.
+
+    def predict(self, metrics: Floats, machines: Indices, ages_s: Floats) -> tuple[Floats, Floats, Floats]:
+        """The location and scale of each task's log run time, and the part of the location that setbacks add."""
+        x = self.design.features(metrics, np.minimum(ages_s / self.trusted_age_s, 1.0))
+        setbacks = np.maximum(x @ (self.regression.slopes * self.design.setbacks), 0)
+        return *self.regression.predict(x, machines), setbacks
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """The finished tasks that were kept, then the running ones, thinned if there are very many."""
+    """The tasks of an earlier run, the finished tasks that were kept, and the running ones, thinned if very many."""
 
     metrics: Floats
+    run_s: Floats
     log_s: Floats
-    ended: Mask
     weights: Floats
     machines: Indices
+    ended: Mask
+    finished: slice
+    running: slice
 
     @classmethod
     def of(cls, job: JobState, now: float) -> "_Sample":
         thin = slice(None, None, len(job.running) // KEPT_FINISHED + 1)
+        earlier_s = job.earlier.duration_s if job.earlier else np.empty(0)
+        earlier = start_metrics(job.earlier.at_start if job.earlier else {}, job.metrics, len(earlier_s))
         ages_s = np.maximum(job.ages_s(now)[thin], SHORTEST_S)
-        ended = np.arange(len(job.finished) + len(ages_s)) < len(job.finished)
+        counts = [len(earlier_s), len(job.finished), len(ages_s)]
+        weights = [_EARLIER_TASKS / max(counts[0], _EARLIER_TASKS), job.finished_weight, thin.step]
+        run_s = np.concatenate([earlier_s, job.finished.duration_s, ages_s])
+        unplaced = np.full(counts[0], UNKNOWN_MACHINE)
         return cls(
-            np.concatenate([job.finished.metrics, job.running.metrics[thin]]),
-            np.log(np.concatenate([job.finished.duration_s, ages_s])),
-            ended,
-            np.where(ended, job.finished_weight, len(job.running) / max(len(ages_s), 1)),
-            np.concatenate([job.finished.machine, job.running.machine[thin]]),
+            metrics=np.concatenate([earlier, job.finished.metrics, job.running.metrics[thin]]),
+            run_s=run_s,
+            log_s=np.log(run_s),
+            weights=np.repeat(weights, counts),
+            machines=np.concatenate([unplaced, job.finished.machine, job.running.machine[thin]]),
+            ended=np.repeat([True, True, False], counts),
+            finished=slice(counts[0], counts[0] + counts[1]),
+            running=slice(counts[0] + counts[1], None),
         )
 
 
 def learn_durations(job: JobState, now: float, threshold: Threshold) -> DurationModel:
     """The job must have a task that is running or has succeeded."""
     sample = _Sample.of(job, now)
-    design = Design.learn(job, sample.metrics, sample.weights)
-    x = design.features(sample.metrics)
-    if job.succeeded:
-        model = _fit(design, x, sample, np.zeros(len(job.machines) + 1))
-        if job.machines and (effects := _machine_effects(model, x, sample)).any():
-            model = _fit(design, x, sample, effects)
+    design = Design.learn(job.meanings, sample.metrics)
+    trusted_age_s = _TRUSTED_AGE_SHARE * float(sample.run_s[sample.finished.start :].mean())
+    x = design.features(sample.metrics, np.where(sample.ended, 1.0, np.minimum(sample.run_s / trusted_age_s, 1.0)))
+    timed = bool(sample.ended.any())
+    if timed:
+        regression = _fit(design, x, sample, np.zeros(len(job.machines) + 1))
+        if len(job.machines) > 1 and (effects := _machine_effects(regression, x, sample)).any():
+            regression = _fit(design, x, sample, effects)
     else:
-        model = _guess(design, x, sample, threshold)
-    return _with_summary(model, x, sample, threshold)
+        regression = _guess(design, x, sample, threshold)
+    running = sample.running
+    location, scale = regression.predict(x[running], sample.machines[running])
+    ended, reached = sample.log_s[sample.finished], sample.log_s[running]
+
+    def exceeded_by(share: float) -> float:
+        return tails.upper_quantile(share, ended, job.finished_weight, reached, location, scale, sample.weights[-1])
+
+    typical = exceeded_by(0.5)
+    threshold_s = threshold.seconds or math.exp(exceeded_by(1 - AUTO_PERCENTILE / 100))
+    spread = typical - exceeded_by(0.84)
+    return DurationModel(design, regression, trusted_age_s, timed, threshold_s, math.exp(typical), spread)
 
 
-def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> DurationModel:
+def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> Regression:
     """Before any task has finished, the meaning of the metrics is all there is to go by."""
-    margin = float(np.hypot((x @ design.first_guess).std() * 1.3, _P90_Z * _PRIOR_SCALE))
-    level = float(np.median(sample.log_s)) + 2 * margin
+    doubts = np.where(design.sampled, _GUESS_DOUBT_SAMPLED, _GUESS_DOUBT_AT_START) * design.first_guess * design.spread
+    scale = math.hypot(_GUESS_SCALE, *doubts)
+    to_p90 = math.hypot(_NORMAL_P90 * (x @ design.first_guess).std(), _TAILS_P90 * scale)
+    level = float(np.median(sample.log_s)) + 2 * to_p90
     if threshold.seconds is not None:
-        level = max(level, math.log(threshold.seconds) - margin)
-    uncertainty = np.zeros((x.shape[1] + 1,) * 2)
-    return DurationModel(design, level, design.first_guess, _PRIOR_SCALE, uncertainty, np.zeros(1), timed=False)
+        level = max(level, math.log(threshold.seconds) - to_p90)
+    return Regression(level, design.first_guess, scale, np.zeros((x.shape[1] + 1,) * 2), np.zeros(1))
 
 
-def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) -> DurationModel:
+def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) -> Regression:
     """Learn what the first guess leaves unexplained."""
     y = sample.log_s - x @ design.first_guess - machine_effects[sample.machines]
     origin = float(y[sample.ended].mean())
@@ -109,40 +148,26 @@ def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) ->
     scale = 1 / parameters[-1]
     effects = parameters[:-1] * scale / units
     jacobian = np.concatenate([np.diag(scale / units), -scale * effects[:, None]], axis=1)
-    uncertainty = jacobian @ covariance @ jacobian.T
     slopes = design.first_guess + effects[1:]
-    return DurationModel(design, origin + effects[0], slopes, scale, uncertainty, machine_effects, timed=True)
+    return Regression(origin + effects[0], slopes, scale, jacobian @ covariance @ jacobian.T, machine_effects)
 
 
-def _machine_effects(model: DurationModel, x: Floats, sample: _Sample) -> Floats:
+def _machine_effects(regression: Regression, x: Floats, sample: _Sample) -> Floats:
     """How much slower each machine is. Most are not, so it takes several slow tasks to say so."""
-    z = (sample.log_s - model.level - x @ model.slopes) / model.scale
+    z = (sample.log_s - regression.level - x @ regression.slopes) / regression.scale
     rank = -np.expm1(tails.log_survival(z))
     informative = np.where(sample.ended, 1.0, rank)
-    count = len(model.machine_effects)
+    count = len(regression.machine_effects)
+    machines = sample.machines % count
 
     def by_machine(values: Floats) -> Floats:
-        return np.bincount(sample.machines % count, values, minlength=count).astype(np.float64)
+        return np.bincount(machines, values, minlength=count).astype(np.float64)
 
     tasks = by_machine(informative) + 1e-9
     # Without a machine effect the ranks are uniform, and these scores have mean 0 and variance 1/3.
     surprise = np.maximum(by_machine(np.where(sample.ended, 2 * rank - 1, rank)), 0) ** 2 / (tasks / 3)
     belief = 1 / (1 + np.exp(_MACHINE_DOUBT - surprise / 2))
-    slowdown = by_machine(informative * np.where(sample.ended, z, tails.beyond(z, 0.5))) / tasks * model.scale
+    slowdown = by_machine(informative * np.where(sample.ended, z, tails.beyond(z, 0.5))) / tasks * regression.scale
     effects: Floats = np.where(belief > 0.2, belief * slowdown.clip(0, 3), 0.0)
     effects[-1] = 0.0
     return effects
-
-
-def _with_summary(model: DurationModel, x: Floats, sample: _Sample, threshold: Threshold) -> DurationModel:
-    running = ~sample.ended
-    ended, reached = sample.log_s[sample.ended], sample.log_s[running]
-    location, scale = model._predict(x[running], sample.machines[running])
-
-    def exceeded_by(share: float) -> float:
-        weights = sample.weights
-        return tails.upper_quantile(share, ended, weights[0], reached, location, scale, weights[-1])
-
-    typical = exceeded_by(0.5)
-    threshold_s = threshold.seconds or math.exp(exceeded_by(threshold.straggler_share or 0.1))
-    return replace(model, threshold_s=threshold_s, typical_s=math.exp(typical), spread=typical - exceeded_by(0.84))

@@ -1,21 +1,125 @@
-"""When a job will finish."""
+"""When a job will finish: the rest of it is played out many times, with run times drawn from what it has shown."""
+
+import heapq
+import math
 
 import numpy as np
 
 from jobcast.records.flags import Interval
+from jobcast.runtime.compiled import kernel
+from jobcast.stragglers import tails
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.outlook import Outlook
+from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
 
 _DRAWS = 200
+_MOST_RUNNING = 128
+_WAVES_PLAYED = 4
+_POOL = 256
+_PRESENT_WEIGHT = 0.7
+_SURE_SCALES = 8.0
+_REACH, _LONGEST_REACH = 0.9, 5.0
+"""How far, in logs, a task may run beyond the longest so far: the median and the most."""
+# Each doubt is the standard deviation of a log-normal factor.
+_SCALE_DOUBT, _REACH_DOUBT, _LEFT_DOUBT = 1.1, 1.1, 0.2
+_FEW_SLOTS_DOUBT, _UNSTEADY_DOUBT, _MOST_RATE_DOUBT = 0.5, 0.9, 1.5
 
 
 def forecast_finish(job: JobState, outlook: Outlook, now: float) -> Interval:
-    pending = job.size - job.seen
-    if not pending and not len(job.running):
+    if job.seen == job.size and not len(job.running):
         return Interval(job.last_end, job.last_end, job.last_end)
     random = np.random.default_rng(0)
-    rows = np.arange(len(job.running))[:: len(job.running) // 500 + 1]
-    ends = job.running.start[rows] + outlook.duration_s(random.random((_DRAWS, len(rows))), rows)
-    last_start = now + pending * (now - job.first_start) / job.seen * random.lognormal(0, 0.3, _DRAWS)
-    finishes = np.maximum(ends.max(axis=1, initial=now), last_start + bool(pending) * outlook.model.typical_s)
+    future = _Future(job, outlook, now, random)
+    finishes = future.last_of_running()
+    if job.seen < job.size:
+        finishes = np.maximum(finishes, future.last_of_pending())
+    finishes = now + (finishes - now) * random.lognormal(0, _LEFT_DOUBT, _DRAWS)
     return Interval(*np.quantile(finishes, [0.05, 0.5, 0.95]).tolist())
+
+
+class _Future:
+    """Every array has one row per draw."""
+
+    def __init__(self, job: JobState, outlook: Outlook, now: float, random: np.random.Generator) -> None:
+        self._job = job
+        self._outlook = outlook
+        self._now = now
+        self._random = random
+        # The tail decides the finish, and it is the part that the finished tasks show least.
+        self._stretch = random.lognormal(0, _SCALE_DOUBT, (_DRAWS, 1))
+        self._reach = np.minimum(_REACH * random.lognormal(0, _REACH_DOUBT, (_DRAWS, 1)), _LONGEST_REACH)
+        run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [outlook.model.typical_s]])
+        self._log_longest = math.log(run_s.max())
+
+    def last_of_running(self) -> Floats:
+        """Of very many tasks, the slowest are drawn singly, and each of the others as the last of a group."""
+        running = self._job.running
+        order = np.argsort(-(running.start + self._outlook.duration_s(0.8)), kind="stable")
+        bounds = np.arange(len(order) + 1)
+        if len(order) > _MOST_RUNNING:
+            bounds = np.unique(np.geomspace(1, len(order) + 1, _MOST_RUNNING).round().astype(np.intp)) - 1
+        rows = order[bounds[:-1]]
+        ends = running.start[rows] + self._draw_s(rows, np.diff(bounds))
+        last: Floats = ends.max(axis=1, initial=self._now)
+        return last
+
+    def last_of_pending(self) -> Floats:
+        """Tasks yet to start take slots as they come free. Their number lies between the present and the usual."""
+        job, now, random = self._job, self._now, self._random
+        rows = np.arange(0, len(job.running), len(job.running) // _MOST_RUNNING + 1)
+        running_s = self._draw_s(rows, 1)
+        pool_s = self._pool_s(running_s)
+        busy_s = job.finished.duration_s.sum() * job.finished_weight + job.ages_s(now).sum()
+        elapsed_s = now - job.first_start
+        usually_busy = max(busy_s, SHORTEST_S) / elapsed_s if elapsed_s > SHORTEST_S else max(len(job.running), 1)
+        unsteadiness = math.log((len(job.running) + 0.5) / (usually_busy + 0.5))
+        busy = usually_busy * math.exp(_PRESENT_WEIGHT * unsteadiness)
+        slots = min(max(round(busy), 1), _MOST_RUNNING)
+        pending = (job.size - job.seen) * min(slots / busy, 1)
+        played = min(math.ceil(pending), _WAVES_PLAYED * slots)
+        free_s = np.zeros((_DRAWS, slots))
+        if len(rows):
+            taken = np.linspace(0, len(rows) - 1, min(slots, len(rows))).astype(np.intp)
+            free_s[:, : len(taken)] = (job.running.start[rows] + running_s - now)[:, taken]
+        durations_s = np.take_along_axis(pool_s, random.integers(_POOL, size=(_DRAWS, played)), axis=1)
+        skipped_s = max(pending - played, 0) * pool_s.mean() / slots
+        left_s = _last_end(free_s, durations_s) + skipped_s
+        sampling = pool_s.std() / pool_s.mean() / math.sqrt(job.seen)
+        doubts = (sampling, _UNSTEADY_DOUBT * unsteadiness, _FEW_SLOTS_DOUBT / math.sqrt(1 + usually_busy))
+        doubt = min(math.hypot(*doubts), _MOST_RATE_DOUBT)
+        finishes: Floats = now + left_s / min(busy, 1) * random.lognormal(0, doubt, _DRAWS)
+        return finishes
+
+    def _pool_s(self, running_s: Floats) -> Floats:
+        """Run times of all tasks so far. Those that finished would be too short on their own."""
+        job = self._job
+        finished = round(_POOL * job.succeeded / (job.succeeded + len(job.running)))
+        parts = [self._random.choice(job.finished.duration_s, (_DRAWS, finished))] if finished else []
+        if finished < _POOL:
+            parts.append(running_s[:, self._random.integers(running_s.shape[1], size=_POOL - finished)])
+        return np.concatenate(parts, axis=1)
+
+    def _draw_s(self, rows: Indices, group_sizes: Indices | int) -> Floats:
+        """Run times of running tasks, each as the longest of a group of tasks like it."""
+        outlook = self._outlook
+        levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
+        location, scale, log_age = outlook.location[rows], outlook.scale[rows], outlook.log_age[rows]
+        # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
+        known = np.maximum(self._log_longest, location - _SURE_SCALES * scale)
+        scale = scale * self._stretch
+        log_s = np.maximum(location + scale * tails.beyond((log_age - location) / scale, levels), log_age)
+        excess = np.maximum(log_s - known, 0)
+        durations_s: Floats = np.exp(log_s - excess + self._reach * np.tanh(excess / self._reach))
+        return durations_s
+
+
+@kernel
+def _last_end(free_s: Floats, durations_s: Floats) -> Floats:
+    ends = np.zeros(len(free_s))
+    for draw in range(len(free_s)):
+        free = list(free_s[draw])
+        heapq.heapify(free)
+        for duration_s in durations_s[draw]:
+            ends[draw] = max(ends[draw], free[0] + duration_s)
+            heapq.heapreplace(free, free[0] + duration_s)
+    return ends

@@ -8,16 +8,15 @@ import numpy as np
 
 from jobcast.records.task_events import Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.records.tasks import TaskState
-from jobcast.stragglers.metrics import Glossary, Meaning
-from jobcast.stragglers.rows import UNKNOWN_MACHINE, Floats, TaskRows
+from jobcast.stragglers.earlier import EarlierRun
+from jobcast.stragglers.metrics import EARLIER_DURATION, Glossary, Meaning
+from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S, UNKNOWN_MACHINE, Floats, TaskRows
 
 KEPT_FINISHED = 4096
 REMEMBERED_ENDS = 20_000
 MAX_METRICS = 64
 MAX_MACHINES = 20_000
-MAX_MAGNITUDE = 1e30  # Beyond it, sums of squares could overflow.
 FEWEST_TO_COMPARE = 5
-SHORTEST_S = 1e-3
 
 
 class _Ended(NamedTuple):
@@ -28,8 +27,11 @@ class _Ended(NamedTuple):
 
 
 class JobState:
-    def __init__(self, name: str, glossary: Glossary, ignored: Counter[str], seed: int) -> None:
+    def __init__(
+        self, name: str, glossary: Glossary, ignored: Counter[str], seed: int, earlier: EarlierRun | None
+    ) -> None:
         self.name = name
+        self.earlier = earlier
         self.expected: int | None = None
         self.running = TaskRows()
         self.finished = TaskRows()
@@ -38,7 +40,6 @@ class JobState:
         self.failed = 0
         self.flagged = 0
         self.first_start = np.inf
-        self.last_start = -np.inf
         self.last_end = -np.inf
         self.metrics: list[str] = []
         self.meanings: list[Meaning] = []
@@ -87,19 +88,21 @@ class JobState:
     def _start(self, event: TaskStart) -> None:
         if (row := self._rows.get(event.task)) is not None and event.time > self.running.start_of(row):
             self._end(TaskEnd(event.job, event.task, event.time, TaskState.KILLED))
-        earlier = self._ended.get(event.task)
-        if event.task in self._rows or (earlier and (event.time < earlier.end or event.time == earlier.start)):
+        last = self._ended.get(event.task)
+        if event.task in self._rows or (last and (event.time < last.end or event.time == last.start)):
             self._ignored["repeated starts"] += 1
             return
-        if earlier:
+        if last:
             del self._ended[event.task]
-            self.failed -= not earlier.succeeded
-        flagged = bool(earlier and earlier.flagged)
+            self.failed -= not last.succeeded
+        flagged = bool(last and last.flagged)
         row = self.running.append(event.task, event.time, self._machine_code(event.machine), flagged)
         self._rows[event.task] = row
         self.first_start = min(self.first_start, event.time)
-        self.last_start = max(self.last_start, event.time)
-        for column, value in self._usable(event.metrics):
+        metrics = event.metrics
+        if self.earlier:
+            metrics = {EARLIER_DURATION: self.earlier.duration_by_task_s.get(event.task), **metrics}
+        for column, value in self._usable(metrics):
             self.running.set_at_start(row, column, value)
         for sample in self._samples_before_start:
             if (sample.task, sample.time) == (event.task, event.time):

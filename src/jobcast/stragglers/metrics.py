@@ -37,7 +37,6 @@ _IO_WAIT = Meaning(Cause.IO, HIGH, Kind.GAUGE, "has", "I/O wait")
 
 # The first match decides. A pattern matches whole words of the name, in lower case and joined by underscores.
 _MEANINGS = (
-    (EARLIER_DURATION, Meaning(kind=Kind.TOTAL, elasticity=0.7)),
     (r"requested|req|limit|allocated|alloc|cpus|id|index", Meaning()),
     (r"spill(ed|s)?", Meaning(Cause.MEMORY, HIGH, Kind.TOTAL, "spills", "amount to disk")),
     (rf"gc_{_SPENT}", Meaning(Cause.MEMORY, HIGH, Kind.ACCRUING, "spends", "share of time collecting garbage")),

@@ -13,10 +13,11 @@ from collections.abc import Mapping
 from jobcast.errors import UsageError
 from jobcast.records.flags import Flag, JobStatus
 from jobcast.records.task_events import Event, JobSize, TaskEvent, TaskSample
+from jobcast.stragglers.earlier import EarlierRun
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.base import FinishedJob
-from jobcast.stragglers.predictors.registry import find_model
+from jobcast.stragglers.predictors.registry import StragglerModel, find_model
 from jobcast.stragglers.settings import Settings
 from jobcast.stragglers.watcher import JobWatcher
 
@@ -32,8 +33,16 @@ class Monitor:
     flags a task that hangs in silence.
     """
 
-    def __init__(self, settings: Settings = _DEFAULTS, *, hindsight: Mapping[str, FinishedJob] | None = None) -> None:
-        self._model = find_model(settings)
+    def __init__(
+        self,
+        settings: Settings = _DEFAULTS,
+        *,
+        earlier: Mapping[str, EarlierRun] | None = None,
+        model: StragglerModel | None = None,
+        hindsight: Mapping[str, FinishedJob] | None = None,
+    ) -> None:
+        """`earlier` comes from `earlier_runs`. `model` overrules the one that the settings name."""
+        self._model = model or find_model(settings)
         if self._model.needs_hindsight and hindsight is None:
             raise UsageError(f"{settings.model} trains on the finished job, so it works only in a replay")
         if settings.threshold.percentile is not None and settings.threshold.seconds is None:
@@ -44,6 +53,7 @@ class Monitor:
         """What could not be used, by reason."""
         self.late_events = 0
         """Events from before the clock. They are used from now on, so a replay would know them sooner."""
+        self._earlier = earlier or {}
         self._hindsight = hindsight or {}
         self._glossary = Glossary(settings.causes)
         self._watchers: dict[str, JobWatcher] = {}
@@ -97,6 +107,10 @@ class Monitor:
         """How one of `jobs` stands at the clock, with its finish forecast. This takes a few milliseconds."""
         return self._watchers[job].status(self.clock)
 
+    def current_flags(self, job: str) -> list[Flag]:
+        """The flagged tasks of one of `jobs` that still run, with time left, causes and advice as of the clock."""
+        return self._watchers[job].current_flags(self.clock)
+
     def forget(self, job: str) -> None:
         """Free a job's memory. Later events under its name begin a new job."""
         self._watchers.pop(job, None)
@@ -104,7 +118,7 @@ class Monitor:
 
     def _watcher(self, name: str) -> JobWatcher:
         if name not in self._watchers:
-            job = JobState(name, self._glossary, self.ignored, self.settings.seed)
+            job = JobState(name, self._glossary, self.ignored, self.settings.seed, self._earlier.get(name))
             predictor = self._model.build(self.settings, self._hindsight.get(name))
             self._watchers[name] = JobWatcher(job, predictor, self.settings)
         return self._watchers[name]

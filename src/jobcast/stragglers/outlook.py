@@ -1,24 +1,25 @@
 """What the duration model expects of each running task, given how long it has run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jobcast.stragglers import tails
 from jobcast.stragglers.durations import DurationModel, learn_durations
-from jobcast.stragglers.job import SHORTEST_S, JobState
-from jobcast.stragglers.rows import Floats, Indices
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
 from jobcast.stragglers.settings import Threshold
 
 QUIET_BELOW_S = 30.0
-_QUIET_RATIOS = (1.5, 4.0)
-_QUIET_SPREADS = 3.0
+_QUIET_RATIOS = (1.5, 4.5)
+_QUIET_SPREADS = 3.3
+_DELAY_LEVEL = 0.25
 _LONGEST_LOG_RATIO = 7.0
 _RELEARNING_GROWTH = 1.05
 _RELEARNING_CHECKPOINTS = 16
 _LEAST_SLACK = 0.3
-_SLACK = 1.0
+_SLACK = 4.0
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,18 @@ class Outlook:
     log_age: Floats
     location: Floats
     scale: Floats
+    setbacks: Floats
     chance: Floats
 
     @classmethod
     def of(cls, model: DurationModel, job: JobState, now: float, threshold: Threshold) -> "Outlook":
-        log_age = np.log(np.maximum(job.ages_s(now), SHORTEST_S))
-        location, scale = model.predict(job.running.metrics, job.running.machine)
+        ages_s = np.maximum(job.ages_s(now), SHORTEST_S)
+        log_age = np.log(ages_s)
+        location, scale, setbacks = model.predict(job.running.metrics, job.running.machine, ages_s)
         chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
         if threshold.percentile is not None:
             chance = _fit_to_share(chance, job, model.threshold_s, 1 - threshold.percentile / 100)
-        return cls(model, log_age, location, scale, chance)
+        return cls(model, log_age, location, scale, setbacks, chance)
 
     @property
     def threshold_s(self) -> float:
@@ -48,6 +51,14 @@ class Outlook:
         log_s = location + scale * tails.beyond((log_age - location) / scale, level)
         duration_s: Floats = np.exp(log_s.clip(log_age, np.maximum(log_age, location) + _LONGEST_LOG_RATIO))
         return duration_s
+
+    def delay_s(self, rows: Indices) -> Floats:
+        """The delay behind the median task that three outcomes in four reach.
+
+        An eviction or a spill ranks a task among the slowest, but may cost little, so it is not counted here.
+        """
+        sober = replace(self, location=self.location - self.setbacks)
+        return sober.duration_s(_DELAY_LEVEL, rows) - self.model.typical_s
 
     @property
     def usual_delay_s(self) -> float:

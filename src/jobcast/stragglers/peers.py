@@ -13,6 +13,8 @@ from jobcast.stragglers.rows import LATEST, OBSERVED, USUAL, Floats, TaskRows
 _BANDS_PER_DOUBLING = 3
 _YOUNGEST_S = 0.1
 _BANDS = 80
+_FORGETTING = 3.0
+"""A moment weighs as this power of the task's age at the time, so the last third of its life counts most."""
 
 
 class AgeProfile:
@@ -46,7 +48,8 @@ def _compare(
                 counts[band, column] += 1
     for row, band in enumerate(bands):
         span_s = max(min(step_s, ages_s[row]), 1e-6)
+        kept = np.exp(-_FORGETTING * span_s / max(ages_s[row], span_s))
         for column in range(latest.shape[1]):
             if not np.isnan(latest[row, column]):
-                observed[row, column] += span_s * latest[row, column]
-                usual[row, column] += span_s * sums[band, column] / counts[band, column]
+                observed[row, column] = kept * observed[row, column] + span_s * latest[row, column]
+                usual[row, column] = kept * usual[row, column] + span_s * sums[band, column] / counts[band, column]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +13,11 @@ from jobcast.records.flags import FLAG_SCHEMA, Flag, JobStatus
 from jobcast.records.task_events import JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.records.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
 from jobcast.runtime.progress import Progress, silent
-from jobcast.stragglers.job import MAX_MAGNITUDE, SHORTEST_S
+from jobcast.stragglers.earlier import EarlierRun
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.predictors.base import FinishedJob
-from jobcast.stragglers.predictors.registry import find_model
+from jobcast.stragglers.predictors.registry import StragglerModel, find_model
+from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S
 from jobcast.stragglers.settings import Settings, Threshold
 
 FORECASTS_PER_JOB = 10
@@ -83,14 +84,22 @@ class Played:
     ignored: Counter[str]
 
 
-def play(recording: Recording, settings: Settings, *, finishes: bool = False, progress: Progress = silent) -> Played:
+def play(
+    recording: Recording,
+    settings: Settings,
+    *,
+    earlier: Mapping[str, EarlierRun] | None = None,
+    model: StragglerModel | None = None,
+    finishes: bool = False,
+    progress: Progress = silent,
+) -> Played:
     """A percentile as the threshold is hindsight. It is taken from the finished job, and so is the job's size."""
     if settings.threshold.percentile is not None:
         recording = recording.with_known_sizes()
     flags, forecasts, statuses, ignored = [FLAG_SCHEMA.to_frame()], [], [], Counter[str]()
     total, done = sum(len(job.tasks) for job in recording.jobs), 0
     for job in recording.jobs:
-        if (monitor := _monitor_for(job, settings)) is None:
+        if (monitor := _monitor_for(job, settings, model or find_model(settings), earlier)) is None:
             ignored["jobs with no finished task to take hindsight from"] += 1
         else:
             raised: list[Flag] = []
@@ -157,14 +166,17 @@ def _just_after(time: float) -> float:
     return math.nextafter(time, math.inf)
 
 
-def _monitor_for(job: RecordedJob, settings: Settings) -> Monitor | None:
-    needs_hindsight, percentile = find_model(settings).needs_hindsight, settings.threshold.percentile
+def _monitor_for(
+    job: RecordedJob, settings: Settings, model: StragglerModel, earlier: Mapping[str, EarlierRun] | None
+) -> Monitor | None:
+    needs_hindsight, percentile = model.needs_hindsight, settings.threshold.percentile
     if (needs_hindsight or percentile) and job.durations_s.is_empty():
         return None
     if percentile:
         threshold = Threshold(max(job.percentile_s(percentile) or 0, SHORTEST_S), percentile)
         settings = replace(settings, threshold=threshold)
-    return Monitor(settings, hindsight={job.name: finished_job(job)} if needs_hindsight else None)
+    hindsight = {job.name: finished_job(job)} if needs_hindsight else None
+    return Monitor(settings, earlier=earlier, model=model, hindsight=hindsight)
 
 
 def finished_job(job: RecordedJob) -> FinishedJob:

@@ -12,6 +12,8 @@ AT_START, LATEST, LATEST_AGE, SUM, COUNT, OBSERVED, USUAL = range(7)
 """What is kept of each metric of each task. The last two are described in `peers`."""
 _BLANK = np.array([np.nan, np.nan, np.nan, 0, 0, 0, 0])[:, None]
 UNKNOWN_MACHINE = -1
+SHORTEST_S = 1e-3
+MAX_MAGNITUDE = 1e30  # Of a metric. Beyond it, sums of squares could overflow.
 
 
 class TaskRows:
@@ -108,3 +110,17 @@ class TaskRows:
             self._metrics = np.concatenate([self._metrics, np.zeros_like(self._metrics)])
         self.ids.append(task)
         return len(self) - 1
+
+
+def start_metrics(values: dict[str, Floats], metrics: list[str], tasks: int) -> Floats:
+    """Like `TaskRows.metrics`, for tasks of which only some values at the start are known."""
+    table = np.tile(_BLANK, (tasks, 1, len(metrics)))
+    for column, name in enumerate(metrics):
+        table[:, AT_START, column] = values.get(name, np.nan)
+    return table
+
+
+def quantiles(table: Floats, levels: tuple[float, ...]) -> list[Floats]:
+    """Of each column's known values. On small tables this is many times quicker than `np.nanquantile`."""
+    ordered, last = np.sort(table, axis=0), np.maximum(np.count_nonzero(~np.isnan(table), axis=0) - 1, 0)
+    return [ordered[(last * level).round().astype(np.intp), np.arange(table.shape[1])] for level in levels]

@@ -10,7 +10,7 @@ from jobcast.records.durations import format_duration, parse_duration_s
 
 DEFAULT_MODEL = "default"
 DEFAULT_LEARNER = "boosting"
-DEFAULT_CAUTION = 0.35
+DEFAULT_CAUTION = 0.28
 AUTO_PERCENTILE = 90.0
 
 
@@ -44,13 +44,6 @@ class Threshold:
     def is_auto(self) -> bool:
         return self.seconds is None and self.percentile is None
 
-    @property
-    def straggler_share(self) -> float | None:
-        """The share of tasks that pass it, which a plain number of seconds leaves open."""
-        if self.is_auto:
-            return 1 - AUTO_PERCENTILE / 100
-        return None if self.percentile is None else 1 - self.percentile / 100
-
     def __str__(self) -> str:
         if self.percentile is not None:
             return f"p{self.percentile:g}"
@@ -82,7 +75,7 @@ class Settings:
     min_delay_s: float | None = None
     """How much later than its siblings a task must be expected to end. None chooses it from the job's own spread."""
     caution: float = DEFAULT_CAUTION
-    """The chance of straggling at which the default model flags a young task."""
+    """The chance of straggling at which the default model flags a task that has just started."""
     causes: Mapping[str, str] = field(default_factory=dict)
     """The user's own metrics, each with its cause and perhaps the bad direction: `{"hit_rate": "cache:low"}`."""
     explain: bool = True

@@ -17,10 +17,11 @@ from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplai
 from jobcast.stragglers.rows import Floats, Indices
 from jobcast.stragglers.settings import Settings
 
-STEP_SHARE = 0.03
+STEP_SHARE = 0.021
 """Checkpoints are this share of the threshold apart, or of the youngest unflagged task's age if that is more."""
 SHORTEST_STEP_S = 0.01
 _UNTIMED_STEP_SHARE = 0.1
+_SLOW_RATIO = 1.3
 _LEVELS = (0.05, 0.5, 0.95)
 
 
@@ -60,18 +61,28 @@ class JobWatcher:
         job.flagged += len(rows)
         return self._flags(checkpoint, rows)
 
+    def current_flags(self, now: float) -> list[Flag]:
+        rows = np.flatnonzero(self.job.running.flagged)
+        if not len(rows):
+            return []
+        return self._flags(Checkpoint(self.job, now, self._settings.threshold, lambda: self._aside(now)), rows)
+
     def status(self, now: float) -> JobStatus:
         job, threshold = self.job, self._settings.threshold
         threshold_s, finish = threshold.seconds, None
-        if job.succeeded:
-            # A model of its own, so that asking changes no flag.
-            outlook = Outlook.of(learn_durations(job, now, threshold), job, now, threshold)
+        if job.succeeded or (job.earlier and job.running.ids):
+            outlook = self._aside(now)
             threshold_s, finish = outlook.threshold_s, forecast_finish(job, outlook, now)
         counts = (len(job.running), job.succeeded, job.failed, job.flagged)
         return JobStatus(job.name, now, job.expected, *counts, job.too_small, threshold_s, finish)
 
+    def _aside(self, now: float) -> Outlook:
+        """An outlook from a model of its own, so that asking changes no flag."""
+        threshold = self._settings.threshold
+        return Outlook.of(learn_durations(self.job, now, threshold), self.job, now, threshold)
+
     def _schedule(self, checkpoint: Checkpoint, youngest_s: float) -> None:
-        if checkpoint.threshold.is_auto and not self.job.succeeded:
+        if checkpoint.threshold.is_auto and not (self.job.succeeded or self.job.earlier):
             step_s = _UNTIMED_STEP_SHARE * float(np.median(checkpoint.ages_s))
         else:
             step_s = STEP_SHARE * checkpoint.threshold_s
@@ -81,7 +92,7 @@ class JobWatcher:
 
     def _late_enough(self, outlook: Outlook, rows: Indices) -> Indices:
         min_delay_s = self._settings.min_delay_s or outlook.usual_delay_s
-        late: Indices = rows[outlook.duration_s(0.5, rows) - outlook.model.typical_s >= min_delay_s]
+        late: Indices = rows[outlook.delay_s(rows) >= min_delay_s]
         return late
 
     def _flags(self, checkpoint: Checkpoint, rows: Indices) -> list[Flag]:
@@ -113,7 +124,9 @@ class JobWatcher:
         job = self.job
         if not self._settings.explain:
             return [()] * len(rows)
-        siblings = Siblings(job, job.running.flagged, checkpoint.threshold_s)
+        outlook = checkpoint.outlook
+        slow_s = _SLOW_RATIO * outlook.model.typical_s
+        siblings = Siblings(job, job.running.flagged | (outlook.duration_s(0.5) > slow_s), slow_s)
         levels = siblings.levels(job.running.metrics[rows])
         if isinstance(self._predictor, SelfExplaining):
             return list(map(siblings.findings_by_importance, levels, self._predictor.importances(checkpoint, rows)))

@@ -1,4 +1,4 @@
-"""The default: flag a task once its chance of straggling is high enough for the time that is left to save."""
+"""The default: flag a task once the time that a flag may save outweighs the risk that it is false."""
 
 import numpy as np
 
@@ -6,16 +6,19 @@ from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.rows import Mask
 from jobcast.stragglers.settings import Settings
 
-_LATE_ODDS = 3.0
-_LATE_POWER = 4.0
+_ESTIMATE_PENALTY = 2.5
+"""An estimated threshold runs low whenever short tasks come first, so a false flag is weighed this much more."""
+_SURE_ODDS = 22.0
+"""However little time is left to save, odds of this many times the cost of a false flag are enough."""
 
 
 class DefaultPredictor:
     def __init__(self, settings: Settings) -> None:
-        self._odds = settings.caution / (1 - settings.caution)
+        self._false_flag_cost = settings.caution / (1 - settings.caution)
+        if settings.threshold.is_auto:
+            self._false_flag_cost *= _ESTIMATE_PENALTY
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
-        # A late flag saves little, so it has to be surer than an early one.
-        spent = np.minimum(checkpoint.ages_s / checkpoint.threshold_s, 1.0)
-        odds = self._odds * _LATE_ODDS ** (spent**_LATE_POWER)
-        return checkpoint.outlook.chance >= odds / (1 + odds)
+        chance = checkpoint.outlook.chance
+        share_ahead = np.maximum(1 - checkpoint.ages_s / checkpoint.threshold_s, 1 / _SURE_ODDS)
+        return chance * share_ahead >= (1 - chance) * self._false_flag_cost
