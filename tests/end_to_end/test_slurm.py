@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
+from benchmarks.login_node import store_synthetic_history
 from jobcast.api import slurm_sync
+from jobcast.store.store import Blob, Store
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast
 from tests.support.login_shell import LoginShell
@@ -75,6 +77,7 @@ def test_forecasts_agree_with_the_starts_that_follow(cluster, shell):
     assert (low >= answer["time"]).all()
     assert np.mean((low - 1 <= real) & (real <= high + 1)) >= 0.8  # Slurm's times are whole seconds.
     assert spearmanr(median, real).statistic > 0.7
+    assert np.abs(median - real).mean() < (real - answer["time"]).mean()  # Better than answering "now".
 
     backtest = shell.ask("backtest")
     assert backtest["source"] == "cluster loopback"
@@ -210,6 +213,22 @@ def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell, monkeyp
     monkeypatch.setattr(slurm_sync, "QUEUE_MEMORY_S", 0)
     shell.ask("would")
     assert shell.take_calls().count("sacct") == 1
+
+
+def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(cluster, shell, monkeypatch):
+    def saved_model():
+        assert not shell.ask("wait")["jobs"][0]["from_plan"]
+        return store.blob("loopback", "forecaster")
+
+    monkeypatch.setenv("JOBCAST_CACHE", shell.variables["JOBCAST_CACHE"])
+    store_synthetic_history(1500)
+    occupy(cluster, "--nodes=2", "--exclusive")
+    cluster.submit()
+    with Store(f"{shell.variables['JOBCAST_CACHE']}/loopback.sqlite", other_hosts=True) as store:
+        first = saved_model()
+        assert saved_model() == first
+        store.save_blob("loopback", "forecaster", Blob(b"from another version", first.saved_at))
+        assert saved_model().saved_at > first.saved_at
 
 
 def test_two_first_calls_at_once_both_answer_and_fetch_once(cluster, shell):

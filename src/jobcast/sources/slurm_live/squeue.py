@@ -135,7 +135,7 @@ def _unfold(jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     cut = bool(tasks.select((pl.len().over("number") > MOST_TASKS_PER_ARRAY).any()).item())
     if cut:
         tasks = tasks.filter(pl.int_range(pl.len()).over("number") < MOST_TASKS_PER_ARRAY)
-    # Slurm's estimate is for the first of the folded tasks.
+    # Slurm has one estimate for all the folded tasks, so it is kept once.
     tasks = tasks.with_columns(
         job=pl.format("{}_{}", "array", "task"), estimate=pl.when(pl.col("number").is_first_distinct()).then("estimate")
     )
