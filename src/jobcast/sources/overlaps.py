@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from jobcast.records.jobs import JobState
 from jobcast.sources.intake.ledger import Ledger
 
 _FILE = "#file"
@@ -26,7 +27,9 @@ def without_overlaps(batches: Iterator[pl.DataFrame], ledger: Ledger) -> Iterato
         keys = _keys(over, "start")
         is_new = ~attempts.hold(keys)
         attempts.add(keys[is_new])
-        submissions.add(_keys(over)[is_new])
+        # After a requeue the job may wait again under the same submit time, so that ends only its own wait.
+        is_requeued = (over["state"] == JobState.REQUEUED.value).to_numpy()
+        submissions.add(np.where(is_requeued, _keys(over, "eligible"), _keys(over))[is_new])
         _count(ledger, len(keys) - int(is_new.sum()))
         yield over.filter(is_new)
     if not unfinished:
@@ -35,11 +38,8 @@ def without_overlaps(batches: Iterator[pl.DataFrame], ledger: Ledger) -> Iterato
     submissions.begin(-1)
     rest, file = pl.concat(unfinished), pl.col(_FILE)
     is_waiting = rest["start"].is_null().to_numpy()
-    # A waiting attempt with a later eligible time follows a requeue, and has not ended with the attempt before it.
-    is_requeued = (rest["eligible"] > rest["submit"]).fill_null(False).to_numpy() & (
-        rest[_FILE] == ledger.file_number
-    ).to_numpy()
-    has_ended = np.where(is_waiting, submissions.hold(_keys(rest)) & ~is_requeued, attempts.hold(_keys(rest, "start")))
+    has_left = submissions.hold(_keys(rest)) | submissions.hold(_keys(rest, "eligible"))
+    has_ended = np.where(is_waiting, has_left, attempts.hold(_keys(rest, "start")))
     best_file = file.sort_by(pl.col("start").is_not_null(), file).last().over("job", "submit")
     kept = rest.filter(~has_ended).filter(file == best_file)
     _count(ledger, rest.height - kept.height)

@@ -93,10 +93,10 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
 
 def _kind(source: Source, names: Sequence[str]) -> Literal["tasks", "samples", "expected"] | None:
     fields = TASK_VOCABULARY.columns(names, source.options.column_map).keys()
+    if {"task", "time"} <= fields and not {"start", "end"} & fields:
+        return "samples"
     if "task" in fields and ("duration" in fields or {"start", "end"} <= fields):
         return "tasks"
-    if {"task", "time"} <= fields and "start" not in fields:
-        return "samples"
     return "expected" if {"job", "tasks"} <= fields and not {"task", "start"} & fields else None
 
 

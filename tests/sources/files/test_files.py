@@ -180,7 +180,8 @@ PAST_A_LIMIT = {
     "nested deeper": lambda: '{"submit": 1, "start": 2}\n{"x": ' + "[" * 300 + "]" * 300 + "}",
     "nested deeper than": lambda: SAMPLES["slurm-queue"][:-2] + "," + "[" * 10**6,
     "JSON record is past the limit": lambda: SAMPLES["slurm-queue"][:-2] + ", [" + "0," * 10**7,
-    "most other rows are bad": lambda: SWF + "x\n" * 10**6,
+    "too many other rows are bad": lambda: SWF + "x\n" * 10**6,
+    "not a row of 13 columns; too many": lambda: SACCT + "x|\n" * 10**4,
 }
 
 

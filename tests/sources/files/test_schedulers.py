@@ -64,6 +64,11 @@ def test_pbs_requeue_is_another_attempt_that_waits_from_the_requeue(log_of):
     ]
 
 
+def test_pbs_job_that_waits_again_after_a_requeue_is_no_repeat(log_of):
+    requeue = f"11/14/2023 22:15:00;R;7.head;ctime={T0} etime={T0} start={T0 + 10} end={T0 + 100}\n"
+    assert log_of(requeue, PBS).jobs.filter(job="7.head")["state"].to_list() == ["requeued", "pending"]
+
+
 def test_pbs_jobs_deleted_while_waiting_have_no_start(log_of):
     jobs = log_of(
         "11/14/2023 22:13:20;Q;1.head;queue=q\n11/14/2023 22:14:20;D;1.head;requestor=ann\n"
@@ -135,6 +140,10 @@ def test_glue2_snapshot_of_an_empty_queue_and_events_are_told_apart():
     )
     assert not event.is_snapshot
     assert event.sightings[0].state == "failed"
+
+
+def test_half_a_surrogate_pair_in_json_is_replaced(log_of):
+    assert log_of(json.dumps(glue2_activity("1", "pending", "22:20:00", Name="a\ud800😀"))).jobs["name"][0] == "a?😀"
 
 
 @pytest.mark.parametrize("body", [b"", b"<xml/>", b'{"a": 1}', b'{"LocalIDFromManager": ', b"[]"])

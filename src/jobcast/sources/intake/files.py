@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePath
 
 from jobcast.errors import InputError, UsageError
@@ -57,11 +58,16 @@ def open_sources(
     for (file, was_named), size in zip(files, sizes, strict=True):
         name = describe(file)
         with _opened(file) as chunks:
-            expansion = Expansion(name)
+            stream = Stream(name, reported(chunks))
+            expansion = Expansion(name, partial(_packed_bytes, stream, size))
             unpacking = _Unpacking(options, ledger, expansion, alone=len(files) == 1, was_named=was_named)
-            stream = Stream(name, expansion.packed(reported(chunks)))
             yield from unpacking.sources(stream, Path(file) if size and file != STANDARD_INPUT else None)
     progress("Reading", total, total)
+
+
+def _packed_bytes(stream: Stream, size: int) -> int:
+    """A zip file is read from the disk and not through its stream, so all of it counts."""
+    return stream.bytes_read or size
 
 
 def _files_at(name: str) -> list[str]:
@@ -156,7 +162,6 @@ class _Unpacking:
             self.ledger.remark("a file that is still being written was read as far as it goes")
 
     def _zipped(self, name: str, path: Path) -> Iterator[Source]:
-        self.expansion.packed_bytes = max(self.expansion.packed_bytes, path.stat().st_size)
         with _archive_errors(name), zipfile.ZipFile(path) as archive:
             if "xl/workbook.xml" in archive.namelist():
                 raise InputError(name, "this is an Excel workbook; save the sheet as CSV")

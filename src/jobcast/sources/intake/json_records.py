@@ -10,7 +10,7 @@ import numpy as np
 
 from jobcast.errors import InputError
 from jobcast.sources.intake import limits
-from jobcast.sources.intake.source import Source
+from jobcast.sources.intake.source import TEXT_PIECE_BYTES, Source
 
 Record = dict[str, Any]
 Shape = TypeVar("Shape")
@@ -19,6 +19,7 @@ Shape = TypeVar("Shape")
 _SPACE = re.compile(r"(?:[\s\ufeff]++|(?://|#|```)[^\n]*+)*+")
 _OPENING = re.compile(_SPACE.pattern + r'(?:\[\s*)?(?:\{\s*["}]|\]\s*$)')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.JSON_NESTING} levels"
 # An error this close to the end of what has been read may only be a value that is cut in two.
@@ -29,7 +30,7 @@ def looks_like_json(source: Source) -> bool:
     return _OPENING.match(source.head) is not None
 
 
-def check_nesting(text: str, name: str, line: int | None = None) -> None:
+def _check_nesting(text: str, name: str, line: int | None = None) -> None:
     if text.count("[") + text.count("{") <= limits.JSON_NESTING:
         return
     depth, structure = 0, np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8)
@@ -45,7 +46,7 @@ def shaped(source: Source, line: int, record: object, shape: type[Shape]) -> Sha
     """Check a record against its expected shape. One that does not fit is a bad row."""
     try:
         return msgspec.convert(record, shape, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
+    except msgspec.ValidationError as error:
         source.ledger.reject(misfit(error), line)
         return None
 
@@ -146,6 +147,7 @@ class _Scanner:
         self._position += 1
 
     def _value(self) -> object:
+        line = self.line()
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
@@ -158,9 +160,10 @@ class _Scanner:
                 raise
             if isinstance(value, int | float) and end > len(self._text) - _LONGEST_WORD and self._read_more():
                 continue
-            if end - self._position > limits.JSON_NESTING:
-                check_nesting(self._text[self._position : end], self._source.name, self.line())
-            self._position = end
+            text, self._position = self._text[self._position : end], end
+            _check_nesting(text, self._source.name, line)
+            if _SURROGATE.search(text):  # Half of a pair is no character, and could not be written anywhere.
+                return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
             return value
 
     def _skip_to_next_object(self) -> None:
@@ -180,7 +183,7 @@ class _Scanner:
                 f"or {limits.JSON_RECORD_VALUES:,} values",
                 self.line(),
             )
-        pieces = [piece for _ in range(1 + len(waiting) // (2 * limits.MIB)) if (piece := next(self._pieces, ""))]
+        pieces = [piece for _ in range(1 + len(waiting) // (2 * TEXT_PIECE_BYTES)) if (piece := next(self._pieces, ""))]
         if pieces:
             self.line()
             self._text, self._position, self._line_position = "".join([waiting, *pieces]), 0, 0

@@ -36,6 +36,7 @@ class Ledger:
         self._names_files = False
         self._unit = "line"
         self._good_rows = self._bad_rows = 0
+        self._streak = range(0)
         self._first_fault: tuple[int, str] | None = None
         self._left_out: dict[str, _Tally] = {}
         self._blanked: dict[str, _Tally] = {}
@@ -48,7 +49,7 @@ class Ledger:
         self.file_number += 1
         self._file, self._names_files, self._unit = file, not alone, "line" if has_lines else "row"
         self._good_rows = self._bad_rows = 0
-        self._first_fault = None
+        self._first_fault, self._streak = None, range(0)
 
     def accept(self, rows: int) -> None:
         """Close a batch. A batch is checked in several passes, so only now is its first bad row known."""
@@ -60,9 +61,14 @@ class Ledger:
         """Count bad rows. `value` is what the first of them holds."""
         rows = self._book(self._left_out, reason, lines, value, is_fault=True)
         self._bad_rows += rows
-        if self._first_fault and self._bad_rows > self._good_rows + limits.BAD_ROWS:
+        if isinstance(lines, int):
+            self._streak = range(self._streak.start if lines == self._streak.stop else lines, lines + 1)
+        is_hopeless = (
+            self._bad_rows > self._good_rows + limits.BAD_ROWS or len(self._streak) > limits.BAD_LINES_IN_A_ROW
+        )
+        if self._first_fault and is_hopeless:
             line, cause = self._first_fault
-            raise self._error(line, cause if self._strict else f"{cause}; most other rows are bad too")
+            raise self._error(line, cause if self._strict else f"{cause}; too many other rows are bad to go on")
 
     def blank(self, reason: str, lines: pl.Series | int, value: object = None) -> None:
         """Count bad values in rows that are of use without them."""

@@ -12,6 +12,8 @@ UNPACKED_FREE_BYTES = 128 * MIB
 UNPACKED_RATIO = 200
 BAD_ROWS = 200_000
 """A file is given up once its bad rows outnumber its good ones by this many."""
+BAD_LINES_IN_A_ROW = 5_000
+"""The same for lines that cannot even be split into their values, which take far longer to rule out."""
 
 BATCH_BYTES = 12 * MIB
 BATCH_ROWS = 200_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_MAX_SURPLUS = 200
+_MAX_SURPLUS = 100
 
 
 @dataclass(frozen=True)

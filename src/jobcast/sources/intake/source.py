@@ -17,6 +17,7 @@ from jobcast.sources.intake import limits
 from jobcast.sources.intake.ledger import LINE, Ledger
 from jobcast.sources.intake.streams import Stream, chunks_of
 
+TEXT_PIECE_BYTES = 64 * 1024
 _HEAD_BYTES = 256 * 1024
 _HEAD_LINES = 200
 _CACHE_BYTES = 256 * 1024
@@ -158,7 +159,7 @@ class Source:
     def texts(self) -> Iterator[str]:
         """Pieces of any length, for content that need not have lines."""
         decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        for chunk in chunks_of(self._stream.read):
+        for chunk in chunks_of(self._stream.read, TEXT_PIECE_BYTES):
             yield self._mended(decoder.decode(chunk))
 
     def _valid(self, data: bytes) -> bytes:

@@ -49,6 +49,7 @@ def input_errors(name: str) -> Iterator[None]:
 class Stream(io.RawIOBase):
     def __init__(self, label: str, chunks: Iterator[bytes]) -> None:
         self.label = label
+        self.bytes_read = 0
         self._chunks = chunks
         self._buffer = b""
         self._position = 0
@@ -70,6 +71,7 @@ class Stream(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         data = self.peek(size if size >= 0 else 2**62)
         self._position += len(data)
+        self.bytes_read += len(data)
         return data
 
     def read_exactly(self, size: int) -> bytes:
@@ -87,22 +89,26 @@ class Expansion:
     """Watches how far one input grows as it is unpacked, through all of its layers."""
 
     name: str
-    packed_bytes: int = 0
+    packed_bytes: Callable[[], int]
     unpacked_bytes: int = 0
 
-    def packed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self.packed_bytes += len(chunk)
-            yield chunk
-
     def unpacked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Content that grows too fast is held back, so that no time goes into reading what will be refused."""
+        held = []
         for chunk in chunks:
             self.grow(len(chunk))
-            yield chunk
+            held.append(chunk)
+            if not self._is_too_fast():
+                yield from held
+                held = []
+        yield from held
+
+    def _is_too_fast(self) -> bool:
+        return self.unpacked_bytes > limits.UNPACKED_RATIO * self.packed_bytes()
 
     def grow(self, size: int) -> None:
         self.unpacked_bytes += size
-        if self.unpacked_bytes > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * self.packed_bytes):
+        if self.unpacked_bytes > limits.UNPACKED_FREE_BYTES and self._is_too_fast():
             raise InputError(
                 self.name,
                 f"it unpacks to more than {limits.UNPACKED_RATIO} times its size, which is the limit "

@@ -157,7 +157,7 @@ class _ParquetTable:
         with _parquet_errors(self.source):
             table = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
             rows, types = table.select(pl.len()).collect().item(), table.collect_schema()
-        Expansion(self.source.name, self.path.stat().st_size).grow(rows * _SMALLEST_ROW_BYTES)
+        Expansion(self.source.name, lambda: self.path.stat().st_size).grow(rows * _SMALLEST_ROW_BYTES)
         chosen = {field: name for field, name in choose(self.names).items() if not types[name].is_nested()}
         columns = [pl.nth(self.names.index(name)).alias(field) for field, name in chosen.items()]
         for first in range(0, rows, limits.BATCH_ROWS):
@@ -191,7 +191,7 @@ class _JsonTable:
                     raise self.source.error(f"the table has more than the limit of {limits.COLUMNS:,} columns")
             columns = [
                 pl.Series(field, [_as_text(record.get(name)) for _, record in batch], pl.String)
-                for field, name in choose([name for name in names if name.isprintable()]).items()
+                for field, name in choose(list(names)).items()
             ]
             yield pl.DataFrame([pl.Series(LINE, [line for line, _ in batch]), *columns])
 
@@ -204,12 +204,12 @@ def _first_keys(head: str) -> list[str]:
             keys |= dict.fromkeys(record)
     except InputError:  # The head may end inside a record.
         pass
-    return [key for key in keys if key.isprintable()]
+    return list(keys)
 
 
 def _as_text(value: object) -> str | None:
     if isinstance(value, str):
-        return (value if value.isascii() else value.encode(errors="replace").decode()).strip() or None
+        return value.strip() or None
     if isinstance(value, list) and len(value) == 1:
         return _as_text(value[0])
     if value is None or type(value) in (int, float):

@@ -180,4 +180,4 @@ def _at(value: object, *keys: str) -> object:
 
 
 def _text(value: object) -> str | None:
-    return str(value).encode(errors="replace").decode() or None if isinstance(value, str | int) else None
+    return str(value) or None if isinstance(value, str | int) else None
