@@ -9,6 +9,7 @@ from jobcast.cli.backtest import backtest
 from jobcast.cli.convert import convert
 from jobcast.cli.demo import demo
 from jobcast.cli.doctor import doctor
+from jobcast.cli.experiments import experiments
 from jobcast.cli.replay import replay
 from jobcast.cli.stats import stats
 from jobcast.cli.terminal import say
@@ -28,6 +29,7 @@ app.command()(doctor)
 app.command()(backtest)
 app.command()(stats)
 app.command()(replay)
+app.command()(experiments)
 app.command()(convert)
 app.command()(demo)
 

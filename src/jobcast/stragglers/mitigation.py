@@ -13,7 +13,7 @@ from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.replay import SUCCEEDED
 from jobcast.stragglers.rows import Floats
 
-DRAWS = 30
+DRAWS = 100
 _END, _START, _FLAG = range(3)
 
 

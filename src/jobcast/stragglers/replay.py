@@ -70,6 +70,11 @@ class Recording:
         horizon = pl.concat([tasks["start"], tasks["end"], samples["time"]]).drop_nulls().to_numpy().max()
         return cls(task_set.source, jobs, float(horizon), remarks)
 
+    def sample(self, jobs: int, seed: int = 0) -> "Recording":
+        """At most this many of the jobs, drawn at random."""
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(self.jobs))[:jobs])
+        return replace(self, jobs=[self.jobs[place] for place in chosen])
+
     def with_known_sizes(self) -> "Recording":
         """As if each job had announced its number of tasks, as Spark stages and Slurm arrays do."""
         jobs = [replace(job, expected=job.expected or job.tasks["task"].n_unique()) for job in self.jobs]

@@ -14,7 +14,7 @@ from jobcast.stragglers.job import JobState
 from jobcast.stragglers.outlook import Learner, Outlook
 from jobcast.stragglers.peers import AgeProfile
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
-from jobcast.stragglers.rows import Floats, Indices
+from jobcast.stragglers.rows import Indices
 from jobcast.stragglers.settings import Settings
 
 STEP_SHARE = 0.021
@@ -102,7 +102,8 @@ class JobWatcher:
         left_s = np.maximum(durations_s - ages_s, 0).T.tolist()
         machines = job.running.machine[rows].tolist()
         flags = []
-        for place, findings in enumerate(self._explain(checkpoint, rows, durations_s[1] / outlook.model.typical_s)):
+        explanations = explain(checkpoint, self._predictor, rows) if self._settings.explain else [()] * len(rows)
+        for place, findings in enumerate(explanations):
             machine = job.machine_name(machines[place])
             flag = Flag(
                 job=job.name,
@@ -120,14 +121,13 @@ class JobWatcher:
             flags.append(flag)
         return sorted(flags, key=lambda flag: flag.task)
 
-    def _explain(self, checkpoint: Checkpoint, rows: Indices, slowdowns: Floats) -> list[tuple[Finding, ...]]:
-        job = self.job
-        if not self._settings.explain:
-            return [()] * len(rows)
-        outlook = checkpoint.outlook
-        slow_s = _SLOW_RATIO * outlook.model.typical_s
-        siblings = Siblings(job, job.running.flagged | (outlook.duration_s(0.5) > slow_s), slow_s)
-        levels = siblings.levels(job.running.metrics[rows])
-        if isinstance(self._predictor, SelfExplaining):
-            return list(map(siblings.findings_by_importance, levels, self._predictor.importances(checkpoint, rows)))
-        return list(map(siblings.findings, levels, job.running.machine[rows].tolist(), slowdowns.tolist()))
+
+def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list[tuple[Finding, ...]]:
+    """The causes of these running tasks: by the predictor's own account if it has one, and else by the evidence."""
+    job, outlook = checkpoint.job, checkpoint.outlook
+    slowdowns = outlook.duration_s(0.5) / outlook.model.typical_s
+    siblings = Siblings(job, job.running.flagged | (slowdowns > _SLOW_RATIO), _SLOW_RATIO * outlook.model.typical_s)
+    levels = siblings.levels(job.running.metrics[rows])
+    if isinstance(predictor, SelfExplaining):
+        return list(map(siblings.findings_by_importance, levels, predictor.importances(checkpoint, rows)))
+    return list(map(siblings.findings, levels, job.running.machine[rows].tolist(), slowdowns[rows].tolist()))

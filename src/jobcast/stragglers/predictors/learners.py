@@ -22,8 +22,8 @@ Model = Callable[[Floats], Floats]
 REGRESSORS: dict[str, Callable[[int], Any]] = {
     "boosting": lambda seed: GradientBoostingRegressor(n_estimators=100, max_depth=2, random_state=seed),
     "ridge": lambda seed: Ridge(alpha=1.0),
-    "svr": lambda seed: SVR(kernel="rbf", C=1.0),
-    "forest": lambda seed: RandomForestRegressor(n_estimators=100, min_samples_leaf=3, random_state=seed),
+    "svr": lambda seed: SVR(kernel="rbf", C=10.0),
+    "forest": lambda seed: RandomForestRegressor(n_estimators=100, random_state=seed),
     "network": lambda seed: MLPRegressor(hidden_layer_sizes=(100, 50, 10), alpha=1.0, max_iter=100, random_state=seed),
 }
 

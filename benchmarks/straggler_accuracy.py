@@ -1,0 +1,107 @@
+"""Score every straggler model that could run live, what acting on its flags gains, and the finish forecast."""
+
+import argparse
+import itertools
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from jobcast.runtime.threads import limit_threads
+
+limit_threads(1)
+
+import polars as pl  # noqa: E402
+
+from jobcast.sources.read import read_tasks  # noqa: E402
+from jobcast.stragglers.mitigation import POLICIES, simulate  # noqa: E402
+from jobcast.stragglers.predictors.registry import MODELS, StragglerModel  # noqa: E402
+from jobcast.stragglers.predictors.rules import Speculation  # noqa: E402
+from jobcast.stragglers.replay import Recording, play  # noqa: E402
+from jobcast.stragglers.scores import finish_errors, mean_scores, outcomes  # noqa: E402
+from jobcast.stragglers.settings import Settings, Threshold  # noqa: E402
+
+P90 = Settings(threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
+AUTO = replace(P90, threshold=Threshold())
+DRAWS = 500
+SPARK_QUANTILES = (0.01, 0.25, 0.5, 0.75)
+SPARK_MULTIPLIERS = (1.0, 1.1, 1.25)
+
+
+def judged(recordings, settings, model=None):
+    return [outcomes(each, play(each, settings, model=model).flags, settings.threshold) for each in recordings]
+
+
+def savings(attempts, policy):
+    each = [simulate(table, policy, draws=DRAWS) for table in attempts]
+    return f"{fmean(saving.cut for saving in each):.1%} for {fmean(saving.extra_work for saving in each):+.1%}"
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def heading(title, *cells):
+    print(f"\n{title}\n")
+    row(*cells)
+    row("---", *["--:"] * (len(cells) - 1))
+
+
+def compare_models(names, recordings, models):
+    runs = {name: replace(P90, model=name) for name in models}
+    if "default" in models:
+        runs["default, threshold auto"] = AUTO
+    heading("early_score (tpr, fpr, time_to_flag)", "Model", *names, "CPU s")
+    results = {}
+    for name, settings in runs.items():
+        began_s = time.process_time()
+        results[name] = judged(recordings, settings)
+        cells = [
+            "{early_score:.3f} ({tpr:.3f}, {fpr:.3f}, {time_to_flag:.2f})".format(**mean_scores(table))
+            for table in results[name]
+        ]
+        row(name, *cells, f"{time.process_time() - began_s:.0f}")
+    heading("Cut for extra work", "Model", *(f"{policy.action}, {policy.assumption}" for policy in POLICIES))
+    for name, attempts in results.items():
+        row(name, *(savings(attempts, policy) for policy in POLICIES))
+
+
+def tune_spark(recordings):
+    heading("Spark's rule, with backup copies", "Quantile, multiplier", "Cut for extra work")
+    for quantile, multiplier in itertools.product(SPARK_QUANTILES, SPARK_MULTIPLIERS):
+        rule = Speculation(quantile, multiplier)
+        attempts = judged(recordings, P90, StragglerModel(lambda *_, rule=rule: rule))
+        row(f"{quantile}, {multiplier}", savings(attempts, POLICIES[0]))
+
+
+def score_finishes(names, recordings):
+    heading("Finish forecasts", "Set", "Error", "Error of extrapolating", "90% interval held")
+    for name, recording in zip(names, recordings, strict=True):
+        sized = recording.with_known_sizes()
+        errors = finish_errors(sized, play(sized, AUTO, finishes=True).finishes)
+        row(name, *(f"{mean:.1%}" for mean in errors.select(pl.col("error", "naive_error", "covered").mean()).row(0)))
+
+
+def main() -> None:
+    live = [name for name, model in MODELS.items() if not model.needs_hindsight]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=live)
+    parser.add_argument(
+        "--parts", nargs="+", choices=("models", "spark", "finish"), default=("models", "spark", "finish")
+    )
+    arguments = parser.parse_args()
+    names, recordings = (
+        [path.name for path in arguments.sets],
+        [Recording.of(read_tasks(path)) for path in arguments.sets],
+    )
+    if "models" in arguments.parts:
+        compare_models(names, recordings, arguments.models)
+    if "spark" in arguments.parts:
+        tune_spark(recordings)
+    if "finish" in arguments.parts:
+        score_finishes(names, recordings)
+
+
+if __name__ == "__main__":
+    main()
