@@ -19,6 +19,8 @@ from jobcast.waits.past import Censored, Features
 _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
 _NEGLIGIBLE_SURVIVAL = LEVELS[0] * 0.8
+_KEPT_PER_WEIGHT = 3
+_FIRST_MINUTES_S = 200
 _ROWS_PER_CHUNK = 20_000
 _BOOSTING = {
     "objective": "binary",
@@ -26,7 +28,7 @@ _BOOSTING = {
     "min_data_in_leaf": 80,
     "lambda_l2": 30,
     "bin_construct_sample_cnt": 20_000,
-    "force_col_wise": True,
+    "force_row_wise": True,
     "deterministic": True,
     "verbose": -1,
 }
@@ -48,6 +50,11 @@ class HazardDesign:
     def _columns(self) -> tuple[Indices, ...]:
         clock = (self.week_time,) if self.week_time else ()
         return tuple(np.fromiter(map(self.names.index, names), np.int64) for names in (self.plain, self.scales, clock))
+
+    @cached_property
+    def outlasted_share(self) -> Floats:
+        """The share of outlasted bins to learn from. Less of the first minutes, which every long duration outlasts."""
+        return np.where(self.edges_s[1:] <= _FIRST_MINUTES_S, 0.33, 1.0)
 
     def rows(self, features: Features, asks: Indices, bins: Indices) -> Features:
         plain, scales, week_time_s = (features.take(columns, axis=1) for columns in self._columns)
@@ -93,8 +100,14 @@ def fit_hazards(design: HazardDesign, seen: Censored, weights: Floats, seed: int
     bins = np.arange(len(asks)) - np.repeat(np.cumsum(counts) - counts, counts)
     if not (ended := bins == end_bin[asks]).any():
         return None
+    # Most rows are bins that were outlasted, or the bins of twins. A weighted sample of those teaches as much.
+    weight = weights[asks]
+    kept_share = np.minimum(_KEPT_PER_WEIGHT * weight, 1) * np.where(ended, 1, design.outlasted_share[bins])
+    kept = np.random.default_rng(seed).random(len(asks)) < kept_share
     settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": thread_count()}
-    data = lightgbm.Dataset(design.rows(seen.features, asks, bins), ended, weight=weights[asks])
+    data = lightgbm.Dataset(
+        design.rows(seen.features, asks[kept], bins[kept]), ended[kept], weight=(weight / kept_share)[kept]
+    )
     return Hazards(design, lightgbm.train(settings, data, design.rounds))
 
 

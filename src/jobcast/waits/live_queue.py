@@ -1,5 +1,7 @@
 """The state of a queue now, rebuilt from a table of its recent and present jobs."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -20,36 +22,28 @@ def known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
 
 
 class LiveQueue:
-    def __init__(
-        self,
-        jobs: pl.DataFrame,
-        now: float,
-        requests: pl.DataFrame | None = None,
-        constraints: Constraints | None = None,
-    ) -> None:
-        """`requests` are hypothetical jobs. They get rows after those of `jobs`, and no events."""
-        requests = job_table(
-            pl.DataFrame() if requests is None else requests.drop("start", "end", "eligible", strict=False)
-        )
-        requests = requests.with_columns(submit=pl.lit(now, pl.Float64), held=True)
-        table = pl.concat([known_at(job_table(jobs), now), requests])
-        timeline = timeline_of(table)
-        self.state = QueueState(timeline)
-        self.state.advance(len(timeline.events), now)
-        self.hypothetical: Indices = np.arange(len(jobs), len(table))
-        self._ids = table["job"]
+    def __init__(self, jobs: pl.DataFrame, now: float) -> None:
+        self._timeline = timeline_of(known_at(job_table(jobs), now))
+        self.state = QueueState(self._timeline)
+        self.state.advance(len(self._timeline.events), now)
         priorities = np.full(len(self.state.jobs), np.nan)
         if "priority" in jobs.columns:
             priorities[: len(jobs)] = jobs["priority"].cast(pl.Float64).to_numpy()
         self.observer = WaitObserver(self.state, priorities)
-        live = np.concatenate([self.state.running, self.state.pending, self.hypothetical])
-        self._pools = StatedPools(constraints, self._ids, live, now) if constraints else None
+        present = np.concatenate([self.state.running, self.state.pending])
+        self._present = pl.DataFrame({"job": jobs["job"].gather(present), "row": present})
 
-    def rows_of(self, ids: pl.Series, among: Indices) -> Indices:
-        """The row of each id, or -1."""
-        rows = pl.DataFrame({"job": self._ids.gather(among), "row": among}).unique("job", keep="last")
-        found = ids.rename("job").to_frame().join(rows, on="job", how="left", maintain_order="left")
+    def rows_of(self, ids: pl.Series) -> Indices:
+        """The row of each running or pending job, and -1 for any other id."""
+        present = self._present.unique("job", keep="last")
+        found = ids.rename("job").to_frame().join(present, on="job", how="left", maintain_order="left")
         return found["row"].fill_null(-1).to_numpy(writable=True)
+
+    def imagine(self, requests: pl.DataFrame) -> Iterator[Indices]:
+        """Each request in turn, as the row of a job submitted now."""
+        fresh = job_table(requests.drop("eligible", "start", "end", strict=False))
+        for request in self._timeline.requests_like(fresh.with_columns(submit=pl.lit(self.state.now))):
+            yield np.array([self.state.imagine(request)])
 
     def moments(self, rows: Indices) -> Indices:
         jobs = self.state.jobs[rows]
@@ -60,9 +54,13 @@ class LiveQueue:
         }
         return np.select(list(cases.values()), list(map(MOMENTS.index, cases)), MOMENTS.index(Moment.SUBMISSION))
 
-    def stated_plan(self, wanted: Indices) -> StatedPlan | None:
-        if self._pools is None:
-            return None
+    def stated_pools(self, constraints: Constraints, request_ids: pl.Series) -> StatedPools:
+        return StatedPools(constraints, pl.concat([self._present["job"], request_ids]), self.state.now)
+
+    def stated_plan(self, pools: StatedPools, wanted: Indices, request: int) -> StatedPlan:
+        """If `wanted` is imagined, `request` is its place among the requests that the pools were made for."""
         lineup = self.state.lineup(wanted)
+        slots = np.arange(len(lineup.jobs))
+        slots[len(self._present) :] += request
         by_priority = self.observer.by_priority(lineup, self.state.order_scores(lineup.jobs[lineup.running_count :]))
-        return self._pools.plan(lineup, self.state.time_left_s(lineup.jobs), by_priority)
+        return pools.plan(lineup, slots, self.state.time_left_s(lineup.jobs), by_priority)

@@ -25,7 +25,9 @@ def observe(
         if row % _ASKS_PER_REPORT == 0:
             progress("Replaying the queue", row, len(asks))
         state.advance(events_seen, time)
-        described = describe(np.array([state.nameless_copy(job) if MOMENTS[moment] is Moment.HYPOTHETICAL else job]))
+        if MOMENTS[moment] is Moment.HYPOTHETICAL:
+            job = state.imagine(timeline.requests[job], nameless=True)
+        described = describe(np.array([job]))
         if row == 0:
             features = np.empty((len(asks), described.shape[1]), np.float32)
         features[row] = described[0]

@@ -1,32 +1,55 @@
-"""Why a job will wait, in plain words. No sentence names another job, user or account."""
+"""Why a job will wait, in plain words. No sentence names a job, user or account."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from jobcast.records.durations import format_duration
+from jobcast.waits.features.default import NAMES
+from jobcast.waits.past import Features
+from jobcast.waits.queue.stated import StatedPlan
 
-REASON_FEATURES = (
-    *("queue.jobs_ahead", "user.running", "user.earlier_jobs"),
-    *("alone_s", "gpus", "hardware.gpu_load", "size.last_wait_s"),
-)
 _NOTABLE_WAIT_S = 60
 
 
-def wait_reasons(features: Mapping[str, float]) -> list[str]:
-    """Sentences, most telling first, from one job's features. Missing features are NaN, and compare as false."""
-    ahead, running, own = features["queue.jobs_ahead"], features["user.running"], features["user.earlier_jobs"]
-    line = f"{_jobs(ahead, 'is', 'are')} ahead in this partition" if ahead else "no job is ahead in this partition"
-    if running > 0:
-        line += f", and you already have {running:,.0f} running"
-    reasons = [line]
-    if own > 0:
-        reasons.append(f"{_jobs(own, 'was', 'were')} queued by you before this one")
-    if features["alone_s"] > 0:
-        scarce = "GPUs" if features["gpus"] > 0 and features["hardware.gpu_load"] > 1 else "CPUs"
-        reasons.append(f"running jobs should free enough {scarce} in about {format_duration(features['alone_s'])}")
-    if (recent_s := features["size.last_wait_s"]) >= _NOTABLE_WAIT_S:
-        reasons.append(f"the last job of this size to start had waited {format_duration(recent_s)}")
-    return reasons
+class _Facts(NamedTuple):
+    """What is unknown is NaN, which compares as false."""
+
+    ahead: float
+    own_running: float
+    own_pending: float
+    gpus: float
+    last_wait_s: float
+    room_in_s: float
+    reserved_s: float
+    is_held_by_policy: float
 
 
-def _jobs(count: float, one: str, many: str) -> str:
-    return f"1 job {one}" if count == 1 else f"{count:,.0f} jobs {many}"
+def wait_reasons(features: Features, plan: StatedPlan | None) -> list[list[str]]:
+    """Sentences for each job, the most telling first."""
+    names = ("queue.jobs_ahead", "user.running", "user.earlier_jobs", "gpus", "size.last_wait_s", "alone_s")
+    *columns, alone_s = (features[:, NAMES.index(name)] for name in names)
+    nothing = np.zeros(len(features))
+    planned = (plan.alone_s, plan.earliest_s, plan.is_held_by_policy) if plan else (alone_s, nothing, nothing)
+    return [list(_sentences(_Facts(*row))) for row in np.column_stack([*columns, *planned]).tolist()]
+
+
+def _sentences(facts: _Facts) -> Iterator[str]:
+    if facts.reserved_s:
+        yield f"a reservation keeps it out for the next {format_duration(facts.reserved_s)}"
+    if facts.is_held_by_policy:
+        yield "a limit on the user, account, QOS or array holds it until earlier jobs end"
+    line = f"{_jobs(facts.ahead)} ahead in this partition"
+    yield f"{line}, and you already have {facts.own_running:,.0f} running" if facts.own_running > 0 else line
+    if facts.own_pending > 0:
+        yield f"you have {facts.own_pending:,.0f} queued before this one"
+    if facts.room_in_s > facts.reserved_s:
+        needs = "GPUs and CPUs" if facts.gpus else "CPUs"
+        yield f"running jobs should free enough {needs} in about {format_duration(facts.room_in_s)}"
+    if facts.last_wait_s >= _NOTABLE_WAIT_S and (facts.ahead or facts.room_in_s):
+        yield f"the last job of this size to start had waited {format_duration(facts.last_wait_s)}"
+
+
+def _jobs(count: float) -> str:
+    return {0: "no job is", 1: "1 job is"}.get(int(count), f"{count:,.0f} jobs are")

@@ -5,7 +5,7 @@ import numpy as np
 from jobcast.records.forecasts import Floats, Indices
 from jobcast.waits.features import peers, rivals, simulated
 from jobcast.waits.past import Features
-from jobcast.waits.queue.pools import learned_demand
+from jobcast.waits.queue.pools import learned_demand, queues_share_nodes
 from jobcast.waits.queue.state import EXPECTED, Lineup, QueueState
 from jobcast.waits.queue.timeline import Kind
 
@@ -43,7 +43,7 @@ PLAIN = (*rivals.NAMES, "middling_playout_s", "arrival_playout_s", "alone_on_lim
 SCALES = (*simulated.NAMES, "smaller_oldest_s", "age_s", *_spelled_out(_SCALE_PEERS))
 _PEER_NAMES = [name for name in peers.NAMES if name in (*PLAIN, *SCALES, "queue.starts")]
 _PEER_COLUMNS = np.array([peers.NAMES.index(name) for name in _PEER_NAMES])
-NAMES = (*rivals.NAMES, *simulated.NAMES, *_PEER_NAMES)
+NAMES = (*rivals.NAMES, *simulated.NAMES, *_PEER_NAMES, "queues_share_nodes")
 
 
 class WaitObserver:
@@ -63,6 +63,7 @@ class WaitObserver:
             rivals.describe_rivals(state, lineup, left_s, favour, by_priority[0], demand.sizes[0]),
             simulated.simulated_waits_s(state, lineup, demand, left_s, by_priority).T,
             self._peers.describe(lineup, left_s[EXPECTED], by_priority).take(_PEER_COLUMNS, axis=1),
+            np.full((len(wanted), 1), queues_share_nodes(state)),
         )
         return np.concatenate(parts, axis=1, dtype=np.float32)
 

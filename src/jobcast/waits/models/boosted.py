@@ -38,6 +38,10 @@ class Boosted(abc.ABC):
     def longest_s(self, features: Features) -> Floats:
         return np.full(len(features), np.inf)
 
+    def tempered(self, learned: Distributions, features: Features) -> Distributions:
+        """The trees' forecast, corrected where they are known to be weak."""
+        return learned
+
     def is_due(self, past: Past) -> bool:
         new_count = past.ask_count() - self._lessons_at_fit
         if self.hazards is None or new_count < FEWEST_LESSONS:
@@ -54,7 +58,7 @@ class Boosted(abc.ABC):
         quantiles_s = self.rule_of_thumb(features).quantiles_s
         learned = ~self.lacks_history(features)
         if self.hazards and learned.any():
-            quantiles_s[learned] = self.hazards.predict(features[learned]).quantiles_s
+            quantiles_s[learned] = self.tempered(self.hazards.predict(features[learned]), features[learned]).quantiles_s
         return Distributions(quantiles_s).at_most(self.longest_s(features))
 
     def trees_as_text(self) -> str | None:

@@ -32,6 +32,8 @@ BOOSTING = {
 _LESSON_SHARES = {Moment.SUBMISSION: 1.0, Moment.WAITING: 0.15, Moment.HYPOTHETICAL: 0.1}
 _FEWEST_STARTS_IN_QUEUE = 10
 _TWIN_DISCOUNT = 0.7
+_EVIDENCE_OF_LONG_WAITS = ("unlucky_playout_s", "size.usual_wait_s", "size.recent_wait_s", "age_s")
+_BURST_BEGINS, _BURST_HALF_WAY, _MOST_FLUID_WEIGHT = 10, 30, 0.8
 
 
 class DefaultWaits(Boosted):
@@ -39,7 +41,7 @@ class DefaultWaits(Boosted):
         features_of.NAMES, EDGES_S, features_of.PLAIN, features_of.SCALES, "week_time_s", rounds=110, boosting=BOOSTING
     )
     most_lessons = 40_000
-    refit_share = 0.1
+    refit_share = 0.07
 
     def lessons(self, timeline: Timeline) -> list[Asks]:
         return [asks_at(timeline, moment, self.seed, share) for moment, share in _LESSON_SHARES.items()]
@@ -53,6 +55,25 @@ class DefaultWaits(Boosted):
 
     def lacks_history(self, features: Features) -> Mask:
         return super().lacks_history(features) | (self.column(features, "queue.starts") < _FEWEST_STARTS_IN_QUEUE)
+
+    def tempered(self, learned: Distributions, features: Features) -> Distributions:
+        # A few stuck jobs are all that the last bins have seen, and their low hazards can compound into months.
+        ceiling_s = DAY_S + self._largest(features, _EVIDENCE_OF_LONG_WAITS)
+        learned_s = learned.quantiles_s * (ceiling_s / np.maximum(learned.median(), ceiling_s))[:, None]
+        # The trees have seen few deep bursts, and cannot extrapolate. There the queue drains much like a fluid.
+        depth = np.maximum(self._largest(features, ("user_shape.earlier_jobs",)) - _BURST_BEGINS, 0)[:, None]
+        weight = _MOST_FLUID_WEIGHT * depth / (depth + _BURST_HALF_WAY)
+        drain_s = np.where(
+            self.column(features, "queues_share_nodes"),
+            self._largest(features, ("system.work_ahead_s", "hardware.gpu_work_ahead_s")),
+            self._largest(features, ("queue.work_ahead_s", "hardware.gpu_work_ahead_s")),
+        )
+        fluid_s = spread_around(drain_s, log_scale=0.6, offset_s=0).quantiles_s
+        return Distributions.of((learned_s + HOUR_S) * ((fluid_s + HOUR_S) / (learned_s + HOUR_S)) ** weight - HOUR_S)
+
+    def _largest(self, features: Features, names: tuple[str, ...]) -> Floats:
+        largest: Floats = np.nan_to_num([self.column(features, name) for name in names]).max(axis=0)
+        return largest
 
     def rule_of_thumb(self, features: Features) -> Distributions:
         return around_plan(self.column(features, "priority_playout_s"), self.column(features, "plan_on_limits_s"))

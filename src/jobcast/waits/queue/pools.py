@@ -9,16 +9,25 @@ from jobcast.records.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
 from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import Kind
+from jobcast.waits.queue.timeline import SYSTEM_GROUP, Kind
 
 _CPUS, _GPUS = range(2)
 _POOLS = np.array([(Kind.SYSTEM, _CPUS), (Kind.QUEUE, _CPUS), (Kind.HARDWARE, _GPUS)])
+_SHARED_POOLS = _POOLS[_POOLS[:, 0] != Kind.QUEUE]
+_MOST_SEPARATE_OVERLAP = 1.6
 _NO_CLOSURES = np.empty((0, 4))
 
 
 def learned_demand(state: QueueState, jobs: Indices) -> Demand:
     """Pool 0 is the CPUs of the whole machine."""
-    return Demand(*_learned(state.jobs, state.groups, jobs, _POOLS), _NO_CLOSURES)
+    pools = _SHARED_POOLS if queues_share_nodes(state) else _POOLS
+    return Demand(*_learned(state.jobs, state.groups, jobs, pools), _NO_CLOSURES)
+
+
+def queues_share_nodes(state: QueueState) -> bool:
+    """The peaks of separate partitions add up to about the machine, and those of shared queues to much more."""
+    system = state.groups[SYSTEM_GROUP]
+    return bool(system["queue_sizes"] > _MOST_SEPARATE_OVERLAP * system["sizes"][_CPUS])
 
 
 @kernel

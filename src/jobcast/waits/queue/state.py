@@ -47,6 +47,7 @@ GROUP = np.dtype(
         ("peak_days", "i8"),
         ("peaks", "f4", (3, _PEAK_DAYS)),  # Of CPUs, GPUs and jobs in use, on each of its last days with a start.
         ("sizes", "f4", 3),  # The same three, as high as they get on a busy day.
+        ("queue_sizes", "f8"),  # Of the whole system only: the sum of its queues' sizes in CPUs.
         ("runs_s", "f4", _RUNS_KEPT),  # Latest first.
         ("run_shares", "f4", _RUNS_KEPT),  # Of their limits.
     ],
@@ -67,7 +68,7 @@ class Lineup(NamedTuple):
 
 class QueueState:
     def __init__(self, timeline: Timeline) -> None:
-        self.jobs: Records = np.zeros(len(timeline.requests) + 1, JOB)  # The spare row is for `nameless_copy`.
+        self.jobs: Records = np.zeros(len(timeline.requests) + 1, JOB)  # The spare row is for `imagine`.
         for name in REQUEST.names or ():
             self.jobs[name][:-1] = timeline.requests[name]
         self.jobs["started_at"] = self.jobs["ended_at"] = np.nan
@@ -102,10 +103,12 @@ class QueueState:
             self._applied = event_count
         self.now = float(now)
 
-    def nameless_copy(self, job: int) -> int:
-        """A job like this one, not yet submitted, from a user who is not known."""
-        self.jobs[-1] = self.jobs[job]
-        self.jobs["groups"][-1, list(PERSONAL_KINDS)] = NO_GROUP
+    def imagine(self, request: np.void, *, nameless: bool = False) -> int:
+        """Give a hypothetical job a number, which holds until the next one is imagined."""
+        for name in REQUEST.names or ():
+            self.jobs[name][-1] = request[name]
+        if nameless:
+            self.jobs["groups"][-1, list(PERSONAL_KINDS)] = NO_GROUP
         return len(self.jobs) - 1
 
     def lineup(self, wanted: Indices) -> Lineup:
@@ -146,6 +149,8 @@ def _apply(
             job["started_at"] = now
         elif event["change"] != roles[_SUBMIT]:
             job["ended_at"] = now
+        queue = groups[job["groups"][roles[_QUEUE]]]
+        size_before = queue["sizes"][0]
         for group_number in job["groups"]:
             if group_number == 0:
                 continue
@@ -163,6 +168,7 @@ def _apply(
                 group["pending"] -= 1
             else:
                 _count_end(group, job, now)
+        groups[job["groups"][roles[_SYSTEM]]]["queue_sizes"] += queue["sizes"][0] - size_before
 
 
 @kernel

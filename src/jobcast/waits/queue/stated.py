@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from jobcast.records.constraints import Constraints
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.records.forecasts import Floats, Indices, Mask
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.state import EXPECTED, LIMIT, Lineup
 
+NOTABLE_DELAY_S = 5
 _NEVER_S = 365 * 86400.0
 
 
@@ -19,19 +20,22 @@ class StatedPlan(NamedTuple):
     expected_s: Floats
     on_limits_s: Floats
     on_hardware_s: Floats  # As `expected_s`, if no policy held any job back.
+    alone_s: Floats  # The same, and if no other job were pending.
     earliest_s: Floats  # On an empty machine, where only reservations are in the way.
+
+    @property
+    def is_held_by_policy(self) -> Mask:
+        return self.expected_s > 2 * self.on_hardware_s + NOTABLE_DELAY_S
 
 
 class StatedPools:
-    def __init__(self, constraints: Constraints, job_ids: pl.Series, live: Indices, now: float) -> None:
-        """`live` are the rows of `job_ids` that run, wait or are hypothetical. Older rows may have the same ids."""
+    def __init__(self, constraints: Constraints, job_ids: pl.Series, now: float) -> None:
+        """A job's slot is its place in `job_ids`."""
         pools = constraints.pools.with_row_index("number")
-        rows = pl.DataFrame({"job": job_ids.gather(live), "row": live}).with_row_index("slot")
-        claims = constraints.claims.join(rows, on="job").join(pools, on="pool").sort("slot", "number")
+        slots = job_ids.rename("job").to_frame().with_row_index("slot")
+        claims = constraints.claims.join(slots, on="job").join(pools, on="pool").sort("slot", "number")
         column = claims.select(pl.int_range(pl.len()).over("slot")).to_series().to_numpy()
-        self._slots = np.zeros(len(job_ids), np.int64)
-        self._slots[live] = np.arange(len(live))
-        self._pools = np.zeros((len(live), column.max(initial=0) + 1), np.int64)
+        self._pools = np.zeros((len(job_ids), column.max(initial=0) + 1), np.int64)
         self._amounts = np.zeros(self._pools.shape)
         self._pools[claims["slot"].to_numpy(), column] = claims["number"].to_numpy()
         self._amounts[claims["slot"].to_numpy(), column] = claims["amount"].to_numpy()
@@ -45,8 +49,8 @@ class StatedPools:
         )
         self._closures = np.array(closures.filter(pl.col("start") < pl.col("end")).to_numpy(), order="C")
 
-    def plan(self, lineup: Lineup, left_s: Floats, by_priority: Indices) -> StatedPlan:
-        slots, running_count, wanted = self._slots[lineup.jobs], lineup.running_count, lineup.wanted_places
+    def plan(self, lineup: Lineup, slots: Indices, left_s: Floats, by_priority: Indices) -> StatedPlan:
+        running_count, wanted = lineup.running_count, lineup.wanted_places
         demand = Demand(self._pools[slots], self._amounts[slots], self._sizes, self._closures)
         order = by_priority[: np.flatnonzero(np.isin(by_priority, wanted))[-1] + 1]
 
@@ -56,7 +60,9 @@ class StatedPools:
             return by_place_s[wanted]
 
         expected_s = on_hardware_s = waits_s(demand, EXPECTED)
+        hardware = demand._replace(sizes=np.where(self._is_policy, np.inf, self._sizes))
         if self._is_policy.any():
-            on_hardware_s = waits_s(demand._replace(sizes=np.where(self._is_policy, np.inf, self._sizes)), EXPECTED)
+            on_hardware_s = waits_s(hardware, EXPECTED)
+        alone_s = plan_waits_s(hardware, left_s[EXPECTED], running_count, wanted, alone=True)
         earliest_s = plan_waits_s(demand, left_s[LIMIT], 0, wanted, alone=True)
-        return StatedPlan(expected_s, waits_s(demand, LIMIT), on_hardware_s, earliest_s)
+        return StatedPlan(expected_s, waits_s(demand, LIMIT), on_hardware_s, alone_s, earliest_s)

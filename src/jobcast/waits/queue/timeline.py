@@ -27,10 +27,11 @@ class Kind(IntEnum):
     NAME = 9
 
 
-NO_GROUP = 0
+NO_GROUP, SYSTEM_GROUP = 0, 1
 PERSONAL_KINDS = (Kind.USER, Kind.ACCOUNT, Kind.USER_SHAPE, Kind.ACCOUNT_QUEUE, Kind.NAME)
 _CPUS, _GPUS = pl.col("cpus").fill_null(pl.col("nodes")).fill_null(1).clip(lower_bound=1), pl.col("gpus").fill_null(0)
 _QUEUE, _LIMIT_S = pl.col("queue"), pl.col("limit_s")
+_QUEUED_AT = pl.min_horizontal(QUEUED_AT, "start")
 _HARDWARE = [_QUEUE, pl.col("gpu_type"), _GPUS > 0]
 _SHAPE = [*_HARDWARE, pl.col("qos"), _CPUS, _GPUS, _LIMIT_S]
 _GROUPINGS: dict[Kind, tuple[str | None, list[pl.Expr]]] = {  # The column that must be known, and the keys.
@@ -69,9 +70,17 @@ class Timeline:
 
     requests: NDArray[np.void]
     events: NDArray[np.void]
-    group_count: int
+    group_keys: list[NDArray[np.uint64]]  # Of each kind, sorted.
     started_at: Floats  # Infinite if it has not.
     ended_at: Floats
+
+    @property
+    def group_count(self) -> int:
+        return SYSTEM_GROUP + sum(len(keys) + 1 for keys in self.group_keys)
+
+    def requests_like(self, jobs: pl.DataFrame) -> NDArray[np.void]:
+        """Jobs from outside the timeline, placed in its groups."""
+        return _requests(jobs, _group_keys(jobs), self.group_keys)
 
     @property
     def known_until(self) -> float:
@@ -79,17 +88,33 @@ class Timeline:
 
 
 def timeline_of(jobs: pl.DataFrame) -> Timeline:
-    """Held rows get no events, so they can also stand for hypothetical jobs."""
-    queued_at = pl.min_horizontal(QUEUED_AT, "start")
+    """Held jobs get no events."""
     times = jobs.select(
-        queued=pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(queued_at),
+        queued=pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(_QUEUED_AT),
         start=pl.col("start"),
-        end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "start", queued_at)),
+        end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "start", _QUEUED_AT)),
     )
     queued, start, end = (column.fill_null(np.inf).to_numpy() for column in times)
+    keys = _group_keys(jobs)
+    known_keys = [column.drop_nulls().unique().sort().to_numpy() for column in keys]
+    return Timeline(
+        _requests(jobs, keys, known_keys), _events(queued, start, end, _left_unseen(jobs)), known_keys, start, end
+    )
+
+
+def _group_keys(jobs: pl.DataFrame) -> pl.DataFrame:
+    columns = []
+    for kind, (needed, keys) in _GROUPINGS.items():
+        key = pl.struct(key.alias(f"key{i}") for i, key in enumerate(keys)).hash()
+        columns.append((pl.when(pl.col(needed).is_not_null()).then(key) if needed else key).alias(kind.name))
+    return jobs.select(columns)
+
+
+def _requests(jobs: pl.DataFrame, keys: pl.DataFrame, known_keys: list[NDArray[np.uint64]]) -> NDArray[np.void]:
+    """Each kind's groups are numbered in turn, with one more that stays empty, for keys that are not known."""
     requests = np.zeros(len(jobs), REQUEST)
     numbers = jobs.select(
-        queued_at=queued_at,
+        queued_at=_QUEUED_AT,
         cpus=_CPUS,
         gpus=_GPUS,
         memory_mb=pl.col("memory_mb"),
@@ -99,14 +124,14 @@ def timeline_of(jobs: pl.DataFrame) -> Timeline:
     )
     for column in numbers:
         requests[column.name] = column.to_numpy()
-    group_count = NO_GROUP + 1
-    for kind, (needed, keys) in _GROUPINGS.items():
-        number = pl.struct(key.alias(f"key{i}") for i, key in enumerate(keys)).rank("dense") + (group_count - 1)
-        if needed:
-            number = pl.when(pl.col(needed).is_not_null()).then(number).otherwise(NO_GROUP)
-        requests["groups"][:, kind] = jobs.select(number).to_series().to_numpy()
-        group_count = max(group_count, int(requests["groups"][:, kind].max(initial=0)) + 1)
-    return Timeline(requests, _events(queued, start, end, _left_unseen(jobs)), group_count, start, end)
+    first = SYSTEM_GROUP
+    for kind, column, known in zip(Kind, keys, known_keys, strict=True):
+        wanted = column.fill_null(0).to_numpy()
+        place = np.searchsorted(known, wanted)
+        place[np.searchsorted(known, wanted, side="right") == place] = len(known)
+        requests["groups"][:, kind] = np.where(column.is_null().to_numpy(), NO_GROUP, first + place)
+        first += len(known) + 1
+    return requests
 
 
 def _code(names: pl.Series) -> pl.Series:
