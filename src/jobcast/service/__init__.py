@@ -1,0 +1,1 @@
+"""The service: feeds, the background step, and what it serves."""

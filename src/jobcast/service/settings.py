@@ -1,0 +1,157 @@
+"""The service's settings: flags first, then `JOBCAST_*` variables, then one TOML file, then these defaults."""
+
+import hmac
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from jobcast.errors import InputError, UsageError
+from jobcast.records.systems import SYSTEM_NAME
+
+SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
+Token = Annotated[SecretStr, Field(min_length=16)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Limits(_Section):
+    body_bytes: PositiveInt = 64 * 1024
+    report_bytes: PositiveInt = 16 * 1024**2  # An agent's report, as it is sent.
+    list_length: PositiveInt = 100  # Of jobs, queues or systems in one request.
+    page_length: PositiveInt = 1000
+    requests_per_minute: int = Field(default=1200, ge=0)  # From one client to one web process. Zero lifts the limit.
+
+
+class Privacy(_Section):
+    private: bool = False
+    trusted_proxies: tuple[IPvAnyNetwork, ...] = ()
+    identity_header: str = Field(default="X-Remote-User", pattern=r"^[A-Za-z0-9-]+$")
+
+    @model_validator(mode="after")
+    def _has_a_proxy(self) -> Self:
+        if self.private and not self.trusted_proxies:
+            raise ValueError("private mode needs trusted_proxies, or nobody could read anything")
+        return self
+
+
+class System(_Section):
+    feed: Literal["agent", "slurm", "slurmrestd", "amqp", "files", "synthetic"] = "agent"
+    title: str | None = None
+    token: Token | None = None  # Lets an agent write this system, and no other.
+    poll_s: PositiveFloat = 60
+    stale_after_s: PositiveFloat = 600
+    slurm_conf: Path | None = None
+    url: str | None = Field(default=None, pattern="^https?://[^@]+$")
+    user: str | None = None
+    jwt: SecretStr | None = None
+    jwt_file: Path | None = None  # Read before each call, so that it can be renewed.
+    ca_file: Path | None = None
+    path: Path | None = None  # A GLUE2 file, or a folder of them.
+
+    @model_validator(mode="after")
+    def _has_what_its_feed_needs(self) -> Self:
+        needs: dict[str, dict[str, object]] = {
+            "agent": {"token": self.token},
+            "slurmrestd": {"url": self.url, "jwt or jwt_file": self.jwt or self.jwt_file},
+            "files": {"path": self.path},
+        }
+        for name, value in needs.get(self.feed, {}).items():
+            if not value:
+                raise ValueError(f"the feed {self.feed} needs {name}")
+        return self
+
+
+class Broker(_Section):
+    host: str
+    port: int | None = Field(default=None, ge=1, le=65535)  # 5671, or 5672 without TLS.
+    vhost: str = "infopub"
+    user: str
+    password: SecretStr
+    tls: bool = True
+    ca_file: Path | None = None
+    certificate_file: Path | None = None  # With its key, for brokers that ask for one.
+    queue_prefix: str = "jobcast"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="JOBCAST_", env_nested_delimiter="__", extra="forbid", frozen=True, hide_input_in_errors=True
+    )
+
+    database: SecretStr = SecretStr("jobcast.sqlite")
+    host: str = "127.0.0.1"
+    port: int = Field(default=8080, ge=0, le=65535)
+    path_prefix: str = Field(default="", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
+    title: str = "jobcast"
+    workers: PositiveInt = 1
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    refresh_s: PositiveFloat = 30
+    retention_days: PositiveFloat | None = None
+    limits: Limits = Limits()
+    privacy: Privacy = Privacy()
+    amqp: Broker | None = None
+    systems: dict[SystemName, System] = {}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.amqp is None and any(system.feed == "amqp" for system in self.systems.values()):
+            raise ValueError("the feed amqp needs an [amqp] section")
+        tokens = [system.token.get_secret_value() for system in self.systems.values() if system.token]
+        if len(set(tokens)) < len(tokens):
+            raise ValueError("each system needs a token of its own")
+        return self
+
+    def may_write(self, system: str, token: str) -> bool:
+        known = self.systems[system].token if system in self.systems else None
+        given = token.encode(errors="replace")
+        return known is not None and hmac.compare_digest(known.get_secret_value().encode(), given)
+
+
+def load_settings(path: Path | None = None, **flags: Any) -> Settings:
+    """Without a path, the file is the one that `JOBCAST_CONFIG` names, if any. Flags that are None were not given."""
+    path = path or (Path(named) if (named := os.environ.get("JOBCAST_CONFIG")) else None)
+    in_file = _read_toml(path) if path else {}
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: type[BaseSettings], *_: PydanticBaseSettingsSource, **sources: PydanticBaseSettingsSource
+        ) -> tuple[Any, ...]:
+            return sources["init_settings"], sources["env_settings"], lambda: in_file
+
+    try:
+        return Settings.model_construct(**dict(Layered(**{k: v for k, v in flags.items() if v is not None})))
+    except SettingsError as error:
+        raise UsageError(f"a JOBCAST_ variable is wrong: {error}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(
+            ": ".join(filter(None, [str(path or "settings"), place, cause.removeprefix("Value error, ")]))
+        ) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(str(path), error.strerror or "cannot be read") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(str(path), f"this is not TOML: {error}") from None
