@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jobcast.runtime.threads import limit_threads
 
+JOBS_COMPARED = 10
 SMALL, LARGE = 10_000, 100_000
 
 
@@ -28,7 +29,7 @@ def compare_rates(sets: list[Path]) -> None:
 
     print("\n| Set | Predictions a second: default, Agatha, ratio | Explanations a second: the same |\n|---|--:|--:|")
     for path in sets:
-        recording = Recording.of(read_tasks(path))
+        recording = Recording.of(read_tasks(path)).sample(JOBS_COMPARED)
         ours, theirs = (measure_costs(recording, model).rates() for model in ("default", "agatha"))
         cells = [f"{ours[name]:,.0f}, {theirs[name]:,.1f}, {ours[name] / theirs[name]:,.0f}x" for name in ours]
         print(f"| {path.name} |", " | ".join(cells), "|", flush=True)

@@ -103,7 +103,8 @@ class _Future:
         """Run times of running tasks, each as the longest of a group of tasks like it."""
         outlook = self._outlook
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
-        location, scale, log_age = outlook.location[rows], outlook.scale[rows], outlook.log_age[rows]
+        location = outlook.location[rows] - outlook.setbacks[rows]
+        scale, log_age = outlook.scale[rows], outlook.log_age[rows]
         # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
         known = np.maximum(self._log_longest, location - _SURE_SCALES * scale)
         scale = scale * self._stretch
