@@ -124,7 +124,7 @@ def _write(file: BinaryIO, name: str, rows: int) -> None:
     file.flush()
 
 
-def _least_cpu_s(*works: Callable[[], object], repeats: int = 5) -> list[float]:
+def _least_cpu_s(*works: Callable[[], object], repeats: int = 9) -> list[float]:
     """Take turns, so that a busy spell of the machine falls on all alike."""
     times = [[] for _ in works]
     for _ in range(repeats):

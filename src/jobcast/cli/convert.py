@@ -23,7 +23,7 @@ _STANDARD_OUTPUT = "-"
 
 @reads_files
 def convert(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files or folders, or - for standard input.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Files or folders, or - for standard input.")],
     output: Annotated[
         str,
         typer.Argument(

@@ -9,7 +9,6 @@ import polars as pl
 from jobcast.errors import InputError
 from jobcast.records.reading import SIZE_UNITS_BYTES, TIME_UNITS_S
 from jobcast.sources.intake import spellings
-from jobcast.sources.intake.json_records import looks_like_json
 from jobcast.sources.intake.ledger import LINE, quoted
 from jobcast.sources.intake.source import Source
 
@@ -67,7 +66,7 @@ class Cells:
         # One missing value makes pandas write a whole column of ids as 12.0.
         if name != "name" and all(part.str.contains(r"^\d+\.0$").all() for part in (texts.head(10), texts)):
             return texts.str.strip_suffix(".0")
-        return texts if looks_like_json(self.source) else unguarded(texts)
+        return unguarded(texts) if self.source.has_apostrophes else texts
 
     def line_numbers(self) -> pl.Series:
         """Ids for rows that have none, distinct among the files of one reading."""
@@ -213,4 +212,4 @@ def _clock_durations_s(texts: pl.Series) -> pl.Series:
 
 def unguarded(texts: pl.Series) -> pl.Series:
     """Take off the apostrophe that keeps a spreadsheet from running text as a formula."""
-    return texts.str.replace(r"^'('*[=+\-@\t\r])", "${1}") if texts.str.starts_with("'").any() else texts
+    return texts.str.replace(r"^'('*[=+\-@\t\r])", "${1}")

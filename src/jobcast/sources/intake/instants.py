@@ -126,7 +126,8 @@ def _read_numbers(cells: Cells, columns: dict[str, dict[str, pl.Series]]) -> Non
         else:
             _refuse_spreadsheet_days(cells, name, [each["number"] for each in columns.values()])
             seconds = _by_size(numbers)
-        if (out_of_range := (seconds.abs() >= _LATEST_S).fill_null(False)).any():
+        if (out_of_range := seconds.abs() >= _LATEST_S).any():
+            out_of_range = out_of_range.fill_null(False)
             cells.parsed(name, _refuse, pl.Float64, "a time", essential=True, only=out_of_range)
         column["fixed"] = _either(column["fixed"], seconds)
 

@@ -15,7 +15,7 @@ BAD_ROWS = 200_000
 BAD_LINES_IN_A_ROW = 5_000
 """The same for lines that cannot even be split into their values, which take far longer to rule out."""
 
-BATCH_BYTES = 12 * MIB
+BATCH_BYTES = 10 * MIB
 BATCH_ROWS = 200_000
 BATCH_RECORDS = 20_000
 """The size of a batch that is gathered from Python objects."""

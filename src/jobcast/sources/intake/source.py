@@ -96,6 +96,8 @@ class Source:
         """Whether it is the only file of this reading."""
         self.was_named = True
         """Whether the user named it, as opposed to a folder or archive that holds it."""
+        self.has_apostrophes = False
+        """Whether the lines read so far have any. They may guard text against a spreadsheet."""
         self._stream = _as_utf8(stream)
         ledger.begin(self.name, alone=alone, has_lines=parquet is None)
 
@@ -125,6 +127,7 @@ class Source:
             if data is None:
                 raise self.error(f"the line is longer than the limit of {max_line_bytes // limits.MIB} MiB", first_line)
             data = self._valid(_plain_line_ends(data, old_mac=line_end == b"\r"))
+            self.has_apostrophes |= b"'" in data
             for block in _short_blocks(Block.of(first_line, data)):
                 first_line += len(block)
                 yield block
