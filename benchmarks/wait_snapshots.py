@@ -18,6 +18,7 @@ from jobcast.records.backtests import Moment
 from jobcast.records.durations import HOUR_S, WEEK_S
 from jobcast.records.forecasts import Distributions
 from jobcast.records.outcomes import Outcomes
+from jobcast.waits.hazards import fit_hazards
 from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.past import Lessons, Past
 from jobcast.waits.rehearsal import calibration_groups, new_stretches
@@ -89,8 +90,9 @@ def main() -> None:
     model.design = replace(model.design, names=tuple(plain), plain=tuple(plain), scales=tuple(scales), week_time=None)
     weeks = []
     for begins_at in np.arange(asked_at[0] + WARMUP_S, asked_at[-1] + 1, WEEK_S):
-        model.learn(Past(lessons, begins_at))
-        weeks.append(model.hazards.predict(lessons.features[(asked_at >= begins_at) & (asked_at < begins_at + WEEK_S)]))
+        seen = Past(lessons, begins_at).latest(model.most_lessons)
+        hazards = fit_hazards(model.design, seen, model.weights(seen.features), seed=0)
+        weeks.append(hazards.predict(lessons.features[(asked_at >= begins_at) & (asked_at < begins_at + WEEK_S)]))
     raw = Distributions(np.concatenate([week.quantiles_s for week in weeks]))
     scored = asked_at >= asked_at[0] + WARMUP_S
     uses_gpus, actual_s = jobs["req_gpus"].to_numpy()[scored] > 0, (started_at - asked_at)[scored]

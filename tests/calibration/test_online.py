@@ -6,7 +6,7 @@ from jobcast.calibration.online import calibrate, stretched, unstretched
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.outcomes import Outcomes
 
-COUNT = 20_000
+COUNT = 60_000
 ASKED_AT = 600.0 * np.arange(COUNT)
 NEVER = np.full(COUNT, np.inf)
 RAW = Distributions(np.tile(1000 * np.exp(ndtri(LEVELS)), (COUNT, 1)))
@@ -28,7 +28,7 @@ def test_each_group_settles_at_its_promise_whether_too_sure_or_too_shy(confidenc
 def test_a_bound_that_passes_widens_intervals_before_any_job_starts():
     _, high_s = calibrate(RAW, ONE_GROUP, Outcomes(ASKED_AT, ASKED_AT, NEVER, NEVER), unstretched(1)).interval(0.9)
     assert high_s[5] == pytest.approx(high_s[0])
-    assert high_s[200] > 1.5 * high_s[0]
+    assert high_s[600] > 1.5 * high_s[0]
 
 
 def test_jobs_that_were_cancelled_leave_no_trace():

@@ -7,6 +7,7 @@ from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.outcomes import Outcomes
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits.hazards import HazardDesign, fit_hazards
+from jobcast.waits.models.bursts import Burst, best_fluid_weight
 from jobcast.waits.models.table import MODELS
 from jobcast.waits.past import Censored, Lessons, Past
 from jobcast.waits.queue.timeline import timeline_of
@@ -65,7 +66,7 @@ def test_hazards_learn_from_waits_that_have_not_ended():
     design = HazardDesign(
         ("noise",), np.array([0, *np.geomspace(50, 20_000, 14)]), ("noise",), (), None, 60, {"num_leaves": 4}
     )
-    seen = Censored(features, watched_s, np.where(wait_s < watched_s, wait_s, np.inf))
+    seen = Censored(features, watched_s, np.where(wait_s < watched_s, wait_s, np.inf), np.arange(8000))
     assert np.median(wait_s[wait_s < watched_s]) < 500
     assert np.mean(fit_hazards(design, seen, np.ones(8000), 0).predict(features[:200]).median()) == pytest.approx(
         693, rel=0.1
@@ -80,3 +81,9 @@ def test_scores_of_a_worked_example():
     assert figures["log_error"] == pytest.approx(np.log(2) / 2)
     assert (figures["within_10min"], figures["coverage"], figures["coverage_long"]) == (1, 0.5, 1)
     assert figures["interval_score"] == pytest.approx((100 + 20 * 80 + 4000) / 2 / 3660)
+
+
+@pytest.mark.parametrize(("wait_s", "weight"), [(2 * HOUR, 0.8), (40 * HOUR, 0.0)])
+def test_bursts_are_blended_with_the_fluid_only_where_it_has_been_right(wait_s, weight):
+    burst = Burst(depth=np.full(2000, 500.0), drain_s=np.full(2000, 2 * HOUR))
+    assert best_fluid_weight(np.full(2000, 40 * HOUR), burst, np.full(2000, wait_s), np.full(2000, 99 * HOUR)) == weight

@@ -1,8 +1,8 @@
 """Keeping intervals honest while the workload drifts, by adaptive conformal inference (Gibbs and Candès, 2021).
 
 Each interval has a stretch, per group of forecasts. A miss widens it and a hit narrows it, in the proportion that
-settles at the promised coverage. A duration is known only when it ends, but an upper bound is known to have failed
-as soon as it passes, so a queue that seizes up widens the intervals before any of its jobs start.
+settles at the promised coverage. Every interval is judged when its upper bound passes. So a queue that seizes up
+widens the intervals before any of its jobs start, and hits, which are known sooner than misses, get no head start.
 """
 
 import heapq
@@ -15,7 +15,7 @@ from jobcast.runtime.compiled import kernel
 
 INTERVAL_COUNT = len(LEVELS) // 2
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_STEP = 0.0006
+_STEP = 0.0003
 _MOST_HASTE = 5.0
 _LOG_STRETCH_RANGE = (-1.2, 0.7)
 _OFFSET_S = 10.0
@@ -101,10 +101,9 @@ def _calibrate(
             step = _STEP * haste / np.sqrt(max(miss_rate, 0.05))
             opens_at = begins_at[row] + result_s[row, interval] - _SLACK_S
             closes_at = begins_at[row] + result_s[row, -1 - interval] + _SLACK_S
-            known_at = min(ends_at[row], closes_at)
-            if known_at < withdrawn_at[row]:
+            if closes_at < withdrawn_at[row]:
                 change = step * ((not opens_at <= ends_at[row] <= closes_at) - miss_rate)
-                heapq.heappush(verdicts, (known_at, groups[row], interval, change))
+                heapq.heappush(verdicts, (closes_at, groups[row], interval, change))
                 if np.isfinite(withdrawn_at[row]):  # It turns out to have no duration, so the miss is taken back.
                     heapq.heappush(verdicts, (withdrawn_at[row], groups[row], interval, -change))
     return result_s

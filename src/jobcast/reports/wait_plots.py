@@ -13,7 +13,7 @@ from jobcast.records.durations import HOUR_S, format_duration
 from jobcast.records.forecasts import Floats
 from jobcast.reports.plots import COLOURS, GREY, INK, label_durations, plot
 from jobcast.waits.scores import covered
-from jobcast.waits.statistics import Exponentials
+from jobcast.waits.statistics import WINDOWS_S, Exponentials
 
 _SHORTEST_DRAWN_S = 5.0
 _CELLS = 45
@@ -82,7 +82,8 @@ def wait_distributions(title: str, windows: pl.DataFrame, waits_s: list[Floats])
     grid_s = np.geomspace(1, max(windows["p100_s"].to_numpy().max(), 60), 150)
 
     def draw(axes: Axes) -> None:
-        for colour, window, seen_s in zip(COLOURS, windows.iter_rows(named=True), waits_s, strict=False):
+        for window, seen_s in zip(windows.iter_rows(named=True), waits_s, strict=True):
+            colour = COLOURS[WINDOWS_S.index(window["window_s"])]
             started = np.searchsorted(np.sort(seen_s), grid_s, side="right") / len(seen_s)
             axes.step(grid_s, started, where="post", color=colour, label=f"last {format_duration(window['window_s'])}")
             fit = Exponentials(np.array(window["fit_shares"]), np.array(window["fit_means_s"]))

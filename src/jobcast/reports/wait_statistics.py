@@ -19,8 +19,8 @@ def statistics_table(statistics: pl.DataFrame) -> Table:
             format_duration(row["window_s"]),
             f"{row['jobs']:,}",
             *(format_duration(row[f"p{percentile}_s"]) for percentile in PERCENTILES),
-            ", ".join(
-                f"{share:.0%} {format_duration(mean_s)}"
+            " + ".join(
+                f"{share:.0%} at {format_duration(mean_s)}"
                 for share, mean_s in zip(row["fit_shares"], row["fit_means_s"], strict=True)
             ),
         ]

@@ -40,8 +40,8 @@ class Forecaster:
         saved = {
             "version": FORMAT_VERSION,
             "trained_at": self.trained_at,
-            "waits": self._trained.waits.trees_as_text(),
-            "runs": self._trained.runs.trees_as_text(),
+            "waits": self._trained.waits.as_data(),
+            "runs": self._trained.runs.as_data(),
             "stretches": {target: values.tolist() for target, values in self._trained.stretches.items()},
         }
         return zlib.compress(json.dumps(saved).encode())
@@ -53,8 +53,8 @@ class Forecaster:
             saved = json.loads(zlib.decompress(data))
             if saved["version"] != FORMAT_VERSION:
                 raise JobcastError(f"the saved model has format {saved['version']}, not {FORMAT_VERSION}")
-            trained.waits.load_trees(saved["waits"])
-            trained.runs.load_trees(saved["runs"])
+            trained.waits.load(saved["waits"])
+            trained.runs.load(saved["runs"])
             for target, values in trained.stretches.items():
                 values[:] = saved["stretches"][target]
             return cls(trained, float(saved["trained_at"]))

@@ -24,6 +24,7 @@ class Censored(NamedTuple):
     features: Features
     watched_s: Floats  # From its beginning to now, even if it ended sooner.
     duration_s: Floats  # Infinite if it has not ended.
+    lessons: Indices  # Numbers that rise with the time of the ask.
 
 
 @dataclass(frozen=True)
@@ -68,4 +69,4 @@ class Past:
         begun = (outcomes.begins_at < self.now) & (outcomes.withdrawn_at >= self.now)
         outcomes = outcomes[begun]
         duration_s = np.where(outcomes.ends_at < self.now, outcomes.ends_at - outcomes.begins_at, np.inf)
-        return Censored(self._lessons.features[rows[begun]], self.now - outcomes.begins_at, duration_s)
+        return Censored(self._lessons.features[rows[begun]], self.now - outcomes.begins_at, duration_s, rows[begun])

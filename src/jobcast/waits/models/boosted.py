@@ -1,6 +1,7 @@
 """What the default models of waits and run times share: hazards, refitted as lessons come in."""
 
 import abc
+from typing import Any
 
 import lightgbm
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.hazards import HazardDesign, Hazards, fit_hazards
-from jobcast.waits.past import Features, Past
+from jobcast.waits.past import Censored, Features, Past
 
 FEWEST_LESSONS = 300
 
@@ -52,7 +53,10 @@ class Boosted(abc.ABC):
         self._lessons_at_fit = past.ask_count()
         seen = past.latest(self.most_lessons)
         if np.isfinite(seen.duration_s).sum() >= FEWEST_LESSONS:
-            self.hazards = fit_hazards(self.design, seen, self.weights(seen.features), self.seed)
+            self.fit(seen)
+
+    def fit(self, seen: Censored) -> None:
+        self.hazards = fit_hazards(self.design, seen, self.weights(seen.features), self.seed)
 
     def predict(self, features: Features) -> Distributions:
         quantiles_s = self.rule_of_thumb(features).quantiles_s
@@ -61,11 +65,14 @@ class Boosted(abc.ABC):
             quantiles_s[learned] = self.tempered(self.hazards.predict(features[learned]), features[learned]).quantiles_s
         return Distributions(quantiles_s).at_most(self.longest_s(features))
 
-    def trees_as_text(self) -> str | None:
-        return self.hazards.booster.model_to_string() if self.hazards else None
+    def as_data(self) -> dict[str, Any]:
+        """All that forecasting needs, fit for JSON."""
+        return {"features": self.design.names, "trees": self.hazards and self.hazards.booster.model_to_string()}
 
-    def load_trees(self, text: str | None) -> None:
-        self.hazards = Hazards(self.design, lightgbm.Booster(model_str=text)) if text else None
+    def load(self, data: dict[str, Any]) -> None:
+        if tuple(data["features"]) != self.design.names:
+            raise ValueError("it was trained on other features")
+        self.hazards = Hazards(self.design, lightgbm.Booster(model_str=data["trees"])) if data["trees"] else None
 
     def column(self, features: Features, name: str) -> Floats:
         return features[:, self.design.names.index(name)].astype(np.float64)
