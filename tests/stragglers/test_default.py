@@ -84,6 +84,10 @@ def test_caution_trades_early_flags_against_false_ones():
     assert eager["fpr"].item() > wary["fpr"].item() + 0.05
 
 
+def test_a_low_percentile_does_not_flag_every_task():
+    assert jobcast.replay(seeded(), threshold="p60").scores["fpr"].item() < 0.3
+
+
 def test_the_time_left_has_an_interval_that_holds():
     result = jobcast.replay(seeded(tasks=1500, noise=0.15, input_spread=0.4), threshold="p90")
     flags = result.flags.drop_nulls("left_s").join(result.tasks, on=["job", "task"])

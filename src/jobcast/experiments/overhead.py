@@ -7,6 +7,7 @@ import numpy as np
 
 from jobcast.experiments.trials import PAPER
 from jobcast.stragglers.predictors.base import Checkpoint, FinishedJob, Predictor, SelfExplaining
+from jobcast.stragglers.predictors.paper import OnlinePredictor
 from jobcast.stragglers.predictors.registry import MODELS
 from jobcast.stragglers.replay import Recording, play
 from jobcast.stragglers.rows import Mask
@@ -23,7 +24,7 @@ class Costs:
 
     def rates(self) -> dict[str, float | None]:
         return {
-            "predictions_per_s": self.predictions / self.predicting_s if self.predicting_s else None,
+            "predictions_per_s": self.predictions / self.predicting_s if self.predictions else None,
             "explanations_per_s": self.explanations / self.explaining_s if self.explaining_s else None,
         }
 
@@ -40,7 +41,8 @@ class _Timed:
         began_s = time.process_time()
         stragglers = self._predictor.stragglers(checkpoint)
         self._costs.predicting_s += time.process_time() - began_s
-        self._costs.predictions += len(stragglers)
+        if not (isinstance(self._predictor, OnlinePredictor) and self._predictor.waiting):
+            self._costs.predictions += len(stragglers)
         rows = np.flatnonzero(stragglers & ~checkpoint.job.running.flagged)
         if len(rows) and self._explaining:
             if isinstance(self._predictor, SelfExplaining):
@@ -52,7 +54,7 @@ class _Timed:
 
 
 def measure_costs(recording: Recording, model: str) -> Costs:
-    """A prediction is one running task at one checkpoint, even while a method still waits for tasks to train on."""
+    """A prediction is one running task at one checkpoint, once a method has stopped waiting for tasks to train on."""
     settings = replace(PAPER, model=model)
     play(recording.sample(1), settings)  # Imports and compiled code are loaded before the clock starts.
     costs = Costs()

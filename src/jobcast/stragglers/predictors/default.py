@@ -4,7 +4,7 @@ import numpy as np
 
 from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.rows import Mask
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import AUTO_PERCENTILE, Settings
 
 _ESTIMATE_PENALTY = 2.5
 """An estimated threshold runs low whenever short tasks come first, so a false flag is weighed this much more."""
@@ -17,6 +17,9 @@ class DefaultPredictor:
         self._false_flag_cost = settings.caution / (1 - settings.caution)
         if settings.threshold.is_auto:
             self._false_flag_cost *= _ESTIMATE_PENALTY
+        elif (percentile := settings.threshold.percentile) and percentile < AUTO_PERCENTILE:
+            # Where stragglers are common, their share alone must not be enough to flag every task.
+            self._false_flag_cost *= (100 / percentile - 1) / (100 / AUTO_PERCENTILE - 1)
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
         chance = checkpoint.outlook.chance

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,8 @@ class Training:
     duration_s: Floats
     running: Floats
     threshold_s: float
+    separation: float = 0.0
+    """NURD's calibration: near 0 when running tasks look like finished ones, and near 1 when they do not."""
 
     @cached_property
     def latency(self) -> Model:
@@ -52,10 +54,7 @@ class Training:
         shuffled = np.random.default_rng(self.settings.seed).permutation(self.finished)
         columns = np.arange(self.finished.shape[1])
         tables = (np.where(columns == column, shuffled, self.finished) for column in columns)
-        return [
-            Training(self.settings, self.standardise, table, self.duration_s, self.running, self.threshold_s)
-            for table in tables
-        ]
+        return [replace(self, finished=table) for table in tables]
 
     def _against_finished(self, labels: Mask) -> Model:
         return fit_logistic(np.vstack([self.finished, self.running]), np.r_[labels, np.ones(len(self.running), bool)])
@@ -80,11 +79,8 @@ def logreg(training: Training, x: Floats) -> Floats:
 
 
 def nurd(training: Training, x: Floats) -> Floats:
-    """Ding and others, MLSys 2022, with its tuning constant at zero, on standardised features."""
-    centre = training.finished.mean(axis=0)
-    distance = float(np.sum((centre - training.running.mean(axis=0)) ** 2))
-    calibration = distance / (distance + centre @ centre) if distance else 0.0
-    weight = np.clip(1 - training.chance_unfinished(x) + calibration, _NURD_SMALLEST_WEIGHT, 1)
+    """Ding and others, MLSys 2022, with its tuning constant at zero."""
+    weight = np.clip(1 - training.chance_unfinished(x) + training.separation, _NURD_SMALLEST_WEIGHT, 1)
     adjusted: Floats = training.latency(x) / weight
     return adjusted
 
@@ -105,6 +101,10 @@ class OnlinePredictor:
         self._updates = updates
         self._training: Training | None = None
         self._trained_on = 0
+
+    @property
+    def waiting(self) -> bool:
+        return self._training is None
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
         job = checkpoint.job
@@ -127,4 +127,15 @@ class OnlinePredictor:
         running = running[np.arange(0, len(running), job.finished_weight).astype(np.intp).clip(max=len(running) - 1)]
         scale = standardiser(np.vstack([finished, running]))
         duration_s = job.finished.duration_s.copy()
-        return Training(self._settings, scale, scale(finished), duration_s, scale(running), checkpoint.threshold_s)
+        separation = _separation(finished, running)
+        return Training(
+            self._settings, scale, scale(finished), duration_s, scale(running), checkpoint.threshold_s, separation
+        )
+
+
+def _separation(finished: Floats, running: Floats) -> float:
+    """This needs the features in their own units: once they are centred, every centre is near the origin."""
+    with np.errstate(invalid="ignore"):
+        centre, other = (np.nansum(table, axis=0) / np.isfinite(table).sum(axis=0) for table in (finished, running))
+    distance = float(np.nansum((centre - other) ** 2))
+    return distance / (distance + float(np.nansum(centre**2))) if distance else 0.0
