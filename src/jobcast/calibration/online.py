@@ -15,7 +15,7 @@ from jobcast.runtime.compiled import kernel
 
 INTERVAL_COUNT = len(LEVELS) // 2
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_STEP = 0.0003
+_STEP = 0.0004
 _MOST_HASTE = 5.0
 _LOG_STRETCH_RANGE = (-1.2, 0.7)
 _OFFSET_S = 10.0

@@ -20,7 +20,6 @@ _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
 _NEGLIGIBLE_SURVIVAL = LEVELS[0] * 0.8
 _KEPT_PER_WEIGHT = 3
-_FIRST_MINUTES_S = 200
 _ROWS_PER_CHUNK = 20_000
 _BOOSTING = {
     "objective": "binary",
@@ -52,9 +51,9 @@ class HazardDesign:
         return tuple(np.fromiter(map(self.names.index, names), np.int64) for names in (self.plain, self.scales, clock))
 
     @cached_property
-    def outlasted_share(self) -> Floats:
-        """The share of outlasted bins to learn from. Less of the first minutes, which every long duration outlasts."""
-        return np.where(self.edges_s[1:] <= _FIRST_MINUTES_S, 0.33, 1.0)
+    def importance(self) -> Floats:
+        """Of each bin. The first minutes have most of the rows, but it is the hours that people plan by."""
+        return np.select([self.edges_s[1:] < 200, self.edges_s[1:] < 3000], [0.33, 0.6], 1.5)
 
     def rows(self, features: Features, asks: Indices, bins: Indices) -> Features:
         plain, scales, week_time_s = (features.take(columns, axis=1) for columns in self._columns)
@@ -100,13 +99,13 @@ def fit_hazards(design: HazardDesign, seen: Censored, weights: Floats, seed: int
     bins = np.arange(len(asks)) - np.repeat(np.cumsum(counts) - counts, counts)
     if not (ended := bins == end_bin[asks]).any():
         return None
-    # Most rows are bins that were outlasted, or the bins of twins. A weighted sample of those teaches as much.
-    weight = weights[asks]
-    kept_share = np.minimum(_KEPT_PER_WEIGHT * weight, 1) * np.where(ended, 1, design.outlasted_share[bins])
+    # Most rows are early bins that were outlasted, or the bins of twins. A weighted sample of those teaches as much.
+    weight, importance = weights[asks], design.importance[bins]
+    kept_share = np.minimum(_KEPT_PER_WEIGHT * weight, 1) * np.where(ended | (importance > 0.5), 1, importance)
     kept = np.random.default_rng(seed).random(len(asks)) < kept_share
     settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": thread_count()}
     data = lightgbm.Dataset(
-        design.rows(seen.features, asks[kept], bins[kept]), ended[kept], weight=(weight / kept_share)[kept]
+        design.rows(seen.features, asks[kept], bins[kept]), ended[kept], weight=(weight * importance / kept_share)[kept]
     )
     return Hazards(design, lightgbm.train(settings, data, design.rounds))
 
