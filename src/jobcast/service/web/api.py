@@ -1,0 +1,209 @@
+"""The JSON API."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from jobcast.api.groups import group_names
+from jobcast.api.outlook import View
+from jobcast.errors import UnavailableError, UsageError
+from jobcast.records.answers import JobsAnswer, OffersAnswer
+from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
+from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.service.catalog import NotFoundError
+from jobcast.service.views import Location
+from jobcast.service.web import bodies
+from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
+from jobcast.service.web.summaries import job_forecast, ranking
+from jobcast.service.web.visit import SCOPE_KEY, Visit, Visiting
+
+ROOT = "/api/v1"
+ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
+
+_CONFIDENCE = {"type": "number", "minimum": 0.01, "maximum": 0.99, "default": 0.9}
+_BY = {"type": "number", "minimum": 0, "maximum": LATEST_TIME}
+_VIEW_PARAMETERS = [
+    {"name": "confidence", "in": "query", "schema": _CONFIDENCE, "description": bodies.CONFIDENCE_MEANS},
+    {"name": "by", "in": "query", "schema": _BY, "description": bodies.BY_MEANS},
+]
+_JOB_PARAMETERS = [
+    *({"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in ("system", "job")),
+    *_VIEW_PARAMETERS,
+]
+_USUAL_VIEW = View()
+_SMALL_PAGE = 20
+
+
+@dataclass(frozen=True)
+class Refusal:
+    error: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    jobs: int
+
+
+router = APIRouter(
+    prefix=ROOT,
+    responses={
+        "4XX": {"model": Refusal, "description": "The request is wrong, not allowed, or past a limit."},
+        503: {"model": Refusal, "description": "There are no forecasts yet, or the service is busy."},
+    },
+    generate_unique_id_function=lambda route: route.name,
+)
+
+
+# The busiest route. It comes first, and reads its own parameters, which FastAPI would take longer over than the rest.
+@router.get("/systems/{system}/jobs/{job}", response_model=JobForecast, openapi_extra={"parameters": _JOB_PARAMETERS})
+async def job(request: Request) -> Response:
+    """The wait, start and finish of one job."""
+    names = request.path_params
+    return _json(_forecast(request.scope[SCOPE_KEY], names["system"], names["job"], _view(request)))
+
+
+@router.post("/forecasts/hypothetical", response_model=Ranking)
+async def hypothetical_job(visit: Visiting, question: bodies.HypotheticalQuestion) -> Response:
+    """Rank the queues of one or many systems by when a job would start, if it were submitted now."""
+    groups = group_names(question.format, question.groups, question.labels)
+    user = visit.identity() if question.personal or question.job.is_personal() else None
+    locations = [Location(place.system, place.queue) for place in question.locations]
+    offers = await visit.offers(question.job.as_request(user), locations)
+    return _json(ranking(offers, View(question.confidence, question.by), groups))
+
+
+@router.post("/forecasts/queued", response_model=JobForecasts)
+async def queued_jobs(visit: Visiting, question: bodies.QueuedQuestion) -> Response:
+    """The wait, start and finish of several jobs, on one or many systems."""
+    check_length("jobs", question.jobs, visit.settings.limits.list_length)
+    view, found, missing = View(question.confidence, question.by), [], []
+    for name in question.jobs:
+        try:
+            found.append(_forecast(visit, name.system, name.job, view))
+        except (NotFoundError, UnavailableError) as error:
+            missing.append(MissingJob(name.system, name.job, str(error)))
+    return _json(JobForecasts(tuple(found), tuple(missing)))
+
+
+@router.get("/systems", response_model=list[SystemStatus])
+async def systems(visit: Visiting) -> Response:
+    """All systems: how busy each is, and how fresh its data."""
+    return _json(visit.catalog.systems())
+
+
+@router.get("/systems/{system}", response_model=SystemStatus)
+async def system(visit: Visiting, system: str) -> Response:
+    """One system."""
+    return _json(visit.catalog.system(system))
+
+
+@router.get("/systems/{system}/queues", response_model=list[QueueStatus])
+async def queues(visit: Visiting, system: str) -> Response:
+    """A system's queues, with their limits, counts and recent waits."""
+    return _json(visit.catalog.queues(system))
+
+
+@router.get("/systems/{system}/statistics", response_model=QueueStatus)
+async def statistics(visit: Visiting, system: str, queue: str | None = None) -> Response:
+    """The counts and recent waits of one queue, or of the whole system."""
+    return _json(visit.catalog.queue(system, queue))
+
+
+@router.get("/systems/{system}/jobs", response_model=WaitingJobs, openapi_extra={"parameters": _VIEW_PARAMETERS})
+async def waiting_jobs(
+    request: Request,
+    visit: Visiting,
+    system: str,
+    queue: str | None = None,
+    search: Annotated[str, Query(max_length=LONGEST_NAME, description="Part of a job's id.")] = "",
+    mine: Annotated[bool, Query(description="Only your own jobs. It needs an identity.")] = False,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int | None, Query(ge=1, description="The length of the page: 100 by default.")] = None,
+) -> Response:
+    """A page of a system's waiting jobs, in queue order, with their forecasts."""
+    view, owner, longest = _view(request), visit.owner(mine=mine), visit.settings.limits.page_length
+    if (length := limit or min(100, longest)) > longest:
+        raise UsageError(f"a page has at most {longest} jobs")
+
+    def reply() -> Response:
+        page = visit.catalog.waiting(system, queue=queue, search=search, owner=owner, offset=offset, limit=length)
+        stale = visit.catalog.system(system).stale
+        return _json(WaitingJobs(page.total, offset, tuple(job_forecast(one, view, stale=stale) for one in page.jobs)))
+
+    return reply() if length <= _SMALL_PAGE else await visit.lanes.answers.run(reply)
+
+
+@router.get("/systems/{system}/track-record", response_model=list[TrackRecord])
+async def track_record(visit: Visiting, system: str) -> Response:
+    """How each job's first forecast compared with what happened, beside the scheduler's own estimate."""
+    return _json(visit.catalog.track_record(system))
+
+
+@router.post("/systems/{system}/answers/wait", response_model=JobsAnswer)
+async def answer_wait(visit: Visiting, system: str, question: bodies.WaitQuestion) -> Response:
+    """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
+    check_length("jobs", question.jobs, visit.settings.limits.list_length)
+    view, owner = View(question.confidence, question.by), visit.owner(mine=not question.jobs)
+    answer = await visit.lanes.answers.run(
+        lambda: visit.catalog.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
+    )
+    return _json(answer)
+
+
+@router.post("/systems/{system}/answers/would", response_model=OffersAnswer)
+async def answer_would(visit: Visiting, system: str, question: bodies.WouldQuestion) -> Response:
+    """What `jobcast would --json` prints. It is personal if there is an identity."""
+    check_length("partitions", question.partitions, visit.settings.limits.list_length)
+    view, groups = (
+        View(question.confidence, question.by),
+        group_names(question.format, question.groups, question.labels),
+    )
+    request = replace(question.job.as_request(visit.user), partitions=tuple(question.partitions))
+    answer = await visit.lanes.answers.run(lambda: visit.catalog.answer_request(system, request, view, groups))
+    left_out = [ANONYMOUS_NOTE] if question.job.is_personal() and not visit.user else []
+    return _json(replace(answer, notes=(*answer.notes, *left_out)))
+
+
+@router.post(
+    "/systems/{system}/reports",
+    response_model=Receipt,
+    openapi_extra={
+        "security": [{"systemToken": []}],
+        "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}},
+    },
+)
+async def report(request: Request, visit: Visiting, system: str) -> Response:
+    """Store a report from `jobcast agent`. It needs the token of this system."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not visit.settings.may_write(system, token.strip()):
+        raise HTTPException(401, "this needs the token of this system", {"WWW-Authenticate": "Bearer"})
+    body = await request.body()
+    return _json(Receipt(await visit.lanes.reports.run(lambda: visit.catalog.ingest(system, body))))
+
+
+def _forecast(visit: Visit, system: str, job: str, view: View) -> JobForecast:
+    status = visit.catalog.job(system, job, owner=visit.owner())
+    return job_forecast(status, view, stale=visit.catalog.system(system).stale)
+
+
+def _view(request: Request) -> View:
+    if not request.scope["query_string"]:
+        return _USUAL_VIEW
+    return View(_number(request, "confidence", _CONFIDENCE) or _USUAL_VIEW.confidence, _number(request, "by", _BY))
+
+
+def _number(request: Request, name: str, schema: dict[str, Any]) -> float | None:
+    if (text := request.query_params.get(name)) is None:
+        return None
+    try:
+        if schema["minimum"] <= float(text) <= schema["maximum"]:
+            return float(text)
+    except ValueError:
+        pass
+    raise UsageError(f"{name} must be a number from {schema['minimum']} to {schema['maximum']}")
+
+
+def _json(reply: object) -> Response:
+    return Response(msgspec.json.encode(reply), media_type="application/json")

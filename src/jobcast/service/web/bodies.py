@@ -1,0 +1,92 @@
+"""What the JSON API takes."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from jobcast.records.requests import Request
+from jobcast.service.web.limits import LATEST_TIME, LONGEST_LIMIT_S, LONGEST_NAME, MOST_CPUS, MOST_GROUPS
+
+PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
+"""These name people and projects, or would let a stranger find out which exist."""
+
+CONFIDENCE_MEANS = "The chance that the interval holds the outcome."
+BY_MEANS = "Also give the chance of each start and finish by this time, in epoch seconds."
+
+Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]+$")]
+_Count = Annotated[float, Field(ge=1, le=MOST_CPUS)]
+_Amount = Annotated[float, Field(ge=0, le=MOST_CPUS)]
+_Megabytes = Annotated[float, Field(ge=0, le=10**12)]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class _Question(_Body):
+    confidence: float = Field(default=0.9, ge=0.01, le=0.99, description=CONFIDENCE_MEANS)
+    by: float | None = Field(default=None, ge=0, le=LATEST_TIME, description=BY_MEANS)
+
+
+class JobShape(_Body):
+    """What a job asks for, as with sbatch. The queue's defaults fill in the rest."""
+
+    cpus: _Count | None = Field(default=None, description="In all.")
+    cpus_per_task: _Count = 1
+    tasks_per_node: _Count | None = None
+    nodes: _Count = Field(default=1, description="At least.")
+    most_nodes: _Count | None = None
+    gpus: _Amount = Field(default=0, description="In all.")
+    gpus_per_node: _Amount = 0
+    gpu_type: Name | None = None
+    memory_per_node_mb: _Megabytes | None = None
+    memory_per_cpu_mb: _Megabytes | None = None
+    memory_per_gpu_mb: _Megabytes | None = None
+    limit_s: float | None = Field(default=None, ge=1, le=LONGEST_LIMIT_S)
+    exclusive: bool = False
+    constraint: Name | None = None
+    reservation: Name | None = None
+    qos: Name | None = None
+    account: Name | None = None
+    name: Name | None = None
+
+    def is_personal(self) -> bool:
+        return any(getattr(self, field) for field in PERSONAL_FIELDS)
+
+    def as_request(self, user: str | None) -> Request:
+        return Request(**self.model_dump(exclude=set() if user else set(PERSONAL_FIELDS)), user=user)
+
+
+class JobName(_Body):
+    system: Name
+    job: Name
+
+
+class Place(_Body):
+    system: Name
+    queue: Name | None = Field(default=None, description="All of the system's queues, if it is left out.")
+
+
+class QueuedQuestion(_Question):
+    jobs: list[JobName]
+
+
+class _RankingQuestion(_Question):
+    job: JobShape = JobShape()
+    format: Literal["raw", "group", "labels", "colour"] = "raw"
+    groups: int | None = Field(default=None, ge=1, le=MOST_GROUPS, description="For `group`. Three by default.")
+    labels: list[Name] = Field(default=[], max_length=MOST_GROUPS, description="For `labels`, fastest first.")
+
+
+class HypotheticalQuestion(_RankingQuestion):
+    locations: list[Place] = Field(default=[], description="Every queue of every system, if there are none.")
+    personal: bool = Field(default=False, description="Apply your own limits and give advice. It needs an identity.")
+
+
+class WouldQuestion(_RankingQuestion):
+    partitions: list[Name] = []
+
+
+class WaitQuestion(_Question):
+    jobs: list[Name] = Field(default=[], description="Jobs or whole arrays. With none, all your pending jobs.")
+    finishes: bool = False

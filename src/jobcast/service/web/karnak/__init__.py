@@ -1,0 +1,1 @@
+"""The routes of Karnak, the retired XSEDE service, for its old clients."""

@@ -1,0 +1,61 @@
+"""The plots of the pages. They are narrow enough to be read on a phone, and kept until their data changes."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MultipleLocator, PercentFormatter
+
+from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S, format_duration
+from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.records.statuses import HISTOGRAM_EDGES_S
+from jobcast.reports.plots import COLOURS, plot
+
+_SIZE_IN = (4.8, 3.2)
+_STEPS_S = (
+    *(minutes * MINUTE_S for minutes in (0.5, 2, 5, 10, 15, 30)),
+    *(hours * HOUR_S for hours in (1, 2, 3, 6, 12)),
+    *(days * DAY_S for days in (1, 2, 4, 7, 14, 28)),
+)
+
+
+@lru_cache(maxsize=256)
+def chance_of_starting(quantiles_s: tuple[float, ...], confidence: float) -> Markup:
+    """The quantiles are those of the wait from now."""
+    wait = Distributions.of([quantiles_s])
+    median_s, (low_s, high_s) = wait.median()[0], (bound[0] for bound in wait.interval(confidence))
+    last_s = max(1.12 * high_s, 2 * MINUTE_S)
+    curve_s, chances = [0, *wait.quantiles_s[0], max(last_s, quantiles_s[-1])], [0, *LEVELS, LEVELS[-1]]
+
+    def draw(axes: Axes) -> None:
+        axes.axvspan(low_s, high_s, color=COLOURS[0], alpha=0.14, linewidth=0, label=f"{confidence:.0%} interval")
+        axes.plot(curve_s, chances, color=COLOURS[0], linewidth=2.2)
+        axes.plot(median_s, 0.5, "o", color=COLOURS[1], label="median", clip_on=False, zorder=3)
+        axes.set(xlim=(0, last_s), ylim=(0, 1.02), xlabel="time from now", ylabel="chance of having started")
+        axes.xaxis.set_major_locator(MultipleLocator(next((s for s in _STEPS_S if last_s < 6 * s), last_s / 4)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda s, _: format_duration(s) if s > 0 else "now"))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(loc="lower right")
+
+    description = f"The chance of having started, over time. It reaches one half in {format_duration(median_s)}."
+    return plot(description, draw, size_in=_SIZE_IN)
+
+
+@lru_cache(maxsize=256)
+def wait_histogram(jobs: tuple[int, ...]) -> Markup:
+    edges = [format_duration(edge_s) for edge_s in HISTOGRAM_EDGES_S[1:]]
+    labels = [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"over {edges[-1]}"]
+    shares = np.array(jobs) / max(sum(jobs), 1)
+
+    def draw(axes: Axes) -> None:
+        bars = axes.barh(labels, shares, color=COLOURS[0])
+        axes.bar_label(bars, [f"{share:.0%}" if share >= 0.005 else "<1%" * bool(share) for share in shares], padding=3)
+        axes.set(xlim=(0, 1.15 * max(shares.max(), 0.01)), ylim=(len(labels) - 0.4, -0.6), xticks=[])
+        axes.spines["bottom"].set_visible(False)
+        axes.tick_params(length=0)
+        axes.grid(False)
+
+    spoken = ", ".join(f"{share:.0%} {label}" for share, label in zip(shares, labels, strict=True) if share)
+    return plot(f"How long jobs waited: {spoken}", draw, size_in=_SIZE_IN)

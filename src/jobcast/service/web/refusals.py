@@ -1,0 +1,43 @@
+"""The one place where errors become statuses, in the form that each kind of client reads."""
+
+import json
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Scope
+
+from jobcast.errors import InputError, JobcastError, UnavailableError, UsageError
+from jobcast.service.web.rendering import page
+from jobcast.service.web.visit import SCOPE_KEY
+
+EXPECTED = (HTTPException, RequestValidationError, JobcastError, ClientDisconnect)
+
+_TITLES = {401: "Please sign in", 404: "Not found", 429: "Too many requests", 503: "Not available just now"}
+
+
+def refusal(scope: Scope, error: Exception) -> Response:
+    status, complaint = status_of(error)
+    if scope["path"].startswith(("/api/", "/metrics")):
+        reply = Response(json.dumps({"error": complaint}), status, media_type="application/json")
+    elif scope["path"].startswith("/karnak/") and not scope["path"].endswith(".html"):
+        reply = PlainTextResponse(f"{complaint}\n", status)
+    else:
+        title = _TITLES.get(status, "That cannot be answered")
+        reply = page(scope[SCOPE_KEY], "refusal.html", status, heading=title, complaint=complaint)
+    reply.headers.update(getattr(error, "headers", None) or ({"Retry-After": "5"} if status == 503 else {}))
+    return reply
+
+
+def status_of(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return 422, f"{'.'.join(map(str, first['loc'][1:] or first['loc']))[:100]}: {first['msg']}"
+    if isinstance(error, UsageError | InputError):
+        return 422, str(error)
+    if isinstance(error, ClientDisconnect):
+        return 400, "the body was cut short"
+    return 503 if isinstance(error, UnavailableError) else 404, str(error)

@@ -1,0 +1,68 @@
+"""Pages, in the look of jobcast's reports, and the few files that they load."""
+
+import hashlib
+import time
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup
+from starlette.responses import HTMLResponse
+
+from jobcast.records.durations import format_duration
+from jobcast.reports.page import environment
+from jobcast.service.web.limits import LATEST_TIME
+from jobcast.service.web.visit import Visit
+
+STATIC_TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+_POLICY = (
+    "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+)
+
+
+def page(visit: Visit, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    def link(*names: str, **query: object) -> str:
+        path = "/".join([visit.settings.path_prefix, *(quote(name, safe="") for name in names or [""])])
+        given = {key: value for key, value in query.items() if value}
+        return f"{path}?{urlencode(given)}" if given else path
+
+    site = {"settings": visit.settings, "user": visit.user, "link": link, "now": time.time()}
+    html = _environment().get_template(template).render(site | values)
+    return HTMLResponse(html, status, {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"})
+
+
+@cache
+def static_file(name: str) -> bytes:
+    return (files(__package__) / "static" / name).read_bytes()
+
+
+def instant(moment: float) -> str:
+    return f"{datetime.fromtimestamp(min(max(moment, 0), LATEST_TIME), UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loaders = [jinja2.PackageLoader(package) for package in ("jobcast.service.web", "jobcast.reports")]
+    pages = environment().overlay(loader=jinja2.ChoiceLoader(loaders))
+    pages.filters = pages.filters | {
+        "instant": instant,
+        "time": _time,
+        "count": lambda number: "-" if number is None else f"{number:,.0f}",
+        "span": lambda seconds: "-" if seconds is None else format_duration(round(seconds)),
+        "percent": lambda share: f"{share * 100:.0f}%",
+        "sentence": lambda words: f"{words[:1].upper()}{words[1:].removesuffix('.')}.",
+    }
+    version = hashlib.sha256(b"".join(map(static_file, STATIC_TYPES))).hexdigest()[:10]
+    pages.globals = pages.globals | {"static_version": version}
+    return pages
+
+
+def _time(moment: float | None) -> str:
+    if moment is None:
+        return "-"
+    spelled = instant(moment)
+    return Markup('<time datetime="{}">{} {}</time>').format(spelled, spelled[:10], spelled[11:16])

@@ -1,0 +1,75 @@
+"""What a route has at hand: the service, and who is asking."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import anyio
+from fastapi import Depends, HTTPException, Request
+
+from jobcast.errors import UnavailableError
+from jobcast.records import requests
+from jobcast.service.catalog import Catalog
+from jobcast.service.settings import Settings
+from jobcast.service.views import Location, QueueOffer
+from jobcast.service.web.limits import check_length
+
+Result = TypeVar("Result")
+
+SCOPE_KEY = "jobcast.visit"
+MOST_QUEUED = 32
+
+
+class Lane:
+    """Slow work runs on a few threads and behind a short queue, so that it cannot crowd out the quick routes."""
+
+    def __init__(self, threads: int) -> None:
+        self._limiter = anyio.CapacityLimiter(threads)
+        self._queued = 0
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        if self._queued >= MOST_QUEUED:
+            raise UnavailableError("the service is busy; try again in a moment")
+        self._queued += 1
+        try:
+            return await anyio.to_thread.run_sync(work, limiter=self._limiter)
+        finally:
+            self._queued -= 1
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self.answers = Lane(2)
+        self.reports = Lane(2)
+        self.pages = Lane(1)  # Matplotlib's settings are global.
+
+
+@dataclass(slots=True)
+class Visit:
+    settings: Settings
+    catalog: Catalog
+    lanes: Lanes
+    user: str | None  # As a trusted proxy passed it on.
+
+    def identity(self) -> str:
+        if self.user is None:
+            raise HTTPException(401, "this needs you to be signed in through the site's proxy")
+        return self.user
+
+    def owner(self, *, mine: bool = False) -> str | None:
+        """Whose jobs may be shown. None stands for everybody's."""
+        return self.identity() if mine or self.settings.privacy.private else None
+
+    async def offers(self, request: requests.Request, locations: Sequence[Location]) -> list[QueueOffer]:
+        check_length("locations", locations, self.settings.limits.list_length)
+        if self.catalog.is_quick(request):
+            return self.catalog.offers(request, locations)
+        return await self.lanes.answers.run(lambda: self.catalog.offers(request, locations))
+
+
+async def _visit(request: Request) -> Visit:
+    visit: Visit = request.scope[SCOPE_KEY]
+    return visit
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
