@@ -14,19 +14,25 @@ if TYPE_CHECKING:
     from jobcast.api.backtest import backtest
     from jobcast.api.replay import replay
     from jobcast.api.statistics import wait_statistics
+    from jobcast.client.remote import Client, RefusedError
     from jobcast.records.backtests import Backtest
     from jobcast.records.jobs import JobLog
     from jobcast.records.reading import ReadOptions
     from jobcast.records.replays import Replay
+    from jobcast.records.replies import JobForecast, Ranking
     from jobcast.records.tasks import TaskSet
     from jobcast.sources.read import read_jobs, read_tasks
 
 __all__ = [
     "Backtest",
+    "Client",
     "InputError",
+    "JobForecast",
     "JobLog",
     "JobcastError",
+    "Ranking",
     "ReadOptions",
+    "RefusedError",
     "Replay",
     "TaskSet",
     "UnavailableError",
@@ -40,8 +46,12 @@ __all__ = [
 
 _HOMES: dict[str, str] = {
     "Backtest": "records.backtests",
+    "Client": "client.remote",
+    "JobForecast": "records.replies",
     "JobLog": "records.jobs",
+    "Ranking": "records.replies",
     "ReadOptions": "records.reading",
+    "RefusedError": "client.remote",
     "Replay": "records.replays",
     "TaskSet": "records.tasks",
     "backtest": "api.backtest",

@@ -12,3 +12,8 @@ By = Annotated[
 ]
 Why = Annotated[bool, typer.Option("--why", help="Give the reasons for every forecast, however many there are.")]
 Timezone = Annotated[str | None, typer.Option(metavar="NAME", help="The zone of times.  [default: this host's]")]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Ask this jobcast service, or with 'none' Slurm itself.  [default: the site's]"),
+]
+System = Annotated[str | None, typer.Option(metavar="NAME", help="The cluster's name at that service.")]

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from jobcast.cli.clock import Clock
-from jobcast.cli.forecast_options import By, Confidence, Timezone, Why
+from jobcast.cli.forecast_options import By, Confidence, Server, System, Timezone, Why
 from jobcast.cli.forecast_text import say_notes, show_finishes, show_starts
 from jobcast.cli.options import Json
+from jobcast.cli.service_choice import UNSEEN, ChosenService, choose_service
 from jobcast.cli.terminal import progress_bars, show, show_json
 from jobcast.records.answers import JobsAnswer
 from jobcast.runtime.libraries import hurry
@@ -23,16 +24,19 @@ def wait(
     confidence: Confidence = 90,
     why: Why = False,
     timezone: Timezone = None,
+    server: Server = None,
+    system: System = None,
     as_json: Json = False,
 ) -> None:
     """Forecast when your pending Slurm jobs will start."""
     clock = Clock(timezone)
-    answer = _ask(jobs or [], confidence, None if by is None else clock.read(by, time.time()), finishes=False)
+    deadline = None if by is None else clock.read(by, time.time())
+    answer = _ask(choose_service(server, system), jobs or [], confidence / 100, deadline, finishes=False)
     if as_json:
         show_json(asdict(answer))
     elif answer.jobs:
         show_starts(answer, clock, why=why)
-    else:
+    elif not any(note.startswith(UNSEEN) for note in answer.notes):
         show("You have no pending jobs.")
     say_notes(answer.notes)
 
@@ -42,11 +46,14 @@ def finish(
     by: By = None,
     confidence: Confidence = 90,
     timezone: Timezone = None,
+    server: Server = None,
+    system: System = None,
     as_json: Json = False,
 ) -> None:
     """Forecast when running or pending Slurm jobs will finish."""
     clock = Clock(timezone)
-    answer = _ask(jobs, confidence, None if by is None else clock.read(by, time.time()), finishes=True)
+    deadline = None if by is None else clock.read(by, time.time())
+    answer = _ask(choose_service(server, system), jobs, confidence / 100, deadline, finishes=True)
     if as_json:
         show_json(asdict(answer))
     else:
@@ -54,13 +61,17 @@ def finish(
     say_notes(answer.notes)
 
 
-def _ask(jobs: list[str], confidence_percent: float, by: float | None, *, finishes: bool) -> JobsAnswer:
+def _ask(
+    service: ChosenService | None, jobs: list[str], confidence: float, by: float | None, *, finishes: bool
+) -> JobsAnswer:
+    if service:
+        return service.answer_jobs(jobs, confidence, by, finishes=finishes)
     hurry()
     from jobcast.api.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
     from jobcast.api.login_node import LoginNode
     from jobcast.api.outlook import View
 
-    ids, view = check_job_ids(jobs), View(confidence_percent / 100, by)
+    ids, view = check_job_ids(jobs), View(confidence, by)
     with progress_bars() as progress:
         node = LoginNode(progress)
         if ids := ids or pending_ids(node.cluster, node.user):

@@ -1,6 +1,7 @@
 """`jobcast would`: a job that has not been submitted."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from jobcast.cli.clock import Clock
-from jobcast.cli.forecast_options import By, Confidence, Timezone, Why
+from jobcast.cli.forecast_options import By, Confidence, Server, System, Timezone, Why
 from jobcast.cli.forecast_text import say_notes, show_groups, show_offers
 from jobcast.cli.options import Json
+from jobcast.cli.service_choice import choose_service
 from jobcast.cli.terminal import progress_bars, show, show_json
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records.answers import OffersAnswer
+from jobcast.records.requests import Request
 from jobcast.runtime.libraries import hurry
 
 
@@ -45,29 +48,26 @@ def would(
     confidence: Confidence = 90,
     why: Why = False,
     timezone: Timezone = None,
+    server: Server = None,
+    system: System = None,
     as_json: Json = False,
 ) -> None:
     """Forecast when a job would start in each Slurm partition, if you submitted it now."""
     hurry()
     from jobcast.api.groups import COLOURS, group_names
-    from jobcast.api.login_node import LoginNode
-    from jobcast.api.offers import answer_request, check_request
-    from jobcast.api.outlook import View
     from jobcast.sources.slurm_live.sbatch import Script, build_request, read_script
 
     if best and (as_json or form != "raw"):
         raise UsageError("--best prints only a name, so it does not go with --json or --format")
     names = group_names(form, groups, [] if labels is None else [label.strip() for label in labels.split(",")])
     clock = Clock(timezone)
-    view = View(confidence / 100, None if by is None else clock.read(by, time.time()))
+    deadline = None if by is None else clock.read(by, time.time())
     options, remarks = read_script(script) if script else Script({}, [])
     options.pop("partition", None)  # The question is which partition to name.
     sizes = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory, "constraint": constraint}
     request = build_request(sizes | {"partition": partition, "qos": qos, "account": account, "job-name": name}, options)
-    with progress_bars() as progress:
-        node = LoginNode(progress)
-        check_request(node.cluster, request)
-        answer = answer_request(node.outlook(), node.as_mine(request), view, names)
+    service = choose_service(server, system)
+    answer = (service.answer_request if service else _ask_slurm)(request, confidence / 100, deadline, names)
 
     if best:
         show(_best(answer))
@@ -84,6 +84,17 @@ def would(
     say_notes([*remarks, *answer.notes])
     if not any(offer.start for offer in answer.offers):
         raise JobcastError("the job fits no partition")
+
+
+def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Sequence[str]) -> OffersAnswer:
+    from jobcast.api.login_node import LoginNode
+    from jobcast.api.offers import answer_request, check_request
+    from jobcast.api.outlook import View
+
+    with progress_bars() as progress:
+        node = LoginNode(progress)
+        check_request(node.cluster, request)
+        return answer_request(node.outlook(), node.as_mine(request), View(confidence, by), groups)
 
 
 def _best(answer: OffersAnswer) -> str:
