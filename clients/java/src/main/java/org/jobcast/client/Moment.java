@@ -1,0 +1,22 @@
+package org.jobcast.client;
+
+import java.time.Instant;
+import java.util.Optional;
+
+/**
+ * When something is forecast to happen: the median, an interval, and the chance by a time if one was asked about.
+ */
+public record Moment(
+        Instant median,
+        Instant low,
+        Instant high,
+        Optional<Double> chanceBy) {
+
+    static Moment read(Fields fields) {
+        return new Moment(
+                fields.instant("time").orElseThrow(),
+                fields.instant("low").orElseThrow(),
+                fields.instant("high").orElseThrow(),
+                fields.number("chance_by"));
+    }
+}

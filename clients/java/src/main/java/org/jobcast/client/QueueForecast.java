@@ -1,0 +1,30 @@
+package org.jobcast.client;
+
+import java.util.List;
+import java.util.Optional;
+
+/** What a hypothetical job could expect of one queue. Without a start, {@code unavailable} tells why. */
+public record QueueForecast(
+        String system,
+        Optional<String> queue,
+        boolean stale,
+        Optional<String> group,
+        Optional<Wait> waitTime,
+        Optional<Moment> start,
+        Optional<Moment> finish,
+        Optional<String> unavailable,
+        List<String> reasons) {
+
+    static QueueForecast read(Fields fields) {
+        return new QueueForecast(
+                fields.text("system").orElseThrow(),
+                fields.text("queue"),
+                fields.flag("stale"),
+                fields.text("group"),
+                fields.object("wait", Wait::read),
+                fields.object("start", Moment::read),
+                fields.object("finish", Moment::read),
+                fields.text("unavailable"),
+                fields.texts("reasons"));
+    }
+}
