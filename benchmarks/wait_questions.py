@@ -1,6 +1,7 @@
 """Every question that the default models answer, on each log: its error, and its coverage at four confidences.
 
-Each row is what `jobcast backtest LOG --target T --when W` prints. Here the models are fitted once for all of them.
+Each row stands for `jobcast backtest LOG --target T --when W`. Here the models are fitted once for all of them, so a
+refit may fall in another hour, and the last digits may differ.
 """
 
 import argparse

@@ -87,7 +87,8 @@ def test_a_new_queue_falls_back_on_the_plan(forecaster):
 
 def test_with_no_history_it_gives_the_plan_with_wide_intervals():
     jobs = jobs_of({"submit": 0, "start": 0, "cpus": 4}, {"submit": 0, "cpus": 4})
-    found = Forecaster.train(jobs, 10).waits(jobs, 10, ["1"])
+    four_cpus = constraints([("CPUs", 4, False)], [("0", "CPUs", 4), ("1", "CPUs", 4)])
+    found = Forecaster.train(jobs, 10).waits(jobs, 10, ["1"], four_cpus)
     (low,), (high,) = found.remaining.interval(0.9)
     assert found.from_plan.all()
     assert low < HOUR / 10 < found.remaining.median()[0] < HOUR < high

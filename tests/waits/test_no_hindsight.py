@@ -15,7 +15,12 @@ from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 from jobcast.waits.models.table import MODELS
 from tests.support.jobs import cut_at
 
-JOBS = synthetic_jobs(days=5, seed=3).jobs
+# As in real logs, bursts share a second, and a few ends are missing.
+JOBS = synthetic_jobs(days=5, seed=3).jobs.with_columns(
+    submit=pl.col("submit") // 30 * 30,
+    limit_s=pl.when(pl.int_range(pl.len()) % 97 > 0).then("limit_s").otherwise(600.0),
+    end=pl.when((pl.int_range(pl.len()) % 97 > 0) | pl.col("start").is_null()).then("end"),
+)
 CASES = [
     *((name, "wait", "submission") for name in MODELS["wait"]),
     *((name, "run", "submission") for name in MODELS["run"]),
@@ -68,3 +73,10 @@ def test_the_same_input_and_seed_give_the_same_output_and_another_seed_does_not(
     case = ("default", "wait", "submission")
     assert forecasts(JOBS, *case).equals(of_whole_log(*case))
     assert not forecasts(JOBS, *case, seed=1).equals(of_whole_log(*case))
+
+
+@pytest.mark.parametrize("model", ["default", "karnak"])
+def test_the_order_of_rows_tells_a_model_nothing(model):
+    case = (model, "wait", "submission")
+    assert JOBS["submit"].is_duplicated().mean() > 0.4
+    assert_frame_equal(forecasts(JOBS.sort("end"), *case), of_whole_log(*case), check_exact=True)

@@ -103,7 +103,7 @@ def test_the_plan_backfills_only_what_delays_nobody():
 
 
 def test_the_run_time_baseline_is_the_mean_of_the_users_last_two_ended_jobs():
-    runs = [{"submit": 0, "start": 0, "end": end, "user": "ann"} for end in (10, 100, 300, 2 * NOW)]
+    runs = [{"submit": 0, "start": 0, "end": end, "user": "ann", "limit_s": NOW} for end in (10, 100, 300, 2 * NOW)]
     jobs = jobs_of(*runs, {"submit": 0, "start": 0, "end": 999, "user": "bob"}, {"submit": NOW, "user": "ann"})
     assert last_two_runs_s(state_at(jobs, NOW), np.array([5])).tolist() == [200]
 
@@ -134,3 +134,13 @@ def test_the_order_of_queues_is_learned_from_which_jobs_start_first():
     jobs = jobs_of(*rows, {"submit": NOW - 100, "queue": "low"}, {"submit": NOW, "queue": "high"})
     low, high = state_at(jobs, NOW).order_scores(np.array([400, 401]))
     assert high > low
+
+
+def test_the_tasks_of_an_array_queue_in_the_order_of_their_numbers():
+    jobs = jobs_of(*({"job": job, "submit": 0} for job in ("10_1", "7_100", "7_2", "9")))
+    assert jobs["job"].gather(state_at(jobs, 0).pending).to_list() == ["7_2", "7_100", "9", "10_1"]
+
+
+def test_a_job_whose_end_is_missing_does_not_run_for_ever():
+    jobs = jobs_of({"submit": 0, "start": 0, "limit_s": HOUR}, {"submit": NOW})
+    assert [len(state_at(jobs, now).running) for now in (25 * HOUR, 27 * HOUR)] == [1, 0]

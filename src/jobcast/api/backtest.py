@@ -19,7 +19,7 @@ from jobcast.waits.asks import Asks
 from jobcast.waits.backtest import Trial, asks_after_warmup, try_model
 from jobcast.waits.models.karnak_example import karnak_example
 from jobcast.waits.models.table import check_model
-from jobcast.waits.queue.timeline import Timeline, timeline_of
+from jobcast.waits.queue.timeline import LEFT_UNSEEN, Timeline, timeline_of
 from jobcast.waits.rehearsal import outcomes_of
 from jobcast.waits.scores import score
 
@@ -53,7 +53,9 @@ def backtest(
     if not np.isfinite(outcomes_of(timeline, asks, chosen_target).ends_at).any():
         raise InputError(job_log.source, _why_nothing_to_score(timeline, asks, warmup_s))
 
-    scores, tables = [], []
+    scores, tables, notes = [], [], job_log.notes.lines()
+    if unseen := job_log.jobs.select(LEFT_UNSEEN.sum()).item():
+        notes.append(f"{unseen:,} jobs are left out of the queue: they never started, and left it at an unknown time")
     example: KarnakExample | None = None
     for name in names:
         trial = try_model(timeline, asks, chosen_target, moment, name, seed, _under(name, progress))
@@ -62,7 +64,8 @@ def backtest(
         scores.append({"model": name, "jobs": int(known.sum()), **figures})
         tables.append(_forecast_table(name, trial, job_log.jobs["job"], confidence))
         example = example or karnak_example(trial.model, name, tables[-1]["job"][-1], trial.features[-1:], confidence)
-    notes = job_log.notes.lines()
+        if trial.guessed_count:
+            notes.append(f"{trial.guessed_count:,} forecasts by {name} had too little history, and are wide guesses")
     if unscored := int((~known).sum()):
         cause = "had not ended" if chosen_target is not Target.WAIT else "were still waiting"
         notes.append(f"{unscored:,} forecasts are not scored: their jobs never started, or {cause} when the log ends")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jobcast.cli.forecast_options import Confidence
 from jobcast.cli.options import Cores, Json, Report, Seed, reads_files
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
@@ -36,7 +37,7 @@ def backtest(
     when: Annotated[
         Moment, typer.Option(help="When to forecast. A hypothetical job is one at submission, without its user.")
     ] = Moment.SUBMISSION,
-    confidence: Annotated[float, typer.Option(metavar="PERCENT", help="Of the intervals.")] = 90,
+    confidence: Confidence = 90,
     forecasts: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write job,low,wait,high, in seconds.")
     ] = None,

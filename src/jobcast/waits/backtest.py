@@ -25,6 +25,7 @@ class Trial:
     actual_s: Floats  # NaN if the job never started, or the log ends too soon.
     model: Model
     features: Features
+    guessed_count: int
 
 
 def asks_after_warmup(timeline: Timeline, moment: Moment, warmup_s: float, seed: int) -> Asks:
@@ -45,12 +46,13 @@ def try_model(
         parts = (
             {Target.RUN: run_model} if moment is Moment.RUNNING else {Target.WAIT: wait_model, Target.RUN: run_model}
         )
-    raws = []
+    raws, guessed = [], np.zeros(len(scored), bool)
     for part, part_name in parts.items():
         model = MODELS[part][part_name](moment, seed)
         asks = merge(scored, model.lessons(timeline))
         rehearsal = rehearse(model, part, timeline, asks, progress)
         raws.append(rehearsal.raw)
+        guessed |= rehearsal.guessed
     forecasts = raws[0].plus(raws[1]) if len(raws) > 1 else raws[0]
     features = rehearsal.lessons.features[asks["scored"]]
     if isinstance(model, Boosted):
@@ -60,4 +62,6 @@ def try_model(
     outcomes = outcomes_of(timeline, rehearsal.asks, target)
     actual_s = np.where(np.isfinite(outcomes.ends_at), outcomes.ends_at, np.nan) - outcomes.begins_at
     # To the millisecond, as they are written to files, so that scores of the file agree with these.
-    return Trial(rehearsal.asks, Distributions(forecasts.quantiles_s.round(3)), actual_s, model, features)
+    return Trial(
+        rehearsal.asks, Distributions(forecasts.quantiles_s.round(3)), actual_s, model, features, int(guessed.sum())
+    )

@@ -23,7 +23,7 @@ def known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
 
 class LiveQueue:
     def __init__(self, jobs: pl.DataFrame, now: float) -> None:
-        self._timeline = timeline_of(known_at(job_table(jobs), now))
+        self._timeline = timeline_of(known_at(job_table(jobs), now), is_live=True)
         self.state = QueueState(self._timeline)
         self.state.advance(len(self._timeline.events), now)
         priorities = np.full(len(self.state.jobs), np.nan)

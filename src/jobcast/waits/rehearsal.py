@@ -11,6 +11,7 @@ from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices, Ma
 from jobcast.records.outcomes import Outcomes
 from jobcast.runtime.progress import Progress
 from jobcast.waits.asks import Asks
+from jobcast.waits.models.boosted import Boosted
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.observing import observe
 from jobcast.waits.past import Lessons, Past
@@ -25,6 +26,7 @@ class Rehearsal:
     asks: Asks  # The scored ones, as are the rows of `raw`.
     raw: Distributions
     lessons: Lessons
+    guessed: Mask  # A default model had too little history, and used its rule of thumb.
 
 
 def rehearse(model: Model, target: Target, timeline: Timeline, asks: Asks, progress: Progress) -> Rehearsal:
@@ -33,17 +35,19 @@ def rehearse(model: Model, target: Target, timeline: Timeline, asks: Asks, progr
     scored = np.flatnonzero(asks["scored"])
     quantiles_s = np.empty((len(scored), len(LEVELS)))
     ticks, firsts = np.unique(asks["time"][scored] // _TICK_S * _TICK_S, return_index=True)
-    done = 0
+    guessed, done = np.zeros(len(scored), bool), 0
     for tick, first in [*zip(ticks.tolist(), firsts.tolist(), strict=True), (None, len(scored))]:
         if tick is not None and not model.is_due(Past(lessons, tick)):
             continue
         if first > done:
-            quantiles_s[done:first] = model.predict(features[scored[done:first]]).quantiles_s
+            batch = features[scored[done:first]]
+            quantiles_s[done:first] = model.predict(batch).quantiles_s
+            guessed[done:first] = model.lacks_history(batch) if isinstance(model, Boosted) else False
         done = first
         progress("Learning and forecasting", done, len(scored))
         if tick is not None:
             model.learn(Past(lessons, tick))
-    return Rehearsal(asks[scored], Distributions(quantiles_s), lessons)
+    return Rehearsal(asks[scored], Distributions(quantiles_s), lessons, guessed)
 
 
 def outcomes_of(timeline: Timeline, asks: Asks, target: Target) -> Outcomes:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jobcast.records.backtests import Moment
 from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.records.forecasts import Distributions, Floats, Mask
+from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.features import default as features_of
 from jobcast.waits.hazards import HazardDesign, Hazards
@@ -108,7 +108,13 @@ class DefaultWaits(Boosted):
         return largest
 
     def rule_of_thumb(self, features: Features) -> Distributions:
-        return around_plan(self.column(features, "priority_playout_s"), self.column(features, "plan_on_limits_s"))
+        """A short history understates the machine's size, so a plan far beyond any wait yet seen is half believed."""
+        planned_s = self.column(features, "priority_playout_s")
+        believed_s = np.minimum(planned_s, 4 * self._largest(features, ("queue.oldest_s", "queue.usual_wait_s")))
+        quantiles_s = around_plan(
+            np.sqrt(planned_s * believed_s), self.column(features, "plan_on_limits_s")
+        ).quantiles_s
+        return Distributions(np.where(LEVELS <= 0.1, 0, quantiles_s))
 
 
 def around_plan(expected_s: Floats, on_limits_s: Floats) -> Distributions:

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats
+from jobcast.records.durations import DAY_S
+from jobcast.records.forecasts import Floats, Indices
 from jobcast.records.jobs import QUEUED_AT
 
 
@@ -32,6 +33,11 @@ PERSONAL_KINDS = (Kind.USER, Kind.ACCOUNT, Kind.USER_SHAPE, Kind.ACCOUNT_QUEUE, 
 _CPUS, _GPUS = pl.col("cpus").fill_null(pl.col("nodes")).fill_null(1).clip(lower_bound=1), pl.col("gpus").fill_null(0)
 _QUEUE, _LIMIT_S = pl.col("queue"), pl.col("limit_s")
 _QUEUED_AT = pl.min_horizontal(QUEUED_AT, "start")
+_GIVEN_UP_AT = pl.col("start") + (2 * pl.when(_LIMIT_S.is_finite()).then(_LIMIT_S) + DAY_S).fill_null(60 * DAY_S)
+LEFT_UNSEEN = ~pl.col("state").is_in(["pending", "running", "unknown"]) & pl.all_horizontal(
+    pl.col("start", "end").is_null()
+)
+"""Jobs that left the queue without starting, at a time that the log does not give. They are left out of it."""
 _HARDWARE = [_QUEUE, pl.col("gpu_type"), _GPUS > 0]
 _SHAPE = [*_HARDWARE, pl.col("qos"), _CPUS, _GPUS, _LIMIT_S]
 _GROUPINGS: dict[Kind, tuple[str | None, list[pl.Expr]]] = {  # The column that must be known, and the keys.
@@ -87,19 +93,21 @@ class Timeline:
         return float(self.events["time"][-1]) if len(self.events) else -np.inf
 
 
-def timeline_of(jobs: pl.DataFrame) -> Timeline:
-    """Held jobs get no events."""
+def timeline_of(jobs: pl.DataFrame, *, is_live: bool = False) -> Timeline:
+    """Held jobs get no events. A live scheduler knows what runs, but a log may lack the ends of some jobs."""
+    competes = (~pl.col("held") | pl.col("start").is_not_null()) & ~LEFT_UNSEEN
     times = jobs.select(
-        queued=pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(_QUEUED_AT),
+        queued=pl.when(competes).then(_QUEUED_AT),
         start=pl.col("start"),
         end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "start", _QUEUED_AT)),
+        given_up=_GIVEN_UP_AT,
     )
-    queued, start, end = (column.fill_null(np.inf).to_numpy() for column in times)
+    queued, start, end, given_up = (column.fill_null(np.inf).to_numpy() for column in times)
+    events = _events(_in_id_order(jobs["job"]), queued, start, end if is_live else np.minimum(end, given_up))
+    known_until = max(column[np.isfinite(column)].max(initial=-np.inf) for column in (queued, start, end))
     keys = _group_keys(jobs)
     known_keys = [column.drop_nulls().unique().sort().to_numpy() for column in keys]
-    return Timeline(
-        _requests(jobs, keys, known_keys), _events(queued, start, end, _left_unseen(jobs)), known_keys, start, end
-    )
+    return Timeline(_requests(jobs, keys, known_keys), events[events["time"] <= known_until], known_keys, start, end)
 
 
 def _group_keys(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -139,22 +147,22 @@ def _code(names: pl.Series) -> pl.Series:
     return names.replace_strict(codes, default=0.0, return_dtype=pl.Float64).fill_null(0.0)
 
 
-def _left_unseen(jobs: pl.DataFrame) -> NDArray[np.bool_]:
-    """Jobs that are over, though the log does not say when. They would otherwise fill the queue for ever."""
-    over = ~pl.col("state").is_in(["pending", "running", "unknown"])
-    return jobs.select(over & pl.col("end").is_null() & pl.col("start").is_null()).to_series().to_numpy()
+def _in_id_order(ids: pl.Series) -> Indices:
+    """Rows by job number and then task number. Some logs list jobs as they end, so their row order is hindsight."""
+    numbers = pl.col("job").str.extract_groups(r"(?<number>\d{1,18})\D*(?<task>\d{1,18})?").struct
+    keys = (numbers.field("number").cast(pl.Int64), numbers.field("task").cast(pl.Int64), pl.col("job"))
+    return ids.to_frame().select(pl.arg_sort_by(keys, maintain_order=True)).to_series().to_numpy().astype(np.int64)
 
 
-def _events(queued: Floats, start: Floats, end: Floats, left_unseen: NDArray[np.bool_]) -> NDArray[np.void]:
+def _events(jobs: Indices, queued: Floats, start: Floats, end: Floats) -> NDArray[np.void]:
     """Within one instant, submissions come first: a forecast must not see what the scheduler then did with them."""
-    count = len(queued)
-    present = np.tile(np.isfinite(queued) & ~left_unseen, 3)
-    time = np.concatenate([queued, start, end])
+    jobs = jobs[np.isfinite(queued[jobs])]
+    count = len(jobs)
+    time = np.concatenate([queued[jobs], start[jobs], end[jobs]])
     # An end frees nodes for the starts of the same instant, but a job of no length must start before it ends.
-    turn = np.concatenate([np.full(count, 0), np.full(count, 2), np.where(end == start, 3, 1)])
-    known = np.flatnonzero(present & np.isfinite(time))
+    turn = np.concatenate([np.full(count, 0), np.full(count, 2), np.where(end[jobs] == start[jobs], 3, 1)])
+    known = np.flatnonzero(np.isfinite(time))
     known = known[np.lexsort((turn[known], time[known]))]
     events = np.empty(len(known), EVENT)
-    events["time"] = time[known]
-    events["change"], events["job"] = np.divmod(known, max(count, 1))
+    events["time"], events["change"], events["job"] = time[known], known // max(count, 1), np.tile(jobs, 3)[known]
     return events
