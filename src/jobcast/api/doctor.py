@@ -90,6 +90,7 @@ def _history(node: LoginNode, site: Site) -> Finding:
         cost = "Only your own jobs can be learned from."
     else:
         cost = " ".join(note for note in node.sync.notes if "sacct," in note)
+        cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
     return _finding("History", seen, cost)
 
 

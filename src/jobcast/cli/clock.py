@@ -38,13 +38,14 @@ class Clock:
         return moment
 
     def spell(self, moment: float, now: float) -> str:
-        """`14:05` today, `Sat 14:05` within the week, and `3 Jan 14:05` beyond."""
+        """`14:05` today, `Sat 14:05` within the week, and `3 Jan 14:05` beyond, and with the year after 6 months."""
         if abs(moment - now) > _LONGEST_S:
             return "years away"
         local = self._local(moment)
         days = (local.date() - self._local(now).date()).days
         day = "" if days == 0 else f"{local:%a} " if 0 < days < 7 else f"{local.day} {local:%b} "
-        return f"{day}{local:%H:%M}"
+        year = f"{local.year} " if abs(days) > 180 else ""
+        return f"{day}{year}{local:%H:%M}"
 
     def _local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, self._zone)

@@ -29,9 +29,12 @@ def would(
         Path | None, typer.Argument(metavar="[SCRIPT]", help="A batch script. Options override its #SBATCH lines.")
     ] = None,
     cpus: Annotated[str | None, _flag("--cpus", metavar="N", means="CPUs in all.")] = None,
+    tasks: Annotated[str | None, _flag("--ntasks", "-n", metavar="N", means="As for sbatch.")] = None,
+    task_cpus: Annotated[str | None, _flag("--cpus-per-task", "-c", metavar="N", means="As for sbatch.")] = None,
     limit: Annotated[str | None, _flag("--time", "-t", metavar="LIMIT", means="As for sbatch, or like 4h.")] = None,
     nodes: Annotated[str | None, _flag("--nodes", "-N", metavar="N", means="A number, or a range like 2-4.")] = None,
     gpus: Annotated[str | None, _flag("--gpus", "-G", metavar="[TYPE:]N", means="GPUs in all.")] = None,
+    gres: Annotated[str | None, _flag("--gres", metavar="gpu:[TYPE:]N", means="GPUs per node.")] = None,
     memory: Annotated[str | None, _flag("--mem", metavar="SIZE", means="Memory per node, like 16G.")] = None,
     partition: Annotated[str | None, _flag("--partition", "-p", metavar="A,B", means="Compare only these.")] = None,
     qos: Annotated[str | None, _flag("--qos", "-q", metavar="NAME", means="In place of your default.")] = None,
@@ -65,6 +68,7 @@ def would(
     options, remarks = read_script(script) if script else Script({}, [])
     options.pop("partition", None)  # The question is which partition to name.
     sizes = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory, "constraint": constraint}
+    sizes |= {"ntasks": tasks, "cpus-per-task": task_cpus, "gres": gres}
     request = build_request(sizes | {"partition": partition, "qos": qos, "account": account, "job-name": name}, options)
     service = choose_service(server, system)
     answer = (service.answer_request if service else _ask_slurm)(request, confidence / 100, deadline, names)

@@ -102,7 +102,7 @@ _SHORT_NAMES = dict(
     )
 )
 # The options that one on the command line replaces in a script.
-_RIVALS = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "mem": "mem"}
+_RIVALS = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "gres": "gpus", "mem": "mem"}
 
 
 def read_script(path: Path) -> Script:
