@@ -38,7 +38,8 @@ class ChosenService:
 
         if not ids and (login_headers() or not shutil.which("squeue")):
             return ask([])
-        wanted, unseen = ids or _own_pending_ids(), list[str]()
+        given = [job for text in ids for job in text.partition("_[")[0].split(",")]  # squeue folds arrays.
+        wanted, unseen = list(dict.fromkeys(given)) or _own_pending_ids(), list[str]()
         calls = [wanted[first : first + _JOBS_PER_CALL] for first in range(0, len(wanted), _JOBS_PER_CALL)]
         answer = JobsAnswer(system=self._system, time=time.time(), confidence=confidence, by=by)
         while calls and len(unseen) < _MOST_UNSEEN:

@@ -88,7 +88,7 @@ class QueueForecast:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Queues by their median start, soonest first, and then those that cannot take the job."""
+    """Queues by their median start, to the minute, soonest first, and then those that cannot take the job."""
 
     time: float  # When the job is taken to be submitted.
     confidence: float

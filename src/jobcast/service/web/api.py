@@ -11,9 +11,8 @@ from jobcast.api.outlook import View
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records.answers import JobsAnswer, OffersAnswer
 from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
-from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.records.statuses import Location, QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.catalog import NotFoundError
-from jobcast.service.views import Location
 from jobcast.service.web import bodies
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
@@ -71,7 +70,7 @@ async def hypothetical_job(visit: Visiting, question: bodies.HypotheticalQuestio
     user = visit.identity() if question.personal or question.job.is_personal() else None
     locations = [Location(place.system, place.queue) for place in question.locations]
     offers = await visit.offers(question.job.as_request(user), locations)
-    return _json(ranking(offers, View(question.confidence, question.by), groups))
+    return _json(ranking(visit.catalog, offers, View(question.confidence, question.by), groups))
 
 
 @router.post("/forecasts/queued", response_model=JobForecasts)
@@ -117,7 +116,7 @@ async def waiting_jobs(
     visit: Visiting,
     system: str,
     queue: str | None = None,
-    search: Annotated[str, Query(max_length=LONGEST_NAME, description="Part of a job's id.")] = "",
+    search: Annotated[str, Query(max_length=LONGEST_NAME, description="Part of an id or a queue.")] = "",
     mine: Annotated[bool, Query(description="Only your own jobs. It needs an identity.")] = False,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int | None, Query(ge=1, description="The length of the page: 100 by default.")] = None,
@@ -129,8 +128,8 @@ async def waiting_jobs(
 
     def reply() -> Response:
         page = visit.catalog.waiting(system, queue=queue, search=search, owner=owner, offset=offset, limit=length)
-        stale = visit.catalog.system(system).stale
-        return _json(WaitingJobs(page.total, offset, tuple(job_forecast(one, view, stale=stale) for one in page.jobs)))
+        status = visit.catalog.system(system)
+        return _json(WaitingJobs(page.total, offset, tuple(job_forecast(one, status, view) for one in page.jobs)))
 
     return reply() if length <= _SMALL_PAGE else await visit.lanes.answers.run(reply)
 
@@ -185,7 +184,7 @@ async def report(request: Request, visit: Visiting, system: str) -> Response:
 
 def _forecast(visit: Visit, system: str, job: str, view: View) -> JobForecast:
     status = visit.catalog.job(system, job, owner=visit.owner())
-    return job_forecast(status, view, stale=visit.catalog.system(system).stale)
+    return job_forecast(status, visit.catalog.system(system), view)
 
 
 def _view(request: Request) -> View:

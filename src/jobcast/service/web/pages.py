@@ -1,7 +1,6 @@
 """The pages for people."""
 
 import math
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -14,7 +13,7 @@ from jobcast.api.outlook import View
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records import requests
 from jobcast.records.durations import HOUR_S, MINUTE_S, WEEK_S
-from jobcast.service.views import TRACKED_CONFIDENCE, Location, QueueStatus, TrackRecord, WaitStatistics
+from jobcast.records.statuses import TRACKED_CONFIDENCE, Location, QueueStatus, TrackRecord, WaitStatistics
 from jobcast.service.web import limits
 from jobcast.service.web.api import ROOT
 from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
@@ -88,7 +87,7 @@ async def waiting_jobs(
             "jobs.html",
             system=system,
             queues=visit.catalog.queues(name),
-            jobs=[job_forecast(job, View(), stale=system.stale) for job in found.jobs],
+            jobs=[job_forecast(job, system, View()) for job in found.jobs],
             total=found.total,
             number=number,
             pages=math.ceil(found.total / _JOBS_PER_PAGE),
@@ -103,15 +102,14 @@ async def one_job(
     visit: Visiting, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
 ) -> Response:
     system, status = visit.catalog.system(name), visit.catalog.job(name, job, owner=visit.owner())
-    forecast = job_forecast(status, View(confidence / 100), stale=system.stale)
+    forecast = job_forecast(status, system, View(confidence / 100))
 
     def reply() -> Response:
         from jobcast.service.web.plots import chance_of_starting
 
         plot, chances = None, []
         if status.start is not None and not system.stale:
-            age_s = max(time.time() - status.time, 0) // 30 * 30  # In steps, so that a plot is drawn only now and then.
-            plot = chance_of_starting(tuple(status.start.shifted(-age_s).quantiles_s[0]), confidence / 100)
+            plot = chance_of_starting(status.start, confidence / 100)
             chances = [(chance, status.time + status.start.quantile(chance)[0]) for chance in _CHANCES]
         return page(visit, "job.html", system=system, job=forecast, plot=plot, chances=chances)
 
@@ -125,7 +123,7 @@ async def hypothetical_job(visit: Visiting, form: Annotated[_JobForm, Query()]) 
     if form.cpus is not None:
         try:
             offers = await visit.offers(_request(visit, form), _locations(form.at))
-            shown["ranking"] = ranking(offers, View(form.confidence / 100), group_names(form.format))
+            shown["ranking"] = ranking(visit.catalog, offers, View(form.confidence / 100), group_names(form.format))
         except UsageError as error:
             shown["complaint"] = str(error)
     places = [(system, visit.catalog.queues(system.name)) for system in systems]

@@ -1,4 +1,4 @@
-"""The plots of the pages. They are narrow enough to be read on a phone, and kept until their data changes."""
+"""The plots of the pages. They are narrow enough to be read on a phone."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -21,13 +21,10 @@ _STEPS_S = (
 )
 
 
-@lru_cache(maxsize=256)
-def chance_of_starting(quantiles_s: tuple[float, ...], confidence: float) -> Markup:
-    """The quantiles are those of the wait from now."""
-    wait = Distributions.of([quantiles_s])
+def chance_of_starting(wait: Distributions, confidence: float) -> Markup:
     median_s, (low_s, high_s) = wait.median()[0], (bound[0] for bound in wait.interval(confidence))
     last_s = max(1.12 * high_s, 2 * MINUTE_S)
-    curve_s, chances = [0, *wait.quantiles_s[0], max(last_s, quantiles_s[-1])], [0, *LEVELS, LEVELS[-1]]
+    curve_s, chances = [0, *wait.quantiles_s[0], max(last_s, wait.quantiles_s.max())], [0, *LEVELS, LEVELS[-1]]
 
     def draw(axes: Axes) -> None:
         axes.axvspan(low_s, high_s, color=COLOURS[0], alpha=0.14, linewidth=0, label=f"{confidence:.0%} interval")
@@ -37,7 +34,7 @@ def chance_of_starting(quantiles_s: tuple[float, ...], confidence: float) -> Mar
         axes.xaxis.set_major_locator(MultipleLocator(next((s for s in _STEPS_S if last_s < 6 * s), last_s / 4)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda s, _: format_duration(s) if s > 0 else "now"))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(loc="lower right")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
     description = f"The chance of having started, over time. It reaches one half in {format_duration(median_s)}."
     return plot(description, draw, size_in=_SIZE_IN)
@@ -45,7 +42,7 @@ def chance_of_starting(quantiles_s: tuple[float, ...], confidence: float) -> Mar
 
 @lru_cache(maxsize=256)
 def wait_histogram(jobs: tuple[int, ...]) -> Markup:
-    edges = [format_duration(edge_s) for edge_s in HISTOGRAM_EDGES_S[1:]]
+    edges = [format_duration(edge_s).replace("60 s", "1 min") for edge_s in HISTOGRAM_EDGES_S[1:]]
     labels = [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"over {edges[-1]}"]
     shares = np.array(jobs) / max(sum(jobs), 1)
 

@@ -11,13 +11,14 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from jobcast.records.durations import format_duration
+from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S, format_duration
 from jobcast.reports.page import environment
 from jobcast.service.web.limits import LATEST_TIME
 from jobcast.service.web.visit import Visit
 
 STATIC_TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
+_WINDOWS = {4 * HOUR_S: "4 hours", DAY_S: "day", WEEK_S: "week", 4 * WEEK_S: "4 weeks", 8 * WEEK_S: "8 weeks"}
 _POLICY = (
     "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
@@ -53,6 +54,7 @@ def _environment() -> jinja2.Environment:
         "time": _time,
         "count": lambda number: "-" if number is None else f"{number:,.0f}",
         "span": lambda seconds: "-" if seconds is None else format_duration(round(seconds)),
+        "window": lambda seconds: _WINDOWS.get(seconds) or format_duration(seconds),
         "percent": lambda share: f"{share * 100:.0f}%",
         "sentence": lambda words: f"{words[:1].upper()}{words[1:].removesuffix('.')}.",
     }

@@ -3,22 +3,26 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from jobcast.api.groups import cut_into_groups
 from jobcast.api.outlook import View
 from jobcast.records.answers import Moment
-from jobcast.records.forecasts import Distributions
+from jobcast.records.durations import MINUTE_S
+from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.replies import JobForecast, QueueForecast, Ranking, Wait
+from jobcast.records.statuses import SystemStatus
+from jobcast.service.catalog import Catalog
 from jobcast.service.views import JobStatus, QueueOffer
 
 
-def job_forecast(job: JobStatus, view: View, *, stale: bool) -> JobForecast:
+def job_forecast(job: JobStatus, system: SystemStatus, view: View) -> JobForecast:
     start = _moment(job.start, job.time, view)
     return JobForecast(
         system=job.system,
         job=job.job,
-        as_of=job.time,
-        stale=stale,
+        as_of=system.as_of or job.time,
+        stale=system.stale,
         confidence=view.confidence,
         queue=job.queue,
         state=job.state,
@@ -32,7 +36,7 @@ def job_forecast(job: JobStatus, view: View, *, stale: bool) -> JobForecast:
         started=job.started,
         ended=job.ended,
         scheduler_start=job.scheduler_start,
-        wait=_wait(start, time.time()),
+        wait=_wait(start, job.time),
         start=start,
         finish=_moment(job.finish, job.time, view),
         why=job.why,
@@ -41,14 +45,16 @@ def job_forecast(job: JobStatus, view: View, *, stale: bool) -> JobForecast:
     )
 
 
-def soonest_first(offers: Sequence[QueueOffer]) -> list[QueueOffer]:
-    """The last word of a system whose feed is quiet ranks below every fresh forecast."""
-    return sorted(offers, key=lambda one: (2, 0) if one.start is None else (one.stale, one.start.median()[0]))
+def ranking(catalog: Catalog, offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()) -> Ranking:
+    def preference(offer: QueueOffer) -> tuple[float, ...]:
+        """A quiet feed ranks below every fresh one. Between starts in the same minute, a default queue comes first."""
+        if offer.start is None:
+            return (2,)
+        wait_s = offer.start.median()[0]
+        return offer.stale, wait_s // MINUTE_S, not catalog.queue(offer.system, offer.queue).is_default, wait_s
 
-
-def ranking(offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()) -> Ranking:
     now = float(round(time.time()))
-    queues = [_queue_forecast(offer, now, view) for offer in soonest_first(offers)]
+    queues = [_queue_forecast(offer, now, view) for offer in sorted(offers, key=preference)]
     if groups:
         for place, group in enumerate(cut_into_groups(sum(one.start is not None for one in queues), groups)):
             queues[place] = replace(queues[place], group=group)
@@ -74,7 +80,25 @@ def _queue_forecast(offer: QueueOffer, now: float, view: View) -> QueueForecast:
 
 
 def _moment(remaining: Distributions | None, since: float, view: View) -> Moment | None:
-    return None if remaining is None else view.moments(since, remaining)[0]
+    """`View.moments` for one row, on plain floats: NumPy's overhead would be a third of the busiest route's time."""
+    if remaining is None:
+        return None
+    row_s = remaining.quantiles_s[0].tolist()
+    median, low, high = [
+        max(float(round(since + row_s[below] + share * (row_s[below + 1] - row_s[below]))), since)
+        for below, share in _places(view.confidence)
+    ]
+    return Moment(
+        median, low, high, None if view.by is None else round(float(remaining.chance_by(view.by - since)[0]), 3)
+    )
+
+
+@lru_cache(maxsize=256)
+def _places(confidence: float) -> list[tuple[int, float]]:
+    """Where the median and the ends of the interval lie among the quantiles: a column, and a share of the next."""
+    columns = Distributions.of([range(len(LEVELS))])
+    places = [float(place[0]) for place in (columns.median(), *columns.interval(confidence))]
+    return [(below := min(int(place), len(LEVELS) - 2), place - below) for place in places]
 
 
 def _wait(start: Moment | None, now: float) -> Wait | None:

@@ -9,9 +9,10 @@ from fastapi import Depends, HTTPException, Request
 
 from jobcast.errors import UnavailableError
 from jobcast.records import requests
+from jobcast.records.statuses import Location
 from jobcast.service.catalog import Catalog
 from jobcast.service.settings import Settings
-from jobcast.service.views import Location, QueueOffer
+from jobcast.service.views import QueueOffer
 from jobcast.service.web.limits import check_length
 
 Result = TypeVar("Result")

@@ -11,7 +11,8 @@ import numpy as np
 from jobcast.api.groups import cut_into_groups
 from jobcast.records.durations import MINUTE_S
 from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.service.views import Counts, JobMeans, JobPage, JobStatus, QueueOffer, QueueStatus, SystemStatus
+from jobcast.records.statuses import Counts, JobMeans, QueueStatus, SystemStatus
+from jobcast.service.views import JobPage, JobStatus, QueueOffer
 from jobcast.service.web.karnak.formats import TEXT, Document, Table, Tree, hms
 from jobcast.service.web.karnak.questions import Question
 from jobcast.service.web.limits import LATEST_TIME

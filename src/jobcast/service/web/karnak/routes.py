@@ -1,5 +1,6 @@
 """Karnak's paths, of both generations. The suffix alone picks the form of the reply."""
 
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,13 +12,12 @@ from starlette.datastructures import QueryParams
 
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records import requests
+from jobcast.records.statuses import Location, SystemStatus
 from jobcast.service.catalog import NotFoundError
-from jobcast.service.views import Location, SystemStatus
 from jobcast.service.web import limits
 from jobcast.service.web.karnak import documents, questions
 from jobcast.service.web.karnak.formats import Document, as_json, as_text, as_xml
 from jobcast.service.web.rendering import page
-from jobcast.service.web.summaries import soonest_first
 from jobcast.service.web.visit import Visit, Visiting
 
 router = APIRouter(prefix="/karnak", include_in_schema=False)
@@ -47,7 +47,7 @@ class _Call:
             return self.visit.catalog.system(name.replace("teragrid.org", "xsede.org"))
 
     def predictions(self) -> documents.Predictions:
-        kind, zone = self.parts.get("kind") or documents.WAIT_TIME, "America/Chicago"
+        kind, zone = self.parts.get("kind") or documents.WAIT_TIME, self.visit.settings.karnak_timezone
         return documents.Predictions(kind, time.time(), zone, second_generation=self.second_generation)
 
     def reply(self, document: Document) -> Response:
@@ -132,8 +132,9 @@ async def _hypothetical(call: _Call, question: questions.Question) -> Response:
     offers = await call.visit.offers(request, [Location(*place) for place in question.locations])
     # Karnak's documents have no way to mark a forecast as old.
     offers = [replace(one, start=None, unavailable=_QUIET) if one.stale else one for one in offers]
-    ordered = soonest_first(offers) if call.second_generation else offers
-    return call.reply(call.predictions().hypothetical(question, ordered))
+    if call.second_generation:
+        offers.sort(key=lambda offer: math.inf if offer.start is None else offer.start.median()[0])
+    return call.reply(call.predictions().hypothetical(question, offers))
 
 
 _ANY_FORM = r"\.(?P<form>txt|xml|html|json)"

@@ -1,0 +1,139 @@
+"""The pages, in Chromium, behind a path prefix."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.readers import chromium, epoch
+from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, serving
+
+PREFIX = "/hpc/queues"
+PAGES = [
+    *("/", "/would", "/would?cpus=2&hours=6", "/track-record", "/api", "/karnak/system/oak/status.html"),
+    *(f"/systems/{system}{tab}" for system in ("oak", "new") for tab in ("", "/jobs", "/track-record")),
+    *(f"/systems/oak/jobs/{job}" for job in (PENDING, RUNNING, HELD)),
+]
+PHONE = {"viewport": {"width": 360, "height": 740}}
+LEAST_CONTRAST = """() => {
+  const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+  const light = colour => channels(colour).slice(0, 3).map(value => ((value / 255 + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, value, index) => sum + value * [0.2126, 0.7152, 0.0722][index], 0.05);
+  const behind = element => {
+    const colour = getComputedStyle(element).backgroundColor;
+    return channels(colour)[3] === 0 ? behind(element.parentElement) : colour;
+  };
+  return Math.min(...[...document.querySelectorAll("body *:not(svg, svg *, .load, .load *)")].map(element => {
+    const ratio = light(getComputedStyle(element).color) / light(behind(element));
+    return Math.max(ratio, 1 / ratio);
+  }));
+}"""
+
+
+@pytest.fixture(scope="module")
+def site(service):
+    with serving(service, path_prefix=PREFIX) as url:
+        yield url + PREFIX
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=30_000)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_page_fits_a_phone_is_legible_and_loads_nothing_from_outside(browser, site, scheme):
+    with browser.new_page(color_scheme=scheme, **PHONE) as page:
+        requested, complaints = [], []
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(error))
+        for path in PAGES:
+            assert page.goto(site + path).ok, path
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+            assert page.evaluate(LEAST_CONTRAST) >= 4.5, path
+            targets = page.eval_on_selector_all("a[href], form", "all => all.map(one => one.href || one.action)")
+            assert all(target.startswith(site) for target in targets), path
+            assert page.evaluate("[...document.querySelectorAll('input, select')].every(one => one.labels.length)")
+        is_white = page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    assert is_white == (scheme == "light")
+    assert complaints == []
+    assert all(address.startswith(site) for address in requested)
+
+
+def test_a_job_can_be_found_by_keyboard_alone(browser, site):
+    def tab_to(locator):
+        for _ in range(40):
+            if locator.evaluate("element => element === document.activeElement"):
+                return
+            page.keyboard.press("Tab")
+        pytest.fail(f"the keyboard does not reach {locator}")
+
+    def enter():
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    with browser.new_page() as page:
+        page.goto(site)
+        page.keyboard.press("Tab")
+        expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()
+        tab_to(page.get_by_role("link", name=f"{WAITING_JOBS} waiting jobs on oak"))
+        enter()
+        tab_to(page.get_by_label("Job id"))
+        page.keyboard.type(PENDING)
+        enter()
+        expect(page.locator("tbody tr")).to_have_count(1)
+        tab_to(page.get_by_role("link", name=PENDING))
+        enter()
+        expect(page.get_by_role("img", name="The chance of having started")).to_be_visible()
+        expect(page.get_by_role("listitem").first).to_contain_text("higher priority")
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/St_Johns"])
+def test_times_are_in_the_readers_zone(browser, site, zone):
+    start = httpx.get(f"{site}/api/v1/systems/oak/jobs/{PENDING}", trust_env=False).json()["start"]["time"]
+    with browser.new_page(timezone_id=zone, locale="en-GB") as page:
+        page.goto(f"{site}/systems/oak/jobs/{PENDING}")
+        shown = page.locator("#start time").first
+        assert epoch(shown.get_attribute("datetime")) == pytest.approx(start, abs=1)
+        assert shown.inner_text().endswith(f"{datetime.fromtimestamp(start, ZoneInfo(zone)):%H:%M}")
+        expect(page.locator("footer")).to_contain_text(zone.replace("_", " "))
+
+
+def test_the_form_ranks_queues_across_systems_without_scripts(browser, site):
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto(f"{site}/would")
+        page.get_by_label("Hours").fill("6")
+        page.get_by_text("Compare only some queues").click()
+        for place in ("long@elm", "long@oak", "short@oak"):
+            page.locator(f"[value='{place}']").check()
+        page.get_by_role("button", name="Compare").click()
+        expect(page.locator("tbody th")).to_have_text(["elm", "oak"])
+        expect(page.get_by_role("listitem")).to_have_text("short on oak: the partition allows at most 4 h")
+        expect(page.get_by_label("Hours")).to_have_value("6")
+
+
+def test_paging_reaches_every_waiting_job(browser, site):
+    with browser.new_page() as page:
+        page.goto(f"{site}/systems/oak/jobs")
+        jobs = page.locator("tbody th").all_inner_texts()
+        while page.get_by_role("link", name="Next").count():
+            with page.expect_navigation():
+                page.get_by_role("link", name="Next").click()
+            jobs += page.locator("tbody th").all_inner_texts()
+    assert len(jobs) == len(set(jobs)) == WAITING_JOBS
+
+
+def test_a_quiet_feed_is_called_stale_and_keeps_its_queue(web):
+    html = web.get("/systems/quiet/jobs").text
+    assert "Nothing has been heard" in html
+    assert f">{PENDING}<" in html
+
+
+def test_a_proxy_may_also_strip_the_prefix(site):
+    html = httpx.get(f"{site.removesuffix(PREFIX)}/systems/oak/jobs", trust_env=False).text
+    assert f'href="{PREFIX}/systems/oak/track-record"' in html
