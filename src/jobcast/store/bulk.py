@@ -23,9 +23,12 @@ _ON_CONFLICT = f"""
     SET {", ".join(f"{fact} = coalesce(excluded.{fact}, jobs.{fact})" for fact in _FACTS)}
     WHERE {_stage("excluded")} >= {_stage("jobs")}
 """
+_OVERWRITE = f"""
+    ON CONFLICT (system_id, job, submit) DO UPDATE SET {", ".join(f"{fact} = excluded.{fact}" for fact in _FACTS)}
+"""
 
 
-def upsert_jobs(connection: sa.Connection, system_id: int, jobs: pl.DataFrame) -> None:
+def upsert_jobs(connection: sa.Connection, system_id: int, jobs: pl.DataFrame, *, overwrite: bool = False) -> None:
     stage = pl.when(pl.col("end").is_not_null()).then(2).otherwise(pl.col("start").is_not_null().cast(pl.Int32))
     rows = (
         jobs.select(pl.lit(system_id).alias("system_id"), *JOB_SCHEMA)
@@ -35,30 +38,30 @@ def upsert_jobs(connection: sa.Connection, system_id: int, jobs: pl.DataFrame) -
     )
     write = _insert if connection.dialect.name == "sqlite" else _copy
     for batch in rows.iter_slices(_BATCH_ROWS):
-        write(connection, batch)
+        write(connection, batch, _OVERWRITE if overwrite else _ON_CONFLICT)
 
 
-def read_jobs(connection: sa.Connection, query: sa.Executable) -> pl.DataFrame:
-    """Run a query that selects the columns of the job schema, in its order."""
-    frames = [pl.DataFrame(schema=JOB_SCHEMA)]
+def read_jobs(connection: sa.Connection, query: sa.Executable, schema: pl.Schema = JOB_SCHEMA) -> pl.DataFrame:
+    """Run a query that selects the columns of the schema, in its order."""
+    frames = [pl.DataFrame(schema=schema)]
     with connection.execute(query) as result:
         assert result.cursor is not None
         while rows := result.cursor.fetchmany(_BATCH_ROWS):
-            frames.append(pl.DataFrame(rows, schema=JOB_SCHEMA, orient="row"))
+            frames.append(pl.DataFrame(rows, schema=schema, orient="row"))
     return pl.concat(frames, rechunk=True)
 
 
-def _insert(connection: sa.Connection, batch: pl.DataFrame) -> None:
+def _insert(connection: sa.Connection, batch: pl.DataFrame, on_conflict: str) -> None:
     places = ", ".join("?" * batch.width)
-    connection.exec_driver_sql(f"INSERT INTO jobs ({_COLUMNS}) VALUES ({places}) {_ON_CONFLICT}", batch.rows())
+    connection.exec_driver_sql(f"INSERT INTO jobs ({_COLUMNS}) VALUES ({places}) {on_conflict}", batch.rows())
 
 
-def _copy(connection: sa.Connection, batch: pl.DataFrame) -> None:
+def _copy(connection: sa.Connection, batch: pl.DataFrame, on_conflict: str) -> None:
     text = io.BytesIO()
     batch.write_csv(text, include_header=False)
     connection.exec_driver_sql("CREATE TEMPORARY TABLE IF NOT EXISTS arriving (LIKE jobs) ON COMMIT DELETE ROWS")
     psycopg: Any = connection.connection.driver_connection
     with psycopg.cursor() as cursor, cursor.copy(f"COPY arriving ({_COLUMNS}) FROM STDIN (FORMAT csv)") as copy:
         copy.write(text.getbuffer())
-    moved = f"WITH moved AS (DELETE FROM arriving RETURNING {_COLUMNS})"
-    connection.exec_driver_sql(f"{moved} INSERT INTO jobs ({_COLUMNS}) SELECT * FROM moved {_ON_CONFLICT}")
+    connection.exec_driver_sql(f"INSERT INTO jobs ({_COLUMNS}) SELECT {_COLUMNS} FROM arriving {on_conflict}")
+    connection.exec_driver_sql("TRUNCATE arriving")  # Deleted rows would be scanned again for each later batch.

@@ -41,6 +41,12 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    def connect_apart(self) -> sa.Connection:
+        """A connection outside the pool and outside transactions, for a lock that lasts as long as it does."""
+        connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        connection.detach()
+        return connection
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         with self._transaction("BEGIN") as connection:

@@ -1,6 +1,8 @@
 """The jobs and saved models of any number of named systems."""
 
 import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -15,6 +17,8 @@ from jobcast.store.bulk import read_jobs, upsert_jobs
 from jobcast.store.database import Database
 from jobcast.store.schema import migrate
 
+_IDS_PER_QUERY = 5000
+
 
 class Span(NamedTuple):
     since: float
@@ -25,6 +29,44 @@ class Span(NamedTuple):
 class Blob:
     data: bytes
     saved_at: float
+
+
+class Change:
+    """One transaction on one system. It sees its own writes, and the system's other writers wait for it."""
+
+    def __init__(self, connection: sa.Connection, system: str) -> None:
+        self._connection = connection
+        self._system_id = lock_system(connection, system)
+        self._jobs = sa.select(*(tables.jobs.c[name] for name in JOB_SCHEMA)).filter_by(system_id=self._system_id)
+
+    def add_jobs(self, jobs: pl.DataFrame, *, fetched: Span | None = None, overwrite: bool = False) -> None:
+        """As `Store.add_jobs`. With `overwrite`, a row is taken as it is, even if that moves its job back."""
+        if jobs["job"].has_nulls() or jobs["submit"].has_nulls():
+            raise UsageError("a job cannot be stored without an id and a time of submission")
+        upsert_jobs(self._connection, self._system_id, jobs, overwrite=overwrite)
+        if fetched:
+            _add_span(self._connection, self._system_id, fetched)
+
+    def job_count(self) -> int:
+        query = sa.select(sa.func.count()).where(tables.jobs.c.system_id == self._system_id)
+        return self._connection.execute(query).scalar_one()
+
+    def open_jobs(self) -> pl.DataFrame:
+        return read_jobs(self._connection, self._jobs.where(tables.jobs.c.end.is_(None)))
+
+    def attempts_of(self, ids: Sequence[str]) -> pl.DataFrame:
+        chunks = (ids[first : first + _IDS_PER_QUERY] for first in range(0, len(ids), _IDS_PER_QUERY))
+        found = (read_jobs(self._connection, self._jobs.where(tables.jobs.c.job.in_(chunk))) for chunk in chunks)
+        return pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *found])
+
+    def blob(self, name: str) -> Blob | None:
+        return _blob(self._connection, self._system_id, name)
+
+    def save_blob(self, name: str, blob: Blob) -> None:
+        blobs = tables.blobs
+        self._connection.execute(blobs.delete().where(blobs.c.system_id == self._system_id, blobs.c.name == name))
+        row = {"system_id": self._system_id, "name": name, "saved_at": blob.saved_at, "data": blob.data}
+        self._connection.execute(blobs.insert(), row)
 
 
 class Store:
@@ -53,23 +95,34 @@ class Store:
 
     def add_jobs(self, system: str, jobs: pl.DataFrame, *, fetched: Span | None = None) -> None:
         """Add jobs or bring them up to date. With `fetched`, they include every job that ended in that span."""
-        if jobs["job"].has_nulls() or jobs["submit"].has_nulls():
-            raise UsageError("a job cannot be stored without an id and a time of submission")
-        with self.database.writing() as connection:
-            system_id = lock_system(connection, system)
-            upsert_jobs(connection, system_id, jobs)
-            if fetched:
-                _add_span(connection, system_id, fetched)
+        with self.changing(system) as change:
+            change.add_jobs(jobs, fetched=fetched)
 
-    def jobs(self, system: str, since: float = -math.inf, until: float = math.inf) -> pl.DataFrame:
+    @contextmanager
+    def changing(self, system: str) -> Iterator[Change]:
+        """Store news of a system, all or nothing."""
+        with self.database.writing() as connection:
+            yield Change(connection, system)
+            systems = tables.systems
+            connection.execute(systems.update().filter_by(name=system).values(revision=systems.c.revision + 1))
+
+    def revisions(self) -> dict[str, int]:
+        """For each system, a number that rises whenever news of it is stored."""
+        with self.database.reading() as connection:
+            return {row.name: row.revision for row in connection.execute(tables.systems.select())}
+
+    def jobs(
+        self, system: str, since: float = -math.inf, until: float = math.inf, columns: Collection[str] = JOB_SCHEMA
+    ) -> pl.DataFrame:
         """The jobs that were queued or running at any moment between two times, in order of submission."""
         column = tables.jobs.c
-        query = sa.select(*(column[name] for name in JOB_SCHEMA))
+        schema = pl.Schema({name: JOB_SCHEMA[name] for name in columns})
+        query = sa.select(*(column[name] for name in schema))
         query = query.where(column.system_id == system_id_of(system), column.submit <= until)
         # One condition joined by OR would not use the index.
         both = sa.union_all(query.where(column.end >= since), query.where(column.end.is_(None)))
         with self.database.reading() as connection:
-            return read_jobs(connection, both).sort("submit", "job")
+            return read_jobs(connection, both, schema).sort(name for name in ("submit", "job") if name in schema)
 
     def since_for(self, system: str, jobs: int) -> float:
         """The time since which this many jobs have ended, or minus infinity if fewer have."""
@@ -92,29 +145,40 @@ class Store:
         return [gap for gap in (*gaps, Span(wanted.since, edge)) if gap.since < gap.until]
 
     def forget_before(self, system: str, time: float) -> None:
-        """Drop the jobs that ended before this time."""
-        jobs, spans = tables.jobs, tables.fetched_spans
+        """Drop the jobs that ended before this time, with their first forecasts."""
+        jobs, spans, forecasts = tables.jobs, tables.fetched_spans, tables.first_forecasts
         with self.database.writing() as connection:
             system_id = lock_system(connection, system)
             connection.execute(jobs.delete().where(jobs.c.system_id == system_id, jobs.c.end < time))
+            of_job = sa.exists().where(*(jobs.c[key] == forecasts.c[key] for key in ("system_id", "job", "submit")))
+            old = forecasts.delete().where(forecasts.c.system_id == system_id, forecasts.c.made_at < time)
+            connection.execute(old.where(~of_job))
             older = (spans.c.system_id == system_id) & (spans.c.since < time)
             connection.execute(spans.delete().where(older, spans.c.until <= time))
             connection.execute(spans.update().where(older).values(since=time))
 
     def save_blob(self, system: str, name: str, blob: Blob) -> None:
-        blobs = tables.blobs
         with self.database.writing() as connection:
-            system_id = lock_system(connection, system)
-            connection.execute(blobs.delete().where(blobs.c.system_id == system_id, blobs.c.name == name))
-            row = {"system_id": system_id, "name": name, "saved_at": blob.saved_at, "data": blob.data}
-            connection.execute(blobs.insert(), row)
+            Change(connection, system).save_blob(name, blob)
 
     def blob(self, system: str, name: str) -> Blob | None:
-        column = tables.blobs.c
-        query = sa.select(column.data, column.saved_at)
         with self.database.reading() as connection:
-            row = connection.execute(query.where(column.system_id == system_id_of(system), column.name == name)).first()
-        return None if row is None else Blob(*row)
+            return _blob(connection, system_id_of(system), name)
+
+    def blob_times(self, name: str) -> dict[str, float | None]:
+        """For each system, when its blob of this name was saved."""
+        systems, blobs = tables.systems, tables.blobs
+        joined = systems.outerjoin(blobs, (blobs.c.system_id == systems.c.id) & (blobs.c.name == name))
+        query = sa.select(systems.c.name, blobs.c.saved_at).select_from(joined)
+        with self.database.reading() as connection:
+            return {row.name: row.saved_at for row in connection.execute(query)}
+
+
+def _blob(connection: sa.Connection, system_id: int | sa.ScalarSelect[int], name: str) -> Blob | None:
+    column = tables.blobs.c
+    query = sa.select(column.data, column.saved_at).where(column.system_id == system_id, column.name == name)
+    row = connection.execute(query).first()
+    return None if row is None else Blob(*row)
 
 
 def system_id_of(system: str) -> sa.ScalarSelect[int]:

@@ -27,6 +27,7 @@ systems = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("revision", sa.BigInteger, nullable=False, server_default="0"),  # Rises whenever there is news.
 )
 
 # The time of submission is part of the key, since requeued jobs and reused ids repeat the id.
@@ -45,6 +46,16 @@ fetched_spans = sa.Table(
     _system_column(),
     sa.Column("since", sa.Double, primary_key=True),
     sa.Column("until", sa.Double, nullable=False),
+)
+
+# What was said of each job when it was first seen waiting its turn. `estimate` is the scheduler's, at that moment.
+first_forecasts = sa.Table(
+    "first_forecasts",
+    metadata,
+    _system_column(),
+    sa.Column("job", sa.Text, primary_key=True),
+    sa.Column("submit", sa.Double, primary_key=True),
+    *(sa.Column(name, sa.Double) for name in ("made_at", "position", "low", "median", "high", "estimate")),
 )
 
 blobs = sa.Table(

@@ -1,4 +1,4 @@
-"""Systems, their jobs, how much history has been fetched, and saved models."""
+"""Systems, their jobs, how much history has been fetched, saved models, and first forecasts."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,7 @@ def upgrade() -> None:
         "systems",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("revision", sa.BigInteger, nullable=False, server_default="0"),
     )
     op.create_table(
         "jobs",
@@ -33,6 +34,13 @@ def upgrade() -> None:
         _system_column(),
         sa.Column("since", sa.Double, primary_key=True),
         sa.Column("until", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "first_forecasts",
+        _system_column(),
+        sa.Column("job", sa.Text, primary_key=True),
+        sa.Column("submit", sa.Double, primary_key=True),
+        *(sa.Column(name, sa.Double) for name in ("made_at", "position", "low", "median", "high", "estimate")),
     )
     op.create_table(
         "blobs",
