@@ -1,11 +1,15 @@
 PYTHON ?= python3
+PORT ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
 
 .PHONY: demo test lint lock
 
+# In a terminal it goes on serving. In CI, or without a terminal, it reads from the service once and ends.
 demo: $(READY)
 	$(BIN)/jobcast demo --output build/demo
+	@if [ -t 0 ] && [ -t 1 ] && [ -z "$$CI" ]; then $(BIN)/jobcast serve --demo --port $(PORT); \
+	else $(BIN)/jobcast serve --demo --port 0 --check; fi
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

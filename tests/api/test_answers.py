@@ -1,6 +1,7 @@
 """How answers are put together, with a forecaster whose forecasts are known exactly."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,6 +30,15 @@ class Certain:
 
     def __init__(self, run_s=1000):
         self._run_s = run_s
+
+    def prepared(self, jobs, now, constraints):
+        return SimpleNamespace(
+            waits=lambda wanted: self.waits(jobs, now, wanted, constraints),
+            **{
+                name: partial(getattr(self, name), jobs, now)
+                for name in ("hypothetical_waits", "run_times", "finishes")
+            },
+        )
 
     def waits(self, jobs, now, wanted, constraints):
         line = jobs.filter(state="pending", held=False)["job"].to_list()

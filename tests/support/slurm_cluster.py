@@ -53,6 +53,11 @@ def can_start():
     return os.geteuid() == 0 and on_loopback and all(shutil.which(program, path=_PATH) for program in _PROGRAMS)
 
 
+def can_serve_rest():
+    has_tokens = any(Path("/usr/lib").glob("*/slurm*/auth_jwt.so"))
+    return can_start() and has_tokens and shutil.which("slurmrestd", path=_PATH) is not None
+
+
 def wait_until(condition, what, patience_s=_PATIENCE_S):
     deadline = time.monotonic() + patience_s
     while not (outcome := condition()):
@@ -63,10 +68,11 @@ def wait_until(condition, what, patience_s=_PATIENCE_S):
 
 
 class SlurmCluster:
-    """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf."""
+    """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf. `rest` adds slurmrestd."""
 
-    def __init__(self, *settings, accounting=True):
+    def __init__(self, *settings, accounting=True, rest=False):
         self._settings = settings
+        self._rest = rest
         self._accounting = accounting
         self._daemons = {}
 
@@ -82,6 +88,8 @@ class SlurmCluster:
                 self._start_accounting()
             self._start_scheduler()
             undo.callback(self.cancel_all)
+            if self._rest:
+                self._start_rest()
             self._undo = undo.pop_all()
         return self
 
@@ -216,6 +224,15 @@ class SlurmCluster:
         idle = ("sinfo", "--noheader", "--Node", "--format=%N %t")
         self._await("slurmd", lambda: all(f"{node} idle\n" in self._attempt(*idle).stdout for node in NODES))
 
+    def _start_rest(self):
+        (port,) = _free_ports("127.0.0.1", 1)
+        self.rest_url = f"http://127.0.0.1:{port}"
+        command = ("slurmrestd", "-a", "rest_auth/jwt", "-u", "nobody", "-g", "nogroup", f"127.0.0.1:{port}")
+        # Containers do not allow it to unshare.
+        security = "disable_unshare_sysv,disable_unshare_files"
+        self._launch("slurmrestd", *command, SLURM_JWT="daemon", SLURMRESTD_SECURITY=security)
+        self._await("slurmrestd", lambda: _listens("127.0.0.1", port))
+
     def _write_configuration(self):
         folder, host = self.folder, socket.gethostname().partition(".")[0]
         self._address = address = socket.gethostbyname(socket.gethostname())
@@ -226,6 +243,9 @@ class SlurmCluster:
             f"AuthInfo=socket={folder}/munge.socket",
             *(setting for setting in self._settings if setting.startswith("PrivateData=")),
         ]
+        if self._rest:
+            _write(folder / "jwt.key", secrets.token_hex(32), mode=0o600)
+            shared += ["AuthAltTypes=auth/jwt", f"AuthAltParameters=jwt_key={folder}/jwt.key"]
         accounting = [
             "AccountingStorageType=accounting_storage/slurmdbd",
             f"AccountingStorageHost={address}",

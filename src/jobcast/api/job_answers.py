@@ -1,15 +1,15 @@
 """When jobs that are in the queue will start and finish."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from jobcast.api.outlook import FROM_PLAN_NOTE, Outlook, View
-from jobcast.api.starts import forecast_starts
+from jobcast.api.starts import Starts, forecast_ends, forecast_starts
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records.answers import JobAnswer, JobsAnswer, Moment
 from jobcast.records.cluster import Cluster
@@ -20,6 +20,30 @@ from jobcast.waits.site.reasons import Standing
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 
 _JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class QueueForecasts:
+    """A queue and its forecasts: made on demand on a login node, and looked up in the service."""
+
+    system: str
+    now: float
+    queue: pl.DataFrame  # As `Site.queue`.
+    jobs: pl.DataFrame  # Where to look for an id that is not in the queue.
+    starts: Callable[[list[str]], Starts]
+    ends: Callable[[pl.DataFrame], Distributions]
+    hides_jobs: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
+    if isinstance(given, QueueForecasts):
+        return given
+    site, cluster = given.site, given.site.cluster
+    starts, ends = partial(forecast_starts, given), partial(forecast_ends, given)
+    return QueueForecasts(
+        cluster.settings.name, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
+    )
 
 
 def check_job_ids(ids: Sequence[str]) -> list[str]:
@@ -37,30 +61,23 @@ def pending_ids(cluster: Cluster, user: str) -> list[str]:
     return own.select(pl.coalesce("array", "job")).to_series().unique(maintain_order=True).to_list()
 
 
-def answer_starts(outlook: Outlook, ids: Sequence[str], view: View) -> JobsAnswer:
-    return _answer(outlook, view, _start_answers(outlook, _named_jobs(outlook, ids), view))
+def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
+    source = _source(outlook)
+    return _answer(source, view, _start_answers(source, _named_jobs(source, ids), view))
 
 
-def answer_finishes(outlook: Outlook, ids: Sequence[str], view: View) -> JobsAnswer:
+def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
     """An array finishes with its last task."""
-    named = _named_jobs(outlook, ids)
-    starts = _start_answers(outlook, named, replace(view, by=None))
+    source = _source(outlook)
+    named = _named_jobs(source, ids)
+    starts = _start_answers(source, named, replace(view, by=None))
     running = named.filter(IS_RUNNING)
     pending = named.filter(IS_PENDING).group_by("asked", "held", maintain_order=True).tail(LAST_TASKS)
-    ends_s = []
-    if running.height:
-        ends_s.append(outlook.finishes(running).quantiles_s)
-    if pending.height:
-        waits = forecast_starts(outlook, pending["job"].to_list()).remaining
-        ends_s.append(waits.quantiles_s.copy())
-        if (known := np.isfinite(waits.median())).any():
-            ends_s[-1][known] = outlook.finishes(pending.filter(known), waits[known]).quantiles_s
-    if not ends_s:
-        return _answer(outlook, view, starts)
-    rows = pl.concat([running["asked"], pending["asked"]]).to_frame().with_row_index()
-    all_ends_s = np.concatenate(ends_s)
+    if (unended := pl.concat([running, pending], how="diagonal")).is_empty():
+        return _answer(source, view, starts)
+    rows, all_ends_s = unended.select("asked").with_row_index(), source.ends(unended).quantiles_s
     finishes = {
-        asked: view.moments(outlook.site.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))[0]
+        asked: view.moments(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))[0]
         for asked, indices in rows.group_by("asked").agg("index").iter_rows()
     }
     unfinished = dict(named.filter(pl.col("end").is_null()).group_by("asked").len().iter_rows())
@@ -69,32 +86,31 @@ def answer_finishes(outlook: Outlook, ids: Sequence[str], view: View) -> JobsAns
         if asked not in answers or answer.start is None:  # The part with no forecast explains why the whole has none.
             job, tasks = (asked, unfinished[asked]) if unfinished.get(asked, 0) > 1 else (answer.job, answer.tasks)
             answers[asked] = replace(answer, job=job, tasks=tasks, finish=finishes.get(asked))
-    return _answer(outlook, view, list(answers.values()))
+    return _answer(source, view, list(answers.values()))
 
 
-def _answer(outlook: Outlook, view: View, jobs: list[JobAnswer]) -> JobsAnswer:
-    site = outlook.site
-    notes = (*outlook.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
-    system = site.cluster.settings.name
-    return JobsAnswer(system=system, time=site.now, confidence=view.confidence, by=view.by, notes=notes, jobs=(*jobs,))
+def _answer(source: QueueForecasts, view: View, jobs: list[JobAnswer]) -> JobsAnswer:
+    notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
+    return JobsAnswer(
+        system=source.system, time=source.now, confidence=view.confidence, by=view.by, notes=notes, jobs=(*jobs,)
+    )
 
 
-def _named_jobs(outlook: Outlook, ids: Sequence[str]) -> pl.DataFrame:
+def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
     """The rows that each id stands for, with the id as `asked`."""
-    site = outlook.site
     missing = pl.DataFrame({"asked": ids}, schema={"asked": pl.String}).with_row_index("order")
     base = pl.col("job").str.extract(r"^(\d+)")
     found: list[pl.DataFrame] = []
     for in_queue, alias in ((True, "job"), (True, base), (True, "number"), (False, "job"), (False, base)):
         if missing.is_empty() and found:
             break
-        jobs = site.queue
+        jobs = source.queue
         if not in_queue:
-            jobs = conform(site.jobs.unique("job", keep="last", maintain_order=True), jobs.schema)
+            jobs = conform(source.jobs.unique("job", keep="last", maintain_order=True), jobs.schema)
         found.append(missing.join(jobs.with_columns(asked=alias), on="asked", maintain_order="left_right"))
         missing = missing.join(found[-1], on="asked", how="anti")
     if missing.height:
-        hint = "; this cluster hides other people's jobs" if site.cluster.hides_jobs else ""
+        hint = "; this cluster hides other people's jobs" if source.hides_jobs else ""
         raise JobcastError(f"there is no job {', '.join(missing['asked'])} in the queue or in recent history{hint}")
     return pl.concat(found).sort("order", maintain_order=True)
 
@@ -115,12 +131,12 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _start_answers(outlook: Outlook, named: pl.DataFrame, view: View) -> list[JobAnswer]:
+def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: View) -> list[JobAnswer]:
     parts = _parts(named)
     pending = parts.filter(IS_PENDING)
     wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()
-    starts = forecast_starts(outlook, wanted)
-    moments = dict(zip(wanted, view.moments(outlook.site.now, starts.remaining), strict=True))
+    starts = source.starts(wanted)
+    moments = dict(zip(wanted, view.moments(source.now, starts.remaining), strict=True))
     reasons = dict(zip(wanted, starts.reasons, strict=True))
     from_plan = dict(zip(wanted, starts.from_plan, strict=True))
     return [

@@ -35,18 +35,24 @@ def check_request(cluster: Cluster, request: Request) -> None:
                 raise UsageError(f"there is no {kind} {name!r}; this cluster has {', '.join(sorted(known)) or 'none'}")
 
 
-def answer_request(outlook: Outlook, request: Request, view: View, groups: Sequence[str] = ()) -> OffersAnswer:
-    """Without a user in the request there is no advice, and limits on users and accounts are not applied."""
+def answer_request(
+    outlook: Outlook, request: Request, view: View, groups: Sequence[str] = (), *, asked_at: float | None = None
+) -> OffersAnswer:
+    """Without a user in the request there is no advice, and limits on users and accounts are not applied.
+
+    If it is `asked_at` a later time than the site was seen, the same waits count from then.
+    """
     site = outlook.site
+    now = asked_at or site.now
     check_request(site.cluster, request)
-    placements, misfits = _place_everywhere(site, request)
+    placements, misfits = place_everywhere(site, request)
     offers: list[Offer] = []
     advice = None
     if placements:
-        rows = _as_rows(site, request, placements)
+        rows = as_rows(site, request, placements)
         waits = outlook.hypothetical_waits(rows)
-        starts = view.moments(site.now, waits.remaining)
-        finishes = replace(view, by=None).moments(site.now, outlook.finishes(rows, waits.remaining))
+        starts = view.moments(now, waits.remaining)
+        finishes = replace(view, by=None).moments(now, outlook.finishes(rows, waits.remaining))
         medians_s = waits.remaining.median().tolist()
         ranking = sorted(range(len(placements)), key=lambda row: _preference(site, placements[row], medians_s[row]))
         names: Sequence[str | None] = cut_into_groups(len(ranking), groups) if groups else [None] * len(ranking)
@@ -55,10 +61,10 @@ def answer_request(outlook: Outlook, request: Request, view: View, groups: Seque
             reasons = (*waits.reasons[row], *["jobs in this partition may be preempted"] * partition.preempts)
             limit_s, from_plan = placements[row].limit_s, bool(waits.from_plan[row])
             offers.append(Offer(partition.name, starts[row], finishes[row], None, group, limit_s, reasons, from_plan))
-        advice = _advise(outlook, request, placements[ranking[0]], medians_s[ranking[0]])
+        advice = advise(outlook, request, placements[ranking[0]], medians_s[ranking[0]])
     return OffersAnswer(
         system=site.cluster.settings.name,
-        time=site.now,
+        time=now,
         confidence=view.confidence,
         by=view.by,
         notes=(*outlook.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
@@ -67,14 +73,14 @@ def answer_request(outlook: Outlook, request: Request, view: View, groups: Seque
     )
 
 
-def _place_everywhere(site: Site, request: Request) -> tuple[list[Placement], list[Misfit]]:
+def place_everywhere(site: Site, request: Request) -> tuple[list[Placement], list[Misfit]]:
     partitions = site.cluster.partitions
     names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
     outcomes = [place(site.layout, request, partitions[name]) for name in names]
     return [one for one in outcomes if isinstance(one, Placement)], [one for one in outcomes if isinstance(one, Misfit)]
 
 
-def _as_rows(site: Site, request: Request, placements: list[Placement]) -> pl.DataFrame:
+def as_rows(site: Site, request: Request, placements: list[Placement]) -> pl.DataFrame:
     shared = {name: getattr(request, name) for name in ("user", "name", "gpu_type", "constraint", "reservation")}
     rows = [{**asdict(one), **shared, "queue": one.partition, "exclusive": request.exclusive} for one in placements]
     return site.as_requests(pl.from_dicts(rows, infer_schema_length=None))
@@ -87,7 +93,7 @@ def _preference(site: Site, placement: Placement, wait_s: float) -> tuple[float,
     return wait_s // MINUTE_S, idles_gpus, partition.preempts, not partition.is_default
 
 
-def _advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) -> Advice | None:
+def advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) -> Advice | None:
     site = outlook.site
     if request.user is None or wait_s < LEAST_GAIN_S:
         return None
@@ -96,10 +102,10 @@ def _advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) 
     if safe is None:
         return None
     # The run-time model gets a say, with the limit as it was asked for: it never forecasts past a job's limit.
-    if outlook.run_times(_as_rows(site, request, [best])).chance_by(safe.limit_s)[0] < LEAST_CHANCE_TO_FINISH:
+    if outlook.run_times(as_rows(site, request, [best])).chance_by(safe.limit_s)[0] < LEAST_CHANCE_TO_FINISH:
         return None
-    placements, _ = _place_everywhere(site, replace(request, limit_s=safe.limit_s))
-    waits_s = outlook.hypothetical_waits(_as_rows(site, request, placements)).remaining.median().tolist()
+    placements, _ = place_everywhere(site, replace(request, limit_s=safe.limit_s))
+    waits_s = outlook.hypothetical_waits(as_rows(site, request, placements)).remaining.median().tolist()
     new_wait_s, placement = min(zip(waits_s, placements, strict=True), key=lambda it: _preference(site, it[1], it[0]))
     sooner_s = wait_s - new_wait_s
     if sooner_s < max(LEAST_GAIN_S, LEAST_GAIN_SHARE * wait_s):

@@ -19,7 +19,8 @@ from jobcast.waits.site.layout import Layout
 from jobcast.waits.site.review import IS_PENDING, review_queue
 
 if TYPE_CHECKING:
-    from jobcast.waits.forecaster import Forecaster, WaitForecasts
+    from jobcast.waits.forecaster import Forecaster
+    from jobcast.waits.queue_forecaster import QueueForecaster, WaitForecasts
 
 FROM_PLAN_NOTE = "There is too little history to learn from, so this is a plan on time limits, with wide intervals."
 
@@ -79,8 +80,12 @@ class Outlook:
     forecaster: "Forecaster"
     notes: tuple[str, ...] = ()
 
+    @cached_property
+    def _prepared(self) -> "QueueForecaster":
+        return self.forecaster.prepared(self.site.jobs, self.site.now, self.site.constraints)
+
     def waits(self, pending: list[str]) -> "WaitForecasts":
-        return self.forecaster.waits(self.site.jobs, self.site.now, pending, self.site.constraints)
+        return self._prepared.waits(pending)
 
     def waits_if_released(self, deferred: list[str]) -> "WaitForecasts":
         """The waits of jobs that are held back, at their own priorities, if they were let go now."""
@@ -93,13 +98,13 @@ class Outlook:
         """`requests` come from `Site.as_requests`."""
         site = self.site
         constraints = site.constraints_with(pl.concat([site.queue, requests]))
-        return self.forecaster.hypothetical_waits(site.jobs, site.now, conform(requests, JOB_SCHEMA), constraints)
+        return self._prepared.hypothetical_waits(conform(requests, JOB_SCHEMA), constraints)
 
     def run_times(self, jobs: pl.DataFrame) -> Distributions:
-        return self.forecaster.run_times(self.site.jobs, self.site.now, conform(jobs, JOB_SCHEMA))
+        return self._prepared.run_times(conform(jobs, JOB_SCHEMA))
 
     def finishes(self, jobs: pl.DataFrame, waits: Distributions | None = None) -> Distributions:
-        return self.forecaster.finishes(self.site.jobs, self.site.now, conform(jobs, JOB_SCHEMA), waits)
+        return self._prepared.finishes(conform(jobs, JOB_SCHEMA), waits)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """Keeping a store up to date with a running Slurm, at the least cost to Slurm."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import polars as pl
 
 from jobcast.errors import InputError
 from jobcast.records.cluster import Cluster, Policies, Settings
 from jobcast.records.durations import HOUR_S, MINUTE_S, WEEK_S
-from jobcast.records.jobs import JOB_SCHEMA
+from jobcast.records.jobs import JOB_SCHEMA, JobLog
 from jobcast.runtime.progress import Progress, silent
 from jobcast.sources.slurm_live.commands import SlurmError, SlurmTimeoutError
-from jobcast.sources.slurm_live.slurm import Slurm, read_policies
+from jobcast.sources.slurm_live.slurm import read_policies
 from jobcast.store.store import Blob, Span, Store
 
 POLICIES_KEPT_S = HOUR_S
@@ -37,11 +39,28 @@ class Reach:
         return max(now - self.age_s, store.since_for(system, self.jobs))
 
 
+SERVICE_REACH = Reach(8 * WEEK_S, 500_000)
+
+
+class Scheduler(Protocol):
+    """Slurm, through its commands or through slurmrestd."""
+
+    clock: Callable[[], float]
+
+    def settings(self) -> Settings: ...
+
+    def policy_replies(self, settings: Settings) -> dict[str, str]: ...
+
+    def cluster(self, settings: Settings, policies: Policies) -> Cluster: ...
+
+    def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog: ...
+
+
 @dataclass
 class SlurmSync:
     """One round of questions. Once the accounting database has failed in a round, it is left alone."""
 
-    slurm: Slurm
+    slurm: Scheduler
     settings: Settings
     system: str
     accounting_failure: str | None = None

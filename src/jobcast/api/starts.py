@@ -55,6 +55,22 @@ def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
     )
 
 
+def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Distributions | None = None) -> Distributions:
+    """One row for each of these running and pending jobs. `starts` are those of the pending ones, if they are known."""
+    ends_s = np.full((jobs.height, len(LEVELS)), np.nan)
+    is_pending = jobs.select(IS_PENDING).to_series().to_numpy()
+    if not is_pending.all():
+        ends_s[~is_pending] = outlook.finishes(jobs.filter(~is_pending)).quantiles_s
+    if is_pending.any():
+        pending = jobs.filter(is_pending)
+        starts = starts or forecast_starts(outlook, pending["job"].to_list()).remaining
+        if (known := np.isfinite(starts.median())).any():
+            ends_s[np.flatnonzero(is_pending)[known]] = outlook.finishes(
+                pending.filter(known), starts[known]
+            ).quantiles_s
+    return Distributions(ends_s)
+
+
 def _linked_jobs(site: Site, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
     """The deferred jobs among these, and all that they wait for, oldest first."""
     # The later tasks of a deferred array will queue behind the earlier ones, which the present queue does not show.

@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from jobcast.cli.agent import agent
 from jobcast.cli.backtest import backtest
 from jobcast.cli.convert import convert
 from jobcast.cli.demo import demo
 from jobcast.cli.doctor import doctor
 from jobcast.cli.experiments import experiments
+from jobcast.cli.import_ import import_
 from jobcast.cli.replay import replay
+from jobcast.cli.serve import serve
 from jobcast.cli.stats import stats
 from jobcast.cli.terminal import say
 from jobcast.cli.wait import finish, wait
@@ -31,6 +34,9 @@ app.command()(stats)
 app.command()(replay)
 app.command()(experiments)
 app.command()(convert)
+app.command("import")(import_)
+app.command()(serve)
+app.command()(agent)
 app.command()(demo)
 
 

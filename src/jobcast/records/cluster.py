@@ -78,6 +78,7 @@ class Partition:
     default_limit_s: float | None = None
     least_nodes: float = 0
     most_nodes: float = math.inf
+    most_cpus: float = math.inf  # For a job in all. It counts only where no nodes are known.
     most_cpus_per_node: float = math.inf
     most_memory_per_node_mb: float = math.inf
     default_memory_per_cpu_mb: float | None = None
@@ -143,6 +144,7 @@ class Settings:
     counts_memory: bool = True
     backfills: bool = True
     whole_nodes: bool = False
+    total_cpus: float | None = None  # Where no nodes are known.
     default_memory_per_cpu_mb: float | None = None
     default_memory_per_node_mb: float | None = None
 

@@ -15,11 +15,13 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from jobcast.errors import InputError, UsageError
+from jobcast.records.reading import ReadOptions
 from jobcast.records.systems import SYSTEM_NAME
 
 SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
@@ -77,6 +79,9 @@ class System(_Section):
         return self
 
 
+_UNLISTED = System.model_construct()
+
+
 class Broker(_Section):
     host: str
     port: int | None = Field(default=None, ge=1, le=65535)  # 5671, or 5672 without TLS.
@@ -99,6 +104,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8080, ge=0, le=65535)
     path_prefix: str = Field(default="", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     title: str = "jobcast"
+    karnak_timezone: str = "America/Chicago"  # Of the times in Karnak's plain text.
     workers: PositiveInt = 1
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     refresh_s: PositiveFloat = 30
@@ -107,6 +113,12 @@ class Settings(BaseSettings):
     privacy: Privacy = Privacy()
     amqp: Broker | None = None
     systems: dict[SystemName, System] = {}
+
+    @field_validator("karnak_timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        ReadOptions(timezone=name)
+        return name
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -117,8 +129,12 @@ class Settings(BaseSettings):
             raise ValueError("each system needs a token of its own")
         return self
 
+    def system(self, name: str) -> System:
+        """One that was only imported has the defaults."""
+        return self.systems.get(name) or _UNLISTED
+
     def may_write(self, system: str, token: str) -> bool:
-        known = self.systems[system].token if system in self.systems else None
+        known = self.system(system).token
         given = token.encode(errors="replace")
         return known is not None and hmac.compare_digest(known.get_secret_value().encode(), given)
 
@@ -136,7 +152,8 @@ def load_settings(path: Path | None = None, **flags: Any) -> Settings:
             return sources["init_settings"], sources["env_settings"], lambda: in_file
 
     try:
-        return Settings.model_construct(**dict(Layered(**{k: v for k, v in flags.items() if v is not None})))
+        layered = Layered(**{name: value for name, value in flags.items() if value is not None})
+        return Settings.model_construct(layered.model_fields_set, **dict(layered))
     except SettingsError as error:
         raise UsageError(f"a JOBCAST_ variable is wrong: {error}") from None
     except ValidationError as error:

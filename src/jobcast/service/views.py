@@ -8,69 +8,6 @@ from dataclasses import dataclass
 from jobcast.records.answers import Advice
 from jobcast.records.forecasts import Distributions
 
-TRACKED_CONFIDENCE = 0.9
-HISTOGRAM_EDGES_S = (0, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 86400, 259200)
-"""The lower edge of each bar. The last has no upper edge."""
-
-
-@dataclass(frozen=True)
-class Counts:
-    running: int
-    waiting: int
-    used_cpus: int
-
-
-@dataclass(frozen=True)
-class SystemStatus:
-    name: str
-    title: str
-    as_of: float | None  # When the queue was last seen. None until the first forecasts are made.
-    stale: bool  # The feed is quiet. Counts and forecasts are those of `as_of`.
-    counts: Counts | None
-    total_cpus: int | None = None
-    trained_at: float | None = None
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class JobMeans:
-    """Zeros if there were no jobs."""
-
-    jobs: int
-    cpus: float
-    limit_s: float
-    duration_s: float  # The wait of started jobs, and the run time of completed ones.
-
-
-@dataclass(frozen=True)
-class JobStatistics:
-    since: float
-    until: float
-    started: JobMeans
-    completed: JobMeans
-
-
-@dataclass(frozen=True)
-class WaitStatistics:
-    window_s: int
-    jobs: int
-    mean_s: float
-    percentiles_s: dict[int, float]  # 0, 25, 50, 75, 90, 95 and 100.
-    histogram: tuple[int, ...]  # Jobs in each bar of HISTOGRAM_EDGES_S.
-    fit_shares: tuple[float, ...]  # With the next, a `waits.statistics.Exponentials`.
-    fit_means_s: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class QueueStatus:
-    name: str | None  # None for the whole system.
-    counts: Counts
-    longest_s: float | None
-    most_cpus: float | None
-    is_default: bool
-    job_statistics: tuple[JobStatistics, ...]  # The last hour, four hours, day and week.
-    waits: tuple[WaitStatistics, ...]  # Those of the last 4 hours, day, week, 4 and 8 weeks in which a job started.
-
 
 @dataclass(frozen=True)
 class JobStatus:
@@ -104,12 +41,6 @@ class JobPage:
 
 
 @dataclass(frozen=True)
-class Location:
-    system: str
-    queue: str | None = None  # None for all of its queues.
-
-
-@dataclass(frozen=True)
 class QueueOffer:
     system: str
     queue: str | None  # None only if a whole system is unavailable.
@@ -122,30 +53,3 @@ class QueueOffer:
     from_plan: bool = False
     stale: bool = False
     advice: Advice | None = None  # Only for a request with a user, on the best queue of a system.
-
-
-@dataclass(frozen=True)
-class Errors:
-    median_s: float  # Of the absolute error of the start.
-    mean_s: float
-
-
-@dataclass(frozen=True)
-class TrackRecord:
-    """How the first forecasts fared of the jobs that started in a window."""
-
-    queue: str | None  # None for the whole system.
-    window_s: int
-    jobs: int
-    errors: Errors
-    coverage: float  # The share of starts inside the interval at TRACKED_CONFIDENCE.
-    median_width_s: float
-    compared_jobs: int  # Those for which the scheduler had an estimate at the same moment.
-    compared_errors: Errors | None  # Ours, on those jobs.
-    scheduler_errors: Errors | None
-
-
-@dataclass(frozen=True)
-class Readiness:
-    ready: bool
-    problems: tuple[str, ...] = ()  # Fit for the public.

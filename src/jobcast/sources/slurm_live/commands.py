@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from jobcast.errors import UnavailableError, UsageError
 
@@ -28,13 +29,14 @@ class SlurmTimeoutError(SlurmError):
     """One of Slurm's commands did not answer in time."""
 
 
-def run_command(command: Sequence[str]) -> str:
+def run_command(command: Sequence[str], slurm_conf: Path | None = None) -> str:
     program = command[0]
     timeout_s = _timeout_s() * (_HISTORY_TIMEOUT_FACTOR if program == "sacct" else 1)
     pipe = subprocess.PIPE
+    environment = _environment() | ({"SLURM_CONF": str(slurm_conf)} if slurm_conf else {})
     try:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=_environment(), process_group=0
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, process_group=0
         )
     except FileNotFoundError:
         raise SlurmError(f"cannot find Slurm's {program}; run this on a login node, with Slurm on the PATH") from None

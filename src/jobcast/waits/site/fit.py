@@ -56,6 +56,8 @@ def place(layout: Layout, request: Request, partition: Partition, *, queued: boo
         rules = layout.rules(partition, request.user, request.account, request.qos)
         qos = cluster.policies.qos.get(request.qos or "", Qos())
         limit_s = _time_limit_s(request, partition, qos, rules)
+        if not cluster.nodes:
+            return _place_without_nodes(request, partition, limit_s)
         request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
         rooms = _rooms(layout, request, partition)
         nodes = _nodes_needed(request, rooms)
@@ -74,6 +76,14 @@ def place(layout: Layout, request: Request, partition: Partition, *, queued: boo
     except _NoFitError:
         return Misfit(partition.name, "too many of the nodes that it needs are down or drained", lasting=False)
     return placement
+
+
+def _place_without_nodes(request: Request, partition: Partition, limit_s: float) -> Placement:
+    """Feeds such as GLUE2 give a queue's limits, but not its hardware."""
+    cpus, gpus = _totals(request, request.nodes)
+    if cpus > partition.most_cpus:
+        raise _NoFitError(f"the partition allows a job at most {spell(partition.most_cpus, 'cpus')}")
+    return Placement(partition.name, request.account, request.qos, limit_s, cpus, request.nodes, gpus, None)
 
 
 def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:

@@ -1,0 +1,42 @@
+"""All that is said of one system at one moment. The background step writes it, and every web process reads it."""
+
+import io
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import polars as pl
+import zstandard
+
+from jobcast.errors import JobcastError
+from jobcast.records.cluster import Cluster
+from jobcast.records.statuses import QueueStatus, TrackRecord
+from jobcast.service.what_ifs import Grid
+
+BULLETIN = "bulletin 1"
+"""The name of its blob. Raise the number with any change of format: a new bulletin is made at the next start."""
+
+
+@dataclass(frozen=True)
+class Bulletin:
+    cluster: Cluster
+    trained_at: float
+    total_cpus: float | None
+    notes: tuple[str, ...]
+    queues: list[QueueStatus]  # The whole system first.
+    track_record: list[TrackRecord]
+    grids: dict[str, Grid]
+    # As `Site.queue`, with the waiting jobs first and in order, and those that ended lately last. It also has each
+    # job's `position`, `reasons`, `from_plan`, and the quantiles of `start_s` and `finish_s` from `cluster.now`.
+    jobs: pl.DataFrame
+
+    def to_bytes(self) -> bytes:
+        return zstandard.compress(msgspec.msgpack.encode(self, enc_hook=lambda frame: frame.write_ipc(None).getvalue()))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            packed = zstandard.decompress(data)
+            return msgspec.msgpack.decode(packed, type=cls, dec_hook=lambda _, table: pl.read_ipc(io.BytesIO(table)))
+        except (zstandard.ZstdError, msgspec.MsgspecError, pl.exceptions.PolarsError) as error:
+            raise JobcastError(f"the saved forecasts are damaged: {error}") from error

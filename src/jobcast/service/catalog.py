@@ -1,0 +1,285 @@
+"""All that routes may read and write.
+
+Reads come from the bulletins in memory, so they never wait for the database, train, or forecast a queued job. Only
+`ingest`, `answer_jobs`, `answer_request`, and `offers` for a request that is not `is_quick`, take long enough to need a
+thread. With an `owner`, other people's jobs do not exist.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import polars as pl
+
+from jobcast.api import job_answers, offers
+from jobcast.api.feed_reports import decode_report
+from jobcast.api.outlook import View
+from jobcast.errors import JobcastError, UnavailableError, UsageError
+from jobcast.records.answers import Advice, JobsAnswer, OffersAnswer
+from jobcast.records.durations import format_duration
+from jobcast.records.requests import Request
+from jobcast.records.statuses import Location, QueueStatus, Readiness, SystemStatus, TrackRecord
+from jobcast.service.archiver import archive
+from jobcast.service.bulletin import BULLETIN, Bulletin
+from jobcast.service.edition import Edition
+from jobcast.service.settings import Settings
+from jobcast.service.views import JobPage, JobStatus, QueueOffer
+from jobcast.service.what_ifs import WhatIf
+from jobcast.service.wording import public_words
+from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
+from jobcast.store.store import Store
+from jobcast.waits.site.fit import Misfit, Placement, place
+
+_NO_DATABASE = "the database does not answer"
+_PLAIN = Request()
+
+log = logging.getLogger(__name__)
+
+
+class NotFoundError(JobcastError):
+    """There is no such system, queue or job, or it is somebody else's."""
+
+
+class Catalog:
+    def __init__(self, settings: Settings, store: Store, clock: Callable[[], float] = time.time) -> None:
+        self._settings = settings
+        self._store = store
+        self._clock = clock
+        self._editions: dict[str, Edition | None] = dict.fromkeys(sorted(settings.systems))
+        self._has_database = False
+        self.reload()
+
+    def reload(self) -> None:
+        """Take up new bulletins. While the database is away, the last ones go on being served."""
+        try:
+            published = self._store.blob_times(BULLETIN)
+            self._editions = {
+                system: self._latest(system, published.get(system))
+                for system in sorted({*published, *self._settings.systems})
+            }
+        except (DatabaseUnavailableError, DamagedDatabaseError) as error:
+            if self._has_database:
+                log.error(_NO_DATABASE, extra={"cause": str(error)})
+            self._has_database = False
+        else:
+            self._has_database = True
+
+    def readiness(self) -> Readiness:
+        """A quiet feed is a problem to report, but no reason to turn readers and agents away."""
+        problems = [
+            f"{one.name} has no forecasts yet" if one.as_of is None else f"{one.name} is stale"
+            for one in self.systems()
+            if one.stale
+        ]
+        return Readiness(self._has_database, (*[_NO_DATABASE] * (not self._has_database), *problems))
+
+    def systems(self) -> list[SystemStatus]:
+        return [self.system(system) for system in self._editions]
+
+    def system(self, system: str) -> SystemStatus:
+        if system not in self._editions:
+            raise NotFoundError(f"there is no system {system[:100]!r}")
+        title = self._settings.system(system).title or system
+        if (edition := self._editions[system]) is None:
+            return SystemStatus(system, title, None, True, None)
+        bulletin = edition.bulletin
+        total_cpus = round(bulletin.total_cpus) if bulletin.total_cpus else None
+        counts, stale = bulletin.queues[0].counts, self._is_stale(edition)
+        return SystemStatus(
+            system, title, edition.as_of, stale, counts, total_cpus, bulletin.trained_at, bulletin.notes
+        )
+
+    def queues(self, system: str) -> list[QueueStatus]:
+        return self._edition(system).bulletin.queues[1:]
+
+    def queue(self, system: str, queue: str | None) -> QueueStatus:
+        """With None for the queue, the whole system."""
+        if (found := self._edition(system).queues.get(queue)) is None:
+            raise NotFoundError(f"there is no queue {(queue or '')[:100]!r} on {system}")
+        return found
+
+    def waiting(
+        self,
+        system: str,
+        *,
+        queue: str | None = None,
+        search: str = "",
+        owner: str | None = None,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> JobPage:
+        """In the order of the queue. The search is in ids and the names of queues."""
+        edition = self._edition(system)
+        jobs = edition.waiting
+        if queue is not None:
+            jobs = jobs.filter(queue=self.queue(system, queue).name)
+        if owner is not None:
+            jobs = jobs.filter(user=_encodable(owner))
+        if text := _encodable(search).strip().lower():
+            jobs = jobs.filter(
+                pl.any_horizontal(pl.col("job", "queue").str.to_lowercase().str.contains(text, literal=True))
+            )
+        rows = jobs["row"].slice(min(offset, jobs.height), min(limit, jobs.height)).to_list()
+        return JobPage(jobs.height, offset, edition.jobs_at(rows, self._now(edition)))
+
+    def job(self, system: str, job: str, *, owner: str | None = None) -> JobStatus:
+        """One that is waiting, is running, or ended in the last day."""
+        edition = self._edition(system)
+        if (found := edition.job(job, owner, self._now(edition))) is None:
+            raise NotFoundError(f"there is no job {job[:100]!r} on {system}")
+        return found
+
+    def track_record(self, system: str) -> list[TrackRecord]:
+        edition = self._edition(system)
+        return [record for record in edition.bulletin.track_record if record.queue in edition.queues]
+
+    def is_quick(self, request: Request) -> bool:
+        return replace(request, cpus=None, limit_s=None, partitions=()) == _PLAIN
+
+    def offers(self, request: Request, locations: Sequence[Location] = ()) -> list[QueueOffer]:
+        """In the order of the locations, which are by default all queues. What fails for one fails for that alone."""
+        found: list[QueueOffer] = []
+        for location in locations or [Location(system) for system in self._editions]:
+            try:
+                found += self._offers_at(location, request)
+            except (NotFoundError, UnavailableError, UsageError) as error:
+                found.append(QueueOffer(location.system, location.queue, self._clock(), unavailable=str(error)))
+        return found
+
+    def answer_jobs(
+        self, system: str, ids: Sequence[str], view: View, *, finishes: bool = False, owner: str | None = None
+    ) -> JobsAnswer:
+        """Without ids, for all of the owner's pending jobs."""
+        edition = self._edition(system)
+        owner = owner and _encodable(owner)
+        ids = list(map(_encodable, ids)) or (job_answers.pending_ids(edition.bulletin.cluster, owner) if owner else [])
+        answer = job_answers.answer_finishes if finishes else job_answers.answer_starts
+        try:
+            return answer(edition.forecasts(owner, self._now(edition), self._notes(edition)), ids, view)
+        except JobcastError as error:
+            raise NotFoundError(str(error)) from None
+
+    def answer_request(self, system: str, request: Request, view: View, groups: Sequence[str] = ()) -> OffersAnswer:
+        edition = self._edition(system)
+        _check_request(edition, request)
+        with _without_details(), edition.turn:
+            outlook = edition.outlook(self._store)
+            answer = offers.answer_request(outlook, request, view, groups, asked_at=self._now(edition))
+        qos_names = edition.bulletin.cluster.policies.qos
+        public = [
+            replace(offer, unavailable=offer.unavailable and public_words(offer.unavailable, qos_names))
+            for offer in answer.offers
+        ]
+        return replace(answer, offers=tuple(public), notes=(*self._notes(edition), *answer.notes))
+
+    def ingest(self, system: str, body: bytes) -> int:
+        """Store an agent's report, and give the number of jobs in it. The caller has checked the token."""
+        report = decode_report(body)
+        with _without_details():
+            return archive(self._store, system, report)
+
+    def _latest(self, system: str, published_at: float | None) -> Edition | None:
+        edition = self._editions.get(system)
+        if published_at is None or (edition and edition.published_at == published_at):
+            return edition
+        if (saved := self._store.blob(system, BULLETIN)) is None:
+            return edition
+        try:
+            return Edition(system, Bulletin.from_bytes(saved.data), saved.saved_at)
+        except JobcastError as error:
+            log.error("a bulletin cannot be read", extra={"system": system, "cause": str(error)})
+            return edition
+
+    def _edition(self, system: str) -> Edition:
+        if (edition := self._editions.get(system)) is None:
+            raise UnavailableError(f"there are no forecasts for {self.system(system).name} yet")
+        return edition
+
+    def _now(self, edition: Edition) -> float:
+        return max(self._clock(), edition.as_of)
+
+    def _is_stale(self, edition: Edition) -> bool:
+        return self._clock() - edition.as_of > self._settings.system(edition.system).stale_after_s
+
+    def _notes(self, edition: Edition) -> tuple[str, ...]:
+        stale = f"This system was last heard from {format_duration(self._now(edition) - edition.as_of)} ago."
+        return (*edition.bulletin.notes, *[stale] * self._is_stale(edition))
+
+    def _offers_at(self, location: Location, request: Request) -> list[QueueOffer]:
+        edition = self._edition(location.system)
+        cluster, now, stale = edition.bulletin.cluster, self._now(edition), self._is_stale(edition)
+        names = [location.queue] if location.queue is not None else request.partitions or filter(None, edition.queues)
+        request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
+        if not (is_quick := self.is_quick(request)):
+            _check_request(edition, request)
+        outcomes = [place(edition.layout, request, cluster.partitions[name]) for name in request.partitions]
+        placements = [outcome for outcome in outcomes if isinstance(outcome, Placement)]
+        advice = None
+        if is_quick:
+            grids = edition.bulletin.grids
+            forecasts = {
+                one.partition: grids[one.partition].at(one.cpus, one.limit_s)
+                for one in placements
+                if one.partition in grids
+            }
+        else:
+            with _without_details(), edition.turn:
+                forecasts, advice = edition.what_ifs(self._store, request, placements)
+        found = []
+        for outcome in outcomes:
+            offer = QueueOffer(location.system, outcome.partition, now, stale=stale)
+            if isinstance(outcome, Misfit):
+                found.append(replace(offer, unavailable=public_words(outcome.reason, cluster.policies.qos)))
+            elif (forecast := forecasts.get(outcome.partition)) is None:
+                found.append(replace(offer, unavailable="there is no forecast for such a job yet"))
+            else:
+                found.append(_offer(edition, offer, outcome, forecast, advice))
+        return found
+
+
+def _offer(
+    edition: Edition, offer: QueueOffer, placement: Placement, forecast: WhatIf, advice: Advice | None
+) -> QueueOffer:
+    partition = edition.bulletin.cluster.partitions[placement.partition]
+    is_restricted = partition.accounts.allowed is not None or partition.groups.allowed is not None
+    cautions = ["jobs in this partition may be preempted"] * partition.preempts
+    cautions += ["only some accounts or groups may use this partition"] * is_restricted
+    return replace(
+        offer,
+        start=forecast.start,
+        finish=forecast.finish,
+        limit_s=placement.limit_s if math.isfinite(placement.limit_s) else None,
+        reasons=(*forecast.reasons, *cautions),
+        from_plan=forecast.from_plan,
+        advice=advice if advice and advice.partition == placement.partition else None,
+    )
+
+
+def _check_request(edition: Edition, request: Request) -> None:
+    """The usual refusal lists the names that there are, which may be those of projects or of hidden partitions."""
+    for name in request.partitions:
+        if name not in edition.queues:
+            raise UsageError(
+                f"there is no partition {name[:100]!r}; {edition.system} has {', '.join(filter(None, edition.queues))}"
+            )
+    try:
+        offers.check_request(edition.bulletin.cluster, request)
+    except UsageError as error:
+        raise UsageError(str(error).rpartition("; this cluster has")[0]) from None
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+@contextmanager
+def _without_details() -> Iterator[None]:
+    """The database's address is for the log."""
+    try:
+        yield
+    except (DatabaseUnavailableError, DamagedDatabaseError) as error:
+        log.error(_NO_DATABASE, extra={"cause": str(error)})
+        raise UnavailableError(_NO_DATABASE) from None

@@ -1,0 +1,119 @@
+"""The work behind the pages: a thread for each feed, and one that refreshes forecasts and clears old jobs."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from jobcast.errors import JobcastError
+from jobcast.records.durations import DAY_S, HOUR_S
+from jobcast.service.feeds.amqp import AmqpFeed
+from jobcast.service.feeds.files import FileFeed
+from jobcast.service.feeds.protocol import Feed, Post
+from jobcast.service.feeds.slurm import SlurmFeed
+from jobcast.service.feeds.synthetic import SyntheticFeed
+from jobcast.service.refresher import Refresher
+from jobcast.service.settings import Settings
+from jobcast.store.claims import Claim
+from jobcast.store.store import Store
+
+FEEDS: dict[str, type[Feed]] = {
+    "amqp": AmqpFeed,
+    "files": FileFeed,
+    "slurm": SlurmFeed,
+    "slurmrestd": SlurmFeed,
+    "synthetic": SyntheticFeed,
+}
+_TICK_S = 0.5
+_LONGEST_RETRY_S = 30
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Duty:
+    claim: Claim
+    refresher: Refresher
+    revision: int = 0
+    refresh_due: float = -math.inf
+    clearing_due: float = -math.inf
+
+
+class Collector:
+    """Looks after the `chosen` systems, or all. While another process has a system's claim, this one stands by."""
+
+    def __init__(self, settings: Settings, store: Store, stop: threading.Event, chosen: Collection[str] = ()) -> None:
+        self._settings, self._store, self._stop, self._chosen = settings, store, stop, chosen
+        self._duties: dict[str, _Duty] = {}
+
+    def start(self) -> list[threading.Thread]:
+        fed = [name for name, own in self._settings.systems.items() if own.feed in FEEDS and self._is_chosen(name)]
+        threads = [threading.Thread(target=self._feed, args=(name, self._duty(name)), daemon=True) for name in fed]
+        threads.append(threading.Thread(target=self._forecast, daemon=True))
+        for thread in threads:
+            thread.start()
+        return threads
+
+    def _is_chosen(self, system: str) -> bool:
+        return not self._chosen or system in self._chosen
+
+    def _duty(self, system: str) -> _Duty:
+        if system not in self._duties:
+            self._duties[system] = _Duty(Claim(self._store.database, system), Refresher(self._store, system))
+        return self._duties[system]
+
+    def _feed(self, system: str, duty: _Duty) -> None:
+        post, retry_s = Post(system, self._settings, self._store, self._stop), _TICK_S
+        feed = FEEDS[post.own.feed](post)
+        while not self._stop.is_set():
+            began, succeeded = time.monotonic(), False
+            with _logged("the feed failed", system):
+                if duty.claim.is_ours():
+                    feed.collect()
+                    succeeded = True
+            spent_s = time.monotonic() - began
+            retry_s = _TICK_S if succeeded or spent_s > _LONGEST_RETRY_S else min(2 * retry_s, _LONGEST_RETRY_S)
+            self._stop.wait(
+                max(post.own.poll_s - spent_s, post.own.poll_s / 2) if succeeded else min(retry_s, post.own.poll_s)
+            )
+
+    def _forecast(self) -> None:
+        while not self._stop.is_set():
+            pause_s = 10 * _TICK_S
+            with _logged("the database failed"):
+                for system, revision in self._store.revisions().items():
+                    if self._is_chosen(system) and not self._stop.is_set():
+                        with _logged("the refresh failed", system):
+                            self._attend(system, self._duty(system), revision)
+                pause_s = _TICK_S
+            self._stop.wait(pause_s)
+
+    def _attend(self, system: str, duty: _Duty, revision: int) -> None:
+        began = time.monotonic()
+        if revision == duty.revision or began < duty.refresh_due:
+            return
+        duty.refresh_due = began + self._settings.refresh_s
+        if not duty.claim.is_ours():
+            return
+        if (days := self._settings.retention_days) and began >= duty.clearing_due:
+            self._store.forget_before(system, time.time() - days * DAY_S)
+            duty.clearing_due = began + HOUR_S
+        if bulletin := duty.refresher.refresh(self._settings.system(system).stale_after_s):
+            trained = bulletin.trained_at == bulletin.cluster.now
+            details = {"waiting": bulletin.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
+            log.info("refreshed", extra={"system": system, "trained": trained, **details})
+        duty.revision = revision
+
+
+@contextmanager
+def _logged(event: str, system: str | None = None) -> Iterator[None]:
+    """Whatever goes wrong with one system stops neither the others nor its own next turn."""
+    try:
+        yield
+    except JobcastError as error:
+        log.error(event, extra={"system": system, "cause": str(error)})
+    except BaseException:  # Polars' panics are no Exception.
+        log.exception(event, extra={"system": system})

@@ -1,0 +1,123 @@
+"""One bulletin, indexed for answering."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jobcast.api.job_answers import QueueForecasts
+from jobcast.api.offers import advise, as_rows
+from jobcast.api.outlook import Outlook
+from jobcast.api.starts import Starts
+from jobcast.errors import UnavailableError
+from jobcast.records.answers import Advice
+from jobcast.records.forecasts import Distributions, Floats
+from jobcast.records.requests import Request
+from jobcast.runtime.libraries import import_lightgbm_alone
+from jobcast.service.bulletin import Bulletin
+from jobcast.service.sites import site_of
+from jobcast.service.views import JobStatus
+from jobcast.service.what_ifs import WhatIf
+from jobcast.store.store import Store
+from jobcast.waits.site.fit import Placement
+from jobcast.waits.site.layout import Layout
+
+_SHOWN = (
+    *("job", "queue", "state", "standing", "position", "submit", "cpus", "nodes", "gpus", "limit_s", "start", "end"),
+    *("estimate", "words", "reasons", "from_plan", "user"),
+)
+
+
+class Edition:
+    def __init__(self, system: str, bulletin: Bulletin, published_at: float) -> None:
+        self.system = system
+        self.bulletin = bulletin
+        self.published_at = published_at
+        self.as_of = bulletin.cluster.now
+        self.layout = Layout(bulletin.cluster)
+        self.queues = {queue.name: queue for queue in bulletin.queues}
+        self.turn = threading.Lock()  # An outlook answers one question at a time.
+        jobs = bulletin.jobs
+        self.waiting = jobs.select("job", "queue", "user").with_row_index("row").head(jobs["position"].count())
+        self._shown = jobs.select(_SHOWN)
+        self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
+        self._starts_s: Floats = jobs["start_s"].to_numpy()
+        self._finishes_s: Floats = jobs["finish_s"].to_numpy()
+        self._outlook: Outlook | None = None
+
+    def job(self, job: str, owner: str | None, now: float) -> JobStatus | None:
+        if (row := self._rows.get(job)) is None:
+            return None
+        values = self._shown.row(row)
+        return self._status(row, values, now) if owner in (None, values[-1]) else None
+
+    def jobs_at(self, rows: Sequence[int], now: float) -> tuple[JobStatus, ...]:
+        found = self._shown[list(rows)].rows() if rows else []
+        return tuple(self._status(row, values, now) for row, values in zip(rows, found, strict=True))
+
+    def forecasts(self, owner: str | None, now: float, notes: tuple[str, ...]) -> QueueForecasts:
+        jobs = self.bulletin.jobs if owner is None else self.bulletin.jobs.filter(user=owner)
+
+        def at(quantiles_s: Floats, ids: Sequence[str]) -> Distributions:
+            return Distributions(np.maximum(quantiles_s[[self._rows[job] for job in ids]] - (now - self.as_of), 0))
+
+        def starts(ids: list[str]) -> Starts:
+            found = self.jobs_at([self._rows[job] for job in ids], now)
+            return Starts(at(self._starts_s, ids), [job.reasons for job in found], [job.from_plan for job in found])
+
+        def ends(chosen: pl.DataFrame) -> Distributions:
+            return at(self._finishes_s, chosen["job"].to_list())
+
+        return QueueForecasts(self.system, now, jobs, jobs.clear(), starts, ends, notes=notes)
+
+    def outlook(self, store: Store) -> Outlook:
+        """For requests that no grid covers. The first loads the history and the saved models. Hold `turn`."""
+        if self._outlook is None:
+            import_lightgbm_alone()
+            from jobcast.waits.forecaster import Forecaster
+
+            if (saved := store.blob(self.system, "forecaster")) is None:
+                raise UnavailableError(f"there are no forecasts for {self.system} yet")
+            self._outlook = Outlook(site_of(store, self.bulletin.cluster), Forecaster.from_bytes(saved.data))
+        return self._outlook
+
+    def what_ifs(
+        self, store: Store, request: Request, placements: list[Placement]
+    ) -> tuple[dict[str, WhatIf], Advice | None]:
+        """By queue, with advice if the request has a user. Hold `turn`."""
+        if not placements:
+            return {}, None
+        outlook = self.outlook(store)
+        rows = as_rows(outlook.site, request, placements)
+        waits = outlook.hypothetical_waits(rows)
+        starts, finishes = waits.remaining, outlook.finishes(rows, waits.remaining)
+        found = {
+            one.partition: WhatIf(starts[row], finishes[row], tuple(waits.reasons[row]), bool(waits.from_plan[row]))
+            for row, one in enumerate(placements)
+        }
+        best = int(starts.median().argmin())
+        return found, advise(outlook, request, placements[best], starts.median()[best])
+
+    def _status(self, row: int, values: tuple[Any, ...], now: float) -> JobStatus:
+        job, queue, state, standing, position, submit, cpus, nodes, gpus, limit_s, *later = values
+        started, ended, estimate, why, reasons, from_plan, _ = later
+        return JobStatus(
+            *(self.system, job, now, queue, state, standing, position, submit, cpus, nodes, gpus),
+            limit_s=None if limit_s == math.inf else limit_s,
+            started=started,
+            ended=ended,
+            scheduler_start=estimate,
+            start=self._from(now, self._starts_s, row),
+            finish=self._from(now, self._finishes_s, row),
+            why=why,
+            reasons=tuple(reasons.split("\n")) if reasons else (),
+            from_plan=bool(from_plan),
+        )
+
+    def _from(self, now: float, quantiles_s: Floats, row: int) -> Distributions | None:
+        if not math.isfinite(quantiles_s[row, -1]):
+            return None
+        return Distributions(np.maximum(quantiles_s[row : row + 1] - (now - self.as_of), 0))

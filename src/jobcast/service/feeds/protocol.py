@@ -1,0 +1,29 @@
+"""What the collector asks of a feed."""
+
+import threading
+from dataclasses import dataclass
+from typing import Protocol
+
+from jobcast.service.settings import Settings, System
+from jobcast.store.store import Store
+
+
+@dataclass(frozen=True)
+class Post:
+    """The system that a feed collects, and where its news goes."""
+
+    system: str
+    settings: Settings
+    store: Store
+    stop: threading.Event
+
+    @property
+    def own(self) -> System:
+        return self.settings.systems[self.system]
+
+
+class Feed(Protocol):
+    def __init__(self, post: Post) -> None: ...
+
+    def collect(self) -> None:
+        """Store the news, or listen until `stop` is set. It is called again after a pause, even if it raises."""

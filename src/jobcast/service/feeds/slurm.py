@@ -1,0 +1,52 @@
+"""Polling a Slurm, through its commands or through slurmrestd."""
+
+import logging
+from functools import partial
+
+from jobcast.api.feed_reports import Report
+from jobcast.api.slurm_sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
+from jobcast.errors import InputError
+from jobcast.records.durations import DAY_S
+from jobcast.service.archiver import archive
+from jobcast.service.feeds.protocol import Post
+from jobcast.service.settings import System
+from jobcast.sources.slurm_live.commands import run_command
+from jobcast.sources.slurm_live.slurm import Slurm
+from jobcast.sources.slurm_live.slurmrestd import SlurmRest
+
+log = logging.getLogger(__name__)
+
+
+class SlurmFeed:
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._slurm = _scheduler(post.own)
+        self._said: set[str] = set()
+
+    def collect(self) -> None:
+        store, system, kept_days = self._post.store, self._post.system, self._post.settings.retention_days
+        sync = SlurmSync(self._slurm, self._slurm.settings(), system)
+        cluster = sync.cluster(store)
+        archive(store, system, Report(cluster))
+        # What is too old to keep would be fetched again after every clearing.
+        age_s = min(SERVICE_REACH.age_s, kept_days * DAY_S) if kept_days else SERVICE_REACH.age_s
+        sync.fetch_history(store, cluster, Reach(age_s, SERVICE_REACH.jobs))
+        notes = {*cluster.notes, *sync.notes, *filter(None, [sync.accounting_failure])}
+        for note in notes - self._said:
+            log.warning("part of Slurm cannot be read", extra={"system": system, "cause": note})
+        self._said = notes
+
+
+def _scheduler(own: System) -> Scheduler:
+    if own.feed == "slurm":
+        return Slurm(partial(run_command, slurm_conf=own.slurm_conf))
+
+    def token() -> str:
+        if own.jwt_file is None:
+            return own.jwt.get_secret_value() if own.jwt else ""
+        try:
+            return own.jwt_file.read_text(errors="replace").strip().removeprefix("SLURM_JWT=")
+        except OSError as error:
+            raise InputError(str(own.jwt_file), error.strerror or "cannot be read") from None
+
+    return SlurmRest(own.url or "", token, own.user, own.ca_file)

@@ -1,0 +1,88 @@
+"""Synthetic clusters for the demo. Each is a seeded workload, revealed as the clock passes."""
+
+import time
+import zlib
+
+import numpy as np
+import polars as pl
+
+from jobcast.api.feed_reports import Report
+from jobcast.api.outlook import Outlook, Site
+from jobcast.records.cluster import Partition
+from jobcast.records.durations import DAY_S, HOUR_S
+from jobcast.records.jobs import JobState
+from jobcast.service.archiver import archive
+from jobcast.service.feeds.protocol import Post
+from jobcast.service.settings import System
+from jobcast.service.sites import bare_cluster
+from jobcast.sources.glue2_limits import QueueLimits
+from jobcast.store.store import Blob
+from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
+
+DEMO_SYSTEMS = {
+    name: System(feed="synthetic", title=f"{name.title()} (synthetic)", poll_s=10)
+    for name in ("alder", "birch", "cedar")
+}
+
+_PACE = 6  # Workdays pass this many times faster, so that a visitor sees the queues move.
+_PAST_DAYS, _ALL_DAYS = 16.6, 60  # The demo opens on a Wednesday afternoon, when queues are long.
+_REHEARSED_S, _REHEARSALS = 8 * HOUR_S, 16
+_OPENED = "opened"
+
+
+class SyntheticFeed:
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._jobs: pl.DataFrame | None = None
+        self._told_until = 0.0
+
+    def collect(self) -> None:
+        now = time.time()
+        if self._jobs is None:
+            self._jobs = self._open(now)
+        if now > self._jobs.select(pl.col("submit").max()).item():
+            return  # The workload is over, and the system goes stale.
+        site = self._site(self._jobs, now)
+        archive(
+            self._post.store,
+            self._post.system,
+            Report(site.cluster, self._jobs.filter(pl.col("end").is_between(self._told_until, now))),
+        )
+        self._told_until = now
+
+    def _open(self, now: float) -> pl.DataFrame:
+        store, system = self._post.store, self._post.system
+        opened = store.blob(system, _OPENED)
+        at = opened.saved_at if opened else now
+        times = (pl.col("submit", "start", "end") - FIRST_MONDAY - _PAST_DAYS * DAY_S) / _PACE + at
+        jobs = synthetic_jobs(days=_ALL_DAYS, seed=zlib.crc32(system.encode())).jobs
+        jobs = jobs.with_columns(times.round(), pl.col("limit_s") / _PACE)
+        if not opened:
+            self._rehearse(jobs, now)
+            store.save_blob(system, _OPENED, Blob(b"", now))
+        return jobs
+
+    def _rehearse(self, jobs: pl.DataFrame, now: float) -> None:
+        """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
+        from jobcast.api.saved_forecaster import current_forecaster
+        from jobcast.service.refresher import Refresher
+
+        store, system = self._post.store, self._post.system
+        refresher = Refresher(store, system)
+        for then in np.linspace(now - _REHEARSED_S, now, _REHEARSALS, endpoint=False).tolist():
+            site = self._site(jobs, then)
+            refresher.forecast_pending(Outlook(site, current_forecaster(store, system, site)), keep=True)
+
+    def _site(self, jobs: pl.DataFrame, now: float) -> Site:
+        known = jobs.filter(pl.col("submit") <= now).with_columns(
+            pl.when(pl.col(name) <= now).then(name) for name in ("start", "end")
+        )
+        known = known.with_columns(
+            state=pl.when(pl.col("end").is_null()).then(pl.lit(JobState.UNKNOWN.value)).otherwise("state")
+        )
+        largest = jobs.group_by("queue").agg(pl.col("limit_s", "cpus").max()).sort("queue")
+        partitions = {
+            name: Partition(name, is_default=name == "cpu", longest_s=limit_s, default_limit_s=HOUR_S, most_cpus=cpus)
+            for name, limit_s, cpus in largest.iter_rows()
+        }
+        return Site(bare_cluster(self._post.system, now, known, [], QueueLimits(now, partitions, None)), known)

@@ -1,0 +1,81 @@
+"""Each queue's counts, limits and recent record."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from jobcast.api.outlook import Site
+from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S
+from jobcast.records.jobs import QUEUED_AT
+from jobcast.records.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics
+from jobcast.waits.site.hidden import IS_STAND_IN
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.statistics import PERCENTILES, recent_waits, wait_statistics
+
+COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "limit_s")
+_KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
+
+
+def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
+    """The whole system, and then each visible queue. `jobs` has `COLUMNS`, and reaches back eight weeks."""
+    now, statuses = site.now, []
+    fitted = wait_statistics(jobs, now).partition_by("queue", as_dict=True)
+    for partition in (None, *(one for _, one in sorted(site.cluster.partitions.items()) if not one.hidden)):
+        name = partition.name if partition else None
+        own = jobs.filter(queue=name) if partition else jobs
+        queue = site.queue.filter(~IS_STAND_IN, pl.col("queue") == name if partition else True)
+        running = queue.filter(IS_RUNNING)
+        waits = fitted.get((name,), pl.DataFrame()).iter_rows(named=True)
+        most_cpus = (
+            min(partition.most_cpus, total_cpus(site, name) or math.inf) if partition else total_cpus(site, None)
+        )
+        statuses.append(
+            QueueStatus(
+                name,
+                Counts(running.height, queue.filter(IS_PENDING).height, round(running["cpus"].sum())),
+                _finite(partition.longest_s if partition else None),
+                _finite(most_cpus),
+                bool(partition and partition.is_default),
+                tuple(_job_statistics(own, now - window_s, now) for window_s in _KARNAK_WINDOWS_S),
+                tuple(
+                    WaitStatistics(
+                        row["window_s"],
+                        row["jobs"],
+                        row["mean_s"],
+                        {percentile: row[f"p{percentile}_s"] for percentile in PERCENTILES},
+                        _histogram(recent_waits(own, now, row["window_s"])["wait_s"]),
+                        tuple(row["fit_shares"]),
+                        tuple(row["fit_means_s"]),
+                    )
+                    for row in waits
+                ),
+            )
+        )
+    return statuses
+
+
+def total_cpus(site: Site, queue: str | None) -> float | None:
+    groups = site.layout.groups if queue is None else site.layout.groups_in(queue)
+    return sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus
+
+
+def _job_statistics(jobs: pl.DataFrame, since: float, until: float) -> JobStatistics:
+    def means(event: str, duration_s: pl.Expr) -> JobMeans:
+        chosen = jobs.filter(pl.col("start").is_not_null(), pl.col(event).is_between(since, until, closed="right"))
+        values = pl.col("cpus"), pl.col("limit_s"), duration_s.clip(lower_bound=0).alias("duration_s")
+        return JobMeans(
+            chosen.height, *chosen.select(one.filter(one.is_finite()).mean().fill_null(0) for one in values).row(0)
+        )
+
+    return JobStatistics(
+        since, until, means("start", pl.col("start") - QUEUED_AT), means("end", pl.col("end") - pl.col("start"))
+    )
+
+
+def _histogram(waits_s: pl.Series) -> tuple[int, ...]:
+    return tuple(np.histogram(waits_s.to_numpy(), [*HISTOGRAM_EDGES_S, np.inf])[0].tolist())
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None

@@ -1,0 +1,143 @@
+"""The background step for one system: retrain when that is due, forecast the whole queue, and publish a bulletin."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from jobcast.api.login_node import FORECAST_REACH, HIDDEN_JOBS_NOTE
+from jobcast.api.outlook import Outlook, Site
+from jobcast.api.saved_forecaster import current_forecaster
+from jobcast.api.starts import Starts, forecast_ends, forecast_starts
+from jobcast.records.columns import conform
+from jobcast.records.durations import DAY_S, MINUTE_S
+from jobcast.records.forecasts import LEVELS
+from jobcast.records.statuses import TrackRecord
+from jobcast.service import queue_statistics
+from jobcast.service.bulletin import BULLETIN, Bulletin
+from jobcast.service.sites import UNNAMED_QUEUE, latest_site
+from jobcast.service.track_record import keep_forecasts, track_record
+from jobcast.service.what_ifs import Grid, make_grids
+from jobcast.service.wording import public_words
+from jobcast.store.store import Blob, Store
+from jobcast.waits.site.hidden import IS_STAND_IN
+from jobcast.waits.site.reasons import Standing
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.statistics import WINDOWS_S
+
+MOST_ENDED_JOBS = 20_000
+_CHEAP_S = 2
+Result = TypeVar("Result")
+
+
+@dataclass
+class _Costly(Generic[Result]):
+    """Work that is done at every refresh where it is cheap, and otherwise takes at most a tenth of the time."""
+
+    kept_s: float = 0
+    result: Result | None = None
+    key: object = None
+    due: float = 0
+
+    def get(self, work: Callable[[], Result], key: object = None) -> Result:
+        if self.result is None or key != self.key or time.monotonic() >= self.due:
+            began = time.thread_time()
+            self.result, self.key = work(), key
+            cost_s = time.thread_time() - began
+            self.due = time.monotonic() + max(10 * cost_s, self.kept_s) * (cost_s > _CHEAP_S)
+        return self.result
+
+
+@dataclass
+class Refresher:
+    store: Store
+    system: str
+    _grids: _Costly[dict[str, Grid]] = field(default_factory=_Costly)
+    _track_record: _Costly[list[TrackRecord]] = field(default_factory=_Costly)
+    _older_jobs: _Costly[pl.DataFrame] = field(default_factory=lambda: _Costly(10 * MINUTE_S))
+    _judged: pl.DataFrame | None = None
+
+    def refresh(self, stale_after_s: float = math.inf) -> Bulletin | None:
+        """Forecasts of a queue that is already stale stay out of the track record, as nobody could have used them."""
+        store, system = self.store, self.system
+        if (site := latest_site(store, system)) is None:
+            return None
+        outlook = Outlook(site, current_forecaster(store, system, site))
+        pending, starts = self.forecast_pending(outlook, keep=time.time() - site.now <= stale_after_s)
+        running = site.queue.filter(IS_RUNNING, ~IS_STAND_IN)
+        jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
+        bulletin = Bulletin(
+            site.cluster,
+            outlook.forecaster.trained_at,
+            queue_statistics.total_cpus(site, None),
+            (HIDDEN_JOBS_NOTE,) * site.cluster.hides_jobs,
+            queue_statistics.queue_statuses(site, self._eight_weeks(site)),
+            self._track_record.get(lambda: track_record(store, system, site.now)),
+            self._grids.get(lambda: make_grids(outlook), (site.cluster.partitions, outlook.forecaster.trained_at)),
+            pl.concat([_in_public_words(site, jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
+        )
+        store.save_blob(system, BULLETIN, Blob(bulletin.to_bytes(), time.time()))
+        return bulletin
+
+    def forecast_pending(self, outlook: Outlook, *, keep: bool) -> tuple[pl.DataFrame, Starts]:
+        """The waiting jobs in the order of the queue, and their starts."""
+        pending = outlook.site.queue.filter(IS_PENDING, ~IS_STAND_IN)
+        in_order = pl.col("held"), -pl.col("priority"), pl.col("submit")
+        pending = pending.sort(in_order, nulls_last=True, maintain_order=True).with_row_index("position", 1)
+        starts = forecast_starts(outlook, pending["job"].to_list())
+        if keep:
+            rows = pending.with_row_index("row")
+            new = rows if self._judged is None else rows.join(self._judged, on=("job", "submit"), how="anti")
+            keep_forecasts(self.store, self.system, outlook.site.now, new, starts.remaining[new["row"].to_list()])
+            self._judged = pending.filter(~pl.col("held")).select("job", "submit")
+        return pending, starts
+
+    def _eight_weeks(self, site: Site) -> pl.DataFrame:
+        """The forecasts of a busy system rest on fewer jobs than its statistics cover."""
+        columns, since = queue_statistics.COLUMNS, site.now - max(WINDOWS_S)
+        recent = site.real_jobs.select(columns)
+        if recent["end"].count() < FORECAST_REACH.jobs // 2:
+            return recent
+        # Jobs that ended in the very first second may be only partly among the recent ones.
+        edge = recent.select(pl.col("end").min()).item()
+        older = self._older_jobs.get(lambda: self.store.jobs(self.system, since, math.inf, columns))
+        older = older.filter(pl.col("end") <= edge).with_columns(pl.col("queue").fill_null(UNNAMED_QUEUE))
+        return pl.concat([older, recent.filter((pl.col("end") > edge).fill_null(True))])
+
+
+def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.DataFrame:
+    """`jobs` are the pending ones, as in `starts`, and then the running ones."""
+    others, quantiles = jobs.height - len(starts.remaining), pl.Array(pl.Float64, len(LEVELS))
+    start_s = np.concatenate([starts.remaining.quantiles_s, np.full((others, len(LEVELS)), np.nan)])
+    words = {reason: public_words(reason) for reason in set().union(*starts.reasons)}
+    return jobs.with_columns(
+        start_s=pl.Series(start_s, dtype=quantiles),
+        finish_s=pl.Series(forecast_ends(outlook, jobs, starts.remaining).quantiles_s, dtype=quantiles),
+        reasons=pl.Series(
+            ["\n".join(map(words.__getitem__, one)) for one in starts.reasons] + [""] * others, dtype=pl.String
+        ),
+        from_plan=pl.Series(starts.from_plan + [False] * others, dtype=pl.Boolean),
+    )
+
+
+def _in_public_words(site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
+    qos_names = {*site.cluster.policies.qos, *jobs["qos"].drop_nulls().unique()}
+    public = {words: public_words(words, qos_names) for words in jobs["words"].drop_nulls().unique()}
+    words = pl.col("words").replace(public)
+    if not site.cluster.nodes:  # Such feeds give no reasons, and may not come from Slurm.
+        words = pl.when(pl.col("standing") != Standing.QUEUED.value).then(words)
+    # Slurm's own reasons are single words. Anything after that may be an administrator's note.
+    return jobs.with_columns(
+        words=words,
+        reason=pl.when(~pl.col("words").str.starts_with("Slurm says")).then(pl.col("reason").str.extract(r"^(\w+)")),
+    )
+
+
+def _ended_lately(site: Site) -> pl.DataFrame:
+    live = site.queue.filter(pl.col("end").is_null())
+    ended = site.real_jobs.filter(pl.col("end") > site.now - DAY_S).join(live, on="job", how="anti")
+    return ended.sort("end", "submit").unique("job", keep="last", maintain_order=True).tail(MOST_ENDED_JOBS)

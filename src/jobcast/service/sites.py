@@ -1,0 +1,72 @@
+"""A system's latest state, from whatever its feed or an import has stored."""
+
+import math
+from dataclasses import replace
+
+import msgspec
+import polars as pl
+
+from jobcast.api.feed_reports import decode_report
+from jobcast.api.login_node import FORECAST_REACH
+from jobcast.api.outlook import Site
+from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
+from jobcast.records.columns import conform
+from jobcast.records.jobs import JobState
+from jobcast.service.archiver import SNAPSHOT
+from jobcast.service.glue2_archiver import HEARD, QUEUE_LIMITS, QUEUE_ORDER
+from jobcast.sources.glue2_limits import QueueLimits
+from jobcast.store.store import Store
+
+UNNAMED_QUEUE = "default"
+
+
+def latest_site(store: Store, system: str) -> Site | None:
+    """None if nothing is known. A system that was only imported stands as it did at the end of its log."""
+    snapshot, heard = store.blob(system, SNAPSHOT), store.blob(system, HEARD)
+    if snapshot and (not heard or heard.saved_at < snapshot.saved_at):
+        cluster = decode_report(snapshot.data).cluster
+        assert cluster is not None
+        return site_of(store, replace(cluster, settings=replace(cluster.settings, name=system)))
+    if (now := heard.saved_at if heard else _last_event(store, system)) is None:
+        return None
+    jobs = _history(store, system, now)
+    order, limits = store.blob(system, QUEUE_ORDER), store.blob(system, QUEUE_LIMITS)
+    stated = msgspec.msgpack.decode(limits.data, type=QueueLimits) if limits else None
+    return Site(bare_cluster(system, now, jobs, msgspec.msgpack.decode(order.data) if order else [], stated), jobs)
+
+
+def site_of(store: Store, cluster: Cluster) -> Site:
+    return Site(cluster, _history(store, cluster.settings.name, cluster.now))
+
+
+def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], limits: QueueLimits | None) -> Cluster:
+    """A cluster whose nodes are unknown. Its queue is the jobs that have not ended, with those in `order` first."""
+    ranks = {job: float(len(order) + 1 - place) for place, job in enumerate(order)}
+    rank = pl.col("job").replace_strict(ranks, default=1.0, return_dtype=pl.Float64) if order else None
+    queue = jobs.filter(pl.col("end").is_null()).unique("job", keep="last", maintain_order=True)
+    queue = queue.with_columns(
+        state=pl.when(pl.col("start").is_null())
+        .then(pl.lit(JobState.PENDING.value))
+        .otherwise(pl.lit(JobState.RUNNING.value)),
+        number="job",
+        partitions="queue",
+        eligible=pl.col("eligible").clip(upper_bound=now),
+        priority=pl.when("held").then(0.0).otherwise(rank),
+    )
+    stated = limits.partitions if limits else {}
+    seen = (queue if stated else jobs)["queue"].unique().sort()
+    settings = Settings(system, total_cpus=limits.total_cpus if limits else None)
+    partitions = stated | {name: Partition(name) for name in seen if name not in stated}
+    return Cluster(now, settings, (), partitions, conform(queue, QUEUE_SCHEMA))
+
+
+def _history(store: Store, system: str, now: float) -> pl.DataFrame:
+    jobs = store.jobs(system, FORECAST_REACH.since(store, system, now))
+    return jobs.with_columns(pl.col("queue").fill_null(UNNAMED_QUEUE))
+
+
+def _last_event(store: Store, system: str) -> float | None:
+    last_end = store.since_for(system, 1)
+    times = store.jobs(system, last_end if math.isfinite(last_end) else math.inf, columns=("submit", "start", "end"))
+    last: float | None = times.select(pl.max_horizontal(pl.all()).max()).item()
+    return last

@@ -1,0 +1,61 @@
+import pytest
+
+from jobcast.api.importing import import_jobs
+from jobcast.errors import InputError
+from jobcast.records.reading import ReadOptions
+from jobcast.sources.read import Reading
+from jobcast.store.store import Store
+from tests.support import postgres
+from tests.support.command import assert_refused, jobcast
+from tests.support.requirements import require
+
+
+def log(path, numbers, ended=True):
+    rows = (f"{n},{1_700_000_000 + n},{1_700_000_100 + n},{1_700_000_200 + n if ended else ''}\n" for n in numbers)
+    path.write_text("job,submit,start,end\n" + "".join(rows))
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def server():
+    require(postgres.can_start(), "PostgreSQL")
+    with postgres.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    is_file = request.param == "sqlite"
+    with Store(tmp_path / "db" if is_file else request.getfixturevalue("server").new_database()) as store:
+        yield store
+
+
+def test_overlapping_files_add_nothing_twice_and_undo_nothing(store, tmp_path):
+    files = [log(tmp_path / "a.csv", range(10)), log(tmp_path / "b.csv", range(5, 12), ended=False)]
+    results = [import_jobs(store, "oak", [file], ReadOptions()) for file in (*files, files[0])]
+    assert [(result.read, result.added) for result in results] == [(10, 10), (7, 2), (10, 0)]
+    assert (store.jobs("oak").height, store.jobs("oak")["end"].count()) == (12, 10)
+
+
+def test_a_failure_after_the_first_batch_leaves_nothing(store, tmp_path):
+    (tmp_path / "b.csv").write_text("this is no log")
+    files = [log(tmp_path / "a.csv", range(10)), str(tmp_path / "b.csv")]
+    assert next(Reading(files).job_batches()).height == 10
+    with pytest.raises(InputError, match=r"b\.csv"):
+        import_jobs(store, "oak", files, ReadOptions())
+    assert store.systems() == []
+
+
+def test_attempts_that_share_a_submission_are_all_kept(store, tmp_path):
+    rows = [(100, 110, 200, "requeued"), (200, 250, 300, "completed")]
+    lines = (f"7,{10**9 + 100},{10**9 + a},{10**9 + b},{10**9 + c},{state}\n" for a, b, c, state in rows)
+    (tmp_path / "a.csv").write_text("job,submit,eligible,start,end,state\n" + "".join(lines))
+    assert [import_jobs(store, "oak", [str(tmp_path / "a.csv")], ReadOptions()).added for _ in range(2)] == [2, 0]
+
+
+def test_the_command_counts_what_it_added_and_refuses_odd_names(tmp_path):
+    file = log(tmp_path / "a.csv", range(3))
+    result = jobcast("import", file, "--system", "oak", cwd=tmp_path)
+    assert result.stdout == "Read 3 jobs: 3 new, 0 already known. oak now has 3.\n"
+    assert (tmp_path / "jobcast.sqlite").exists()
+    assert_refused(jobcast("import", file, "--system", "../oak", cwd=tmp_path), "'../oak'", exit_code=2)

@@ -1,0 +1,213 @@
+"""What is served, and how it stays fresh."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobcast.api import feed_reports
+from jobcast.api.feed_reports import Report, decode_report, encode_report
+from jobcast.api.outlook import Outlook, View
+from jobcast.api.saved_forecaster import current_forecaster
+from jobcast.api.starts import forecast_starts
+from jobcast.errors import InputError, UnavailableError
+from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.records.jobs import job_table
+from jobcast.records.requests import Request
+from jobcast.records.statuses import Location
+from jobcast.service.archiver import archive
+from jobcast.service.catalog import Catalog, NotFoundError
+from jobcast.service.refresher import Refresher
+from jobcast.service.settings import Settings
+from jobcast.service.sites import bare_cluster, latest_site
+from jobcast.service.track_record import keep_forecasts, track_record
+from jobcast.service.wording import public_words
+from jobcast.store.store import Store
+from jobcast.waits.forecaster import Forecaster
+from tests.support.service import demo_catalog
+
+T = 1_700_000_000.0
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("catalog")
+
+
+@pytest.fixture(scope="module")
+def catalog(folder):
+    return demo_catalog(folder)
+
+
+@pytest.fixture
+def store():
+    with Store(":memory:") as store:
+        yield store
+
+
+def jobs_of(*rows):
+    return job_table(pl.DataFrame([{"queue": "batch", "cpus": 1, "limit_s": 600} | row for row in rows]))
+
+
+def snapshot(now, *rows):
+    return Report(bare_cluster("oak", now, jobs_of(*rows), [], None))
+
+
+def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(catalog, folder):
+    served = catalog.waiting("alder", limit=1000).jobs
+    with Store(folder / "demo.sqlite") as store:
+        site = latest_site(store, "alder")
+        made = forecast_starts(Outlook(site, current_forecaster(store, "alder", site)), [job.job for job in served])
+    assert len(served) == catalog.system("alder").counts.waiting > 10
+    assert [job.position for job in served] == list(range(1, len(served) + 1))
+    expected = made.remaining.shifted(site.now - served[0].time).quantiles_s
+    assert np.concatenate([job.start.quantiles_s for job in served]) == pytest.approx(expected)
+
+
+def test_reading_never_loads_or_runs_a_model(catalog, folder, monkeypatch):
+    for name in ("train", "from_bytes", "prepared"):
+        monkeypatch.delattr(Forecaster, name)
+    fresh = demo_catalog(folder)
+    job = fresh.waiting("alder").jobs[-1]
+    (answer,) = fresh.answer_jobs("alder", [job.job], View(), finishes=True).jobs
+    assert answer.finish == View().moments(job.time, job.finish)[0]
+    assert all(offer.start for offer in fresh.offers(Request(cpus=5, limit_s=1000)))
+
+
+def test_the_grid_is_exact_on_its_points_and_lies_between_them_elsewhere(catalog):
+    def start_s(**asked):
+        return catalog.offers(Request(limit_s=3600, **asked), [Location("alder", "cpu")])[0].start.quantiles_s
+
+    assert not catalog.is_quick(Request(cpus=32, cpus_per_task=2))
+    assert start_s(cpus=32) == pytest.approx(start_s(cpus=32, cpus_per_task=2))
+    edges_s = np.concatenate([start_s(cpus=32), start_s(cpus=64)])
+    assert (start_s(cpus=48) >= edges_s.min(axis=0) - 1e-6).all()
+    assert (start_s(cpus=48) <= edges_s.max(axis=0) + 1e-6).all()
+
+
+def test_each_location_fails_alone(catalog):
+    places = [Location("alder", "gpu"), Location("nowhere"), Location("alder", "none"), Location("alder", "cpu")]
+    offers = catalog.offers(Request(cpus=64, limit_s=600), places)
+    assert [offer.unavailable for offer in offers] == [
+        "the partition allows a job at most 32 CPUs",
+        "there is no system 'nowhere'",
+        "there is no queue 'none' on alder",
+        None,
+    ]
+
+
+def test_an_owner_sees_only_their_own_jobs(catalog, folder):
+    with Store(folder / "demo.sqlite") as store:
+        owners = dict(store.jobs("alder").select("job", "user").rows())
+    everyone = catalog.waiting("alder", limit=1000).jobs
+    owner = owners[everyone[0].job]
+    other = next(job.job for job in everyone if owners[job.job] != owner)
+    own = [job.job for job in everyone if owners[job.job] == owner]
+    assert [job.job for job in catalog.waiting("alder", owner=owner).jobs] == own
+    assert {job.job for job in catalog.answer_jobs("alder", [], View(), owner=owner).jobs} == set(own)
+    with pytest.raises(NotFoundError):
+        catalog.job("alder", other, owner=owner)
+    with pytest.raises(NotFoundError):
+        catalog.answer_jobs("alder", [other], View(), owner=owner)
+    assert catalog.waiting("alder", search=owner).total == 0
+
+
+def test_a_quiet_feed_is_stale_and_keeps_its_queue(store):
+    clock = [T]
+    catalog = Catalog(Settings(systems={"oak": {"token": "t" * 16}}), store, lambda: clock[0])
+    with pytest.raises(UnavailableError, match="no forecasts for oak yet"):
+        catalog.queues("oak")
+    catalog.ingest("oak", encode_report(snapshot(T, {"job": "1", "submit": T - 5})))
+    Refresher(store, "oak").refresh()
+    catalog.reload()
+    assert not catalog.system("oak").stale
+    clock[0] += 601
+    assert (catalog.system("oak").stale, catalog.system("oak").counts.waiting) == (True, 1)
+    assert catalog.readiness().problems == ("oak is stale",)
+
+
+def test_an_imported_log_is_served_as_of_its_end_with_karnaks_means(store):
+    ran = [{"job": "1", "submit": T, "start": T + 10, "end": T + 110, "cpus": 2}]
+    ran += [{"job": "2", "submit": T, "start": T + 30, "end": T + 330, "cpus": 4}]
+    store.add_jobs("oak", jobs_of(*ran).drop("queue").pipe(job_table))
+    Refresher(store, "oak").refresh()
+    catalog = Catalog(Settings(), store)
+    assert (catalog.system("oak").as_of, catalog.system("oak").stale) == (T + 330, True)
+    hour = catalog.queue("oak", "default").job_statistics[0]
+    assert (hour.started.jobs, hour.started.cpus, hour.started.duration_s, hour.completed.duration_s) == (2, 3, 20, 200)
+    assert catalog.job("oak", "2").ended == T + 330
+
+
+def test_the_track_record_holds_to_the_first_forecast(store):
+    pending = jobs_of(*({"job": str(number), "submit": T} for number in range(4)))
+    pending = pending.with_columns(position=1, estimate=pl.Series([T + 1000, None, None, None]))
+    even = Distributions(np.tile(LEVELS * 1000, (4, 1)))
+    keep_forecasts(store, "oak", T, pending, even)
+    keep_forecasts(store, "oak", T + 50, pending, even.shifted(9000))
+    store.add_jobs("oak", pending.with_columns(start=pl.Series([T + 600, T + 300, T + 2000, None])))
+    day = track_record(store, "oak", T + 3000)[0]
+    assert (day.jobs, day.errors.median_s, day.errors.mean_s, day.coverage) == (3, 200, 600, pytest.approx(2 / 3))
+    assert (day.compared_jobs, day.compared_errors.mean_s, day.scheduler_errors.mean_s) == (1, 100, 400)
+
+
+def test_retention_takes_first_forecasts_with_their_jobs(store):
+    jobs = jobs_of({"job": "old", "submit": T, "start": T + 1, "end": T + 2}, {"job": "waits", "submit": T})
+    store.add_jobs("oak", jobs)
+    keep_forecasts(store, "oak", T, jobs.with_columns(position=1, estimate=T), Distributions(np.ones((2, len(LEVELS)))))
+    store.forget_before("oak", T + 10)
+    with store.database.reading() as connection:
+        assert connection.exec_driver_sql("SELECT job FROM first_forecasts").scalars().all() == ["waits"]
+
+
+def test_a_real_record_overrules_a_guess_and_a_late_snapshot_does_not(store):
+    first, second = {"job": "1", "submit": T}, {"job": "2", "submit": T}
+    early = snapshot(T + 10, first, second)
+    for report in (early, snapshot(T + 70, second), early):
+        archive(store, "oak", report)
+    assert store.jobs("oak").select("end", "state").rows() == [(T + 70, "unknown"), (None, "pending")]
+    archive(store, "oak", Report(ended=jobs_of(first | {"start": T + 20, "end": T + 30, "state": "failed"})))
+    assert store.jobs("oak").select("start", "end", "state").row(0) == (T + 20, T + 30, "failed")
+
+
+def test_a_snapshot_from_the_future_is_refused(store):
+    with pytest.raises(InputError, match="clock"):
+        archive(store, "oak", snapshot(time.time() + 7200, {"job": "1", "submit": T}))
+
+
+@given(st.data())
+def test_a_damaged_report_is_read_or_refused(data):
+    packed = bytearray(zstandard.decompress(encode_report(snapshot(T, {"job": "1", "submit": T}))))
+    for _ in range(data.draw(st.integers(1, 4))):
+        packed[data.draw(st.integers(0, len(packed) - 1))] = data.draw(st.integers(0, 255))
+    with Store(":memory:") as store:
+        try:
+            count = archive(store, "oak", decode_report(zstandard.compress(bytes(packed))))
+        except InputError:
+            count = 0
+        assert store.jobs("oak").height == count
+
+
+def test_reports_have_limits_and_a_version(monkeypatch):
+    with pytest.raises(InputError, match="format 2"):
+        decode_report(encode_report(replace(Report(), version=2)))
+    monkeypatch.setattr(feed_reports, "MOST_UNPACKED_BYTES", 2**20)
+    with pytest.raises(InputError, match="more than 1 MiB"):
+        decode_report(zstandard.compress(bytes(2**23)))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "QOS smith.lab allows a job at most 4 CPUs (short)",
+        "the partition does not take QOS smith.lab; it takes smith2, normal (short)",
+        "no node there matches smith&a100 (short)",
+        "Slurm says: ask Smith",
+    ],
+)
+def test_public_words_name_no_project(words):
+    assert "smith" not in public_words(words, ["smith.lab", "smith"]).lower()

@@ -1,0 +1,89 @@
+"""The service for tests: a filled catalog in this process, or a real `jobcast serve` on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+
+from jobcast.service.catalog import Catalog
+from jobcast.service.feeds.protocol import Post
+from jobcast.service.feeds.synthetic import SyntheticFeed
+from jobcast.service.refresher import Refresher
+from jobcast.service.settings import Settings
+from jobcast.store.store import Store
+from tests.support.slurm_cluster import wait_until
+
+PATIENCE_S = 300  # The first refresh compiles the hot loops.
+
+
+def demo_catalog(folder, names=("alder",), **settings):
+    """Synthetic systems with forecasts and a track record, in `folder/demo.sqlite`. Its clock stands still."""
+    systems = {name: {"feed": "synthetic"} for name in names} | settings.pop("systems", {})
+    settings = Settings(database=str(folder / "demo.sqlite"), systems=systems, **settings)
+    store = Store(folder / "demo.sqlite")
+    for name in set(names) - set(store.systems()):
+        SyntheticFeed(Post(name, settings, store, threading.Event())).collect()
+        Refresher(store, name).refresh()
+    now = time.time()
+    return Catalog(settings, store, lambda: now)
+
+
+class Service:
+    def __init__(self, process, url, log_path):
+        self.process, self.url, self.log_path = process, url, log_path
+
+    def get(self, path, **query):
+        """The JSON at a path under /api/v1, or None unless the status is 200."""
+        reply = httpx.get(f"{self.url}/api/v1{path}", params=query, timeout=PATIENCE_S, trust_env=False)
+        return reply.json() if reply.status_code == 200 else None
+
+    def wait_for(self, condition, what):
+        try:
+            return wait_until(condition, what, PATIENCE_S)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}\n{self.log_path.read_text()[-3000:]}") from None
+
+    def wait_for_counts(self, system, **counts):
+        def matches():
+            found = (self.get(f"/systems/{system}") or {}).get("counts")
+            return found and found.items() >= counts.items()
+
+        self.wait_for(matches, f"{system} to show {counts}")
+
+    def events(self):
+        """The log so far."""
+        lines = self.log_path.read_text().splitlines(keepends=True)
+        return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
+
+
+@contextmanager
+def serving(folder, *arguments, toml="", **variables):
+    """Its working folder, and so by default its database, is `folder`. It takes a free port, and limits no rate."""
+    name = f"service-{time.monotonic_ns()}"
+    (folder / f"{name}.toml").write_text(f"port = 0\nrefresh_s = 0.5\n{toml}")
+    command = [sys.executable, "-m", "jobcast", "serve", f"--config={name}.toml", *map(str, arguments)]
+    environment = os.environ | {"JOBCAST_LIMITS__REQUESTS_PER_MINUTE": "0"} | variables
+    with (
+        (folder / f"{name}.log").open("w") as log,
+        subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as process,
+    ):
+        try:
+            url = None
+            if "collector" not in arguments:
+                line = process.stdout.readline()
+                assert line.startswith("Serving on "), (folder / f"{name}.log").read_text()
+                url = line.split()[-1].removesuffix("/")
+            yield Service(process, url, folder / f"{name}.log")
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
