@@ -67,7 +67,7 @@ def test_pages_of_waiting_jobs_join_up_in_queue_order(client):
 
 
 def test_a_hypothetical_job_is_ranked_across_systems(client):
-    ranking = client.would(cpus=2, limit_s=6 * 3600, locations=["oak", ("elm", "long"), ("ash", "long")])
+    ranking = client.would(cpus=2, limit_s=6 * 3600, locations=["oak", ("elm", "long"), ("ash", "long"), "oak"])
     offered, refused = ranking.queues[:3], ranking.queues[3:]
     assert (offered[0].system, offered[0].queue) == ("elm", "long")  # It is idle, and oak is full.
     assert offered[1].wait.median_s <= offered[2].wait.median_s + 60

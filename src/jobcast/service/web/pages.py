@@ -186,7 +186,7 @@ def _request(visit: Visit, form: _JobForm) -> requests.Request:
 
 
 def _locations(places: Sequence[str]) -> list[Location]:
-    parts = (place.rpartition("@") for place in dict.fromkeys(places))
+    parts = (place.rpartition("@") for place in places)
     return [Location(system, queue or None) for queue, _, system in parts]
 
 

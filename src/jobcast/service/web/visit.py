@@ -63,6 +63,7 @@ class Visit:
 
     async def offers(self, request: requests.Request, locations: Sequence[Location]) -> list[QueueOffer]:
         check_length("locations", locations, self.settings.limits.list_length)
+        locations = list(dict.fromkeys(locations))
         if self.catalog.is_quick(request):
             return self.catalog.offers(request, locations)
         return await self.lanes.answers.run(lambda: self.catalog.offers(request, locations))
