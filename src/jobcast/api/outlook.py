@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jobcast.waits.forecaster import Forecaster
     from jobcast.waits.queue_forecaster import QueueForecaster, WaitForecasts
 
-FROM_PLAN_NOTE = "There is too little history to learn from, so this is a plan on time limits, with wide intervals."
+FROM_PLAN_NOTE = "There is too little history to learn from, so this is a backfill plan, with wide intervals."
 
 
 class Site:

@@ -16,6 +16,10 @@ from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 MOST_LINKED_JOBS = 5000
 MOST_DEFERRED_SHAPES = 50
 
+_NO_RELEASE = (
+    "there is no forecast for what it waits for, such as a failure, a held job, "
+    "or the later tasks of an array that is itself waiting"
+)
 _IS_DEFERRED = pl.col("standing").is_in([Standing.DEPENDENCY.value, Standing.BEGIN_TIME.value])
 _SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint")
 
@@ -110,8 +114,8 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
         if job["standing"] in (Standing.DEPENDENCY, Standing.BEGIN_TIME) and row is not None:
             release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
             start = one_after_another(release, fresh.remaining.quantiles_s[row])
-            if start is not UNKNOWN:
-                found[name] = _Start(start, _assumptions(job), bool(fresh.from_plan[row]))
+            reasons = (_NO_RELEASE,) if start is UNKNOWN else _assumptions(job)
+            found[name] = _Start(start, reasons, start is not UNKNOWN and bool(fresh.from_plan[row]))
         if name in found:
             starts[name] = found[name].quantiles_s
             ends[name] = one_after_another(starts[name], run_s)
