@@ -36,10 +36,11 @@ def demo_catalog(folder, names=("alder",), **settings):
 class Service:
     def __init__(self, process, url, log_path):
         self.process, self.url, self.log_path = process, url, log_path
+        self.http = httpx.Client(timeout=PATIENCE_S, trust_env=False, headers={"Connection": "close"})
 
     def get(self, path, **query):
         """The JSON at a path under /api/v1, or None unless the status is 200."""
-        reply = httpx.get(f"{self.url}/api/v1{path}", params=query, timeout=PATIENCE_S, trust_env=False)
+        reply = self.http.get(f"{self.url}/api/v1{path}", params=query)
         return reply.json() if reply.status_code == 200 else None
 
     def wait_for(self, condition, what):

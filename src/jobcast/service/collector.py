@@ -93,12 +93,14 @@ class Collector:
 
     def _attend(self, system: str, duty: _Duty, revision: int) -> None:
         began = time.monotonic()
-        if revision == duty.revision or began < duty.refresh_due:
+        has_news, days = revision != duty.revision, self._settings.retention_days
+        must_clear = days is not None and began >= duty.clearing_due
+        if began < duty.refresh_due or not (has_news or must_clear):
             return
         duty.refresh_due = began + self._settings.refresh_s
         if not duty.claim.is_ours():
             return
-        if (days := self._settings.retention_days) and began >= duty.clearing_due:
+        if days and must_clear:
             self._store.forget_before(system, time.time() - days * DAY_S)
             duty.clearing_due = began + HOUR_S
         if bulletin := duty.refresher.refresh(self._settings.system(system).stale_after_s):

@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from jobcast.errors import InputError
+from jobcast.errors import InputError, JobcastError
+from jobcast.records.durations import DAY_S
 from jobcast.records.jobs import JOB_SCHEMA, JobState
 from jobcast.service.archiver import ended_unseen
 from jobcast.sources.glue2 import Sighting, parse_glue2_message
@@ -54,22 +55,48 @@ def read_message(system: str, body: bytes, arrived_at: float) -> Message:
     stated = [one.seen_at for one in message.sightings if one.seen_at] or [published_at(body) or arrived_at]
     time = min(*stated, arrived_at)
     sightings = [replace(one, seen_at=min(one.seen_at or time, arrived_at)) for one in message.sightings]
-    if any(len(one.job) > _MOST_ID_LENGTH or not one.job.isprintable() for one in sightings):
-        raise InputError("GLUE2 message", f"a job's id is not printable, or longer than {_MOST_ID_LENGTH} characters")
-    if message.is_snapshot and message.notes.left_out and not sightings:
+    sound = [one for one in sightings if _is_sound(one, arrived_at)]
+    if len(sound) < len(sightings):
+        cause = f"{len(sightings) - len(sound):,} with an impossible id, time or limit"
+        log.warning("jobs were left out of a message", extra={"system": system, "cause": cause})
+    if not sound and (sightings or message.notes.left_out):
         raise InputError("GLUE2 message", "none of its jobs can be read, which is not to say that the queue is empty")
-    return Activities(time, message.is_snapshot, sightings)
+    return Activities(time, message.is_snapshot, sound)
+
+
+def _is_sound(job: Sighting, arrived_at: float) -> bool:
+    latest = max(job.submit or 0, job.start or 0, job.end or 0)
+    has_id = 0 < len(job.job) <= _MOST_ID_LENGTH and job.job.isprintable()
+    return has_id and latest < arrived_at + DAY_S and (job.limit_s or 0) >= 0 and abs(job.position or 0) < 2**31
 
 
 def archive_messages(store: Store, system: str, messages: Sequence[Message]) -> None:
-    """All or nothing."""
-    with store.changing(system) as change:
+    """All or nothing, except that a message which trips up the archiver is dropped: it would stop all after it."""
+    try:
+        _archive_together(store, system, messages)
+    except JobcastError:
+        raise
+    except Exception:
+        if len(messages) == 1:
+            log.exception("a bad message was dropped", extra={"system": system})
+            return
         for message in messages:
-            if isinstance(message, QueueLimits):
-                _keep_if_newer(change, QUEUE_LIMITS, message, message.time)
-                continue
-            _archive_activities(change, system, message)
-            _keep_if_newer(change, HEARD, None, message.time)
+            archive_messages(store, system, [message])
+
+
+def _archive_together(store: Store, system: str, messages: Sequence[Message]) -> None:
+    activities = [message for message in messages if isinstance(message, Activities)]
+    events = [message for message in activities if not message.is_snapshot]
+    with store.changing(system) as change:
+        for limits in (message for message in messages if isinstance(message, QueueLimits)):
+            _keep_if_newer(change, QUEUE_LIMITS, limits, limits.time)
+        if events:  # Together they cost hardly more than one.
+            sightings = [sighting for event in events for sighting in event.sightings]
+            _archive_activities(change, system, Activities(min(event.time for event in events), False, sightings))
+        for snapshot in (message for message in activities if message.is_snapshot):
+            _archive_activities(change, system, snapshot)
+        if activities:
+            _keep_if_newer(change, HEARD, None, max(message.time for message in activities))
 
 
 def _keep_if_newer(change: Change, name: str, value: object, time: float) -> None:
@@ -89,7 +116,8 @@ def _archive_activities(change: Change, system: str, message: Activities) -> Non
         change.save_blob(QUEUE_ORDER, Blob(msgspec.msgpack.encode(listed), message.time))
         _end_missing(change, change.open_jobs(), listed, message.time, last_snapshot)
     elif order and message.time < order.saved_at:  # Late news of jobs that the newest snapshot may no longer list.
-        late = change.attempts_of([one.job for one in sightings]).filter(pl.col("end").is_null())
+        ids = {one.job for one in sightings} - {one.job for one in sightings if (one.seen_at or 0) >= order.saved_at}
+        late = change.attempts_of(sorted(ids)).filter(pl.col("end").is_null())
         _end_missing(change, late, msgspec.msgpack.decode(order.data), order.saved_at, message.time)
 
 
@@ -119,7 +147,7 @@ def _merge(change: Change, system: str, sightings: list[Sighting]) -> None:
     for attempt in stored.sort("submit").iter_rows(named=True):
         attempts[attempt["job"]].append(attempt)
     unplaced = [one for one in early if one.job not in ids]
-    for sighting in (*sightings, *(one for one in early if one.job in ids)):
+    for sighting in sorted((*sightings, *(one for one in early if one.job in ids)), key=lambda one: one.submit is None):
         if found := _attempt_for(sighting, attempts[sighting.job]):
             _apply(sighting, _after_requeues(sighting, found, attempts[sighting.job]))
         else:

@@ -29,7 +29,7 @@ _RELOAD_S = 0.5
 _GRACE_S = 5
 _NICENESS = 10
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("jobcast.service.processes")  # In a child, this module is __main__.
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
 
 def total_cpus(site: Site, queue: str | None) -> float | None:
     groups = site.layout.groups if queue is None else site.layout.groups_in(queue)
-    return sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus
+    return _finite(sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus)
 
 
 def _job_statistics(jobs: pl.DataFrame, since: float, until: float) -> JobStatistics:

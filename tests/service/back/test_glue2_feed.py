@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -102,6 +103,7 @@ def test_the_site_has_the_snapshots_order_and_the_queues_limits(store):
         b'{"ComputingActivity": [{"State": 3}]}',
         b'{"ComputingShare": 3}',
         b'{"LocalIDFromManager": "a\\u0000"}',
+        b'{"LocalIDFromManager": "1", "SubmissionTime": "9999-01-01T00:00:00Z"}',
         b"[" * 100_000,
     ],
     ids=lambda body: repr(body[:30]),
@@ -109,6 +111,13 @@ def test_the_site_has_the_snapshots_order_and_the_queues_limits(store):
 def test_a_bad_message_is_refused_and_not_taken_for_an_empty_queue(body):
     with pytest.raises(InputError):
         read_message("oak", body, T)
+
+
+def test_a_message_that_trips_up_the_archiver_is_dropped_alone(store, caplog):
+    good = read_message("oak", glue2.event(JOBS[3], T + 650)[2], T + 650)
+    bad = replace(good, sightings=[replace(good.sightings[0], job="5", submit="noon")])
+    archive_messages(store, "oak", [bad, good])
+    assert (stored(store), caplog.messages) == ([JOBS[3]], ["a bad message was dropped"])
 
 
 def test_files_are_followed_as_they_grow_and_past_a_broken_event(store, tmp_path, caplog):

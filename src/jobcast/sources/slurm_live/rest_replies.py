@@ -85,6 +85,7 @@ def parse_reservations(reservations: Iterable[Record]) -> list[Reservation]:
 def _squeue_cells(job: Record) -> dict[str, str]:
     cells = {name: _joined(job.get(key)) for name, key in _JOB_TEXTS.items()}
     cells |= {name: _whole(job.get(key)) for name, key in _JOB_NUMBERS.items()}
+    cells["eligible"] = cells["eligible"].lstrip("0")
     array, leader = (_whole(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id"))
     tasks = _joined(job.get("array_task_string")) or _whole(job.get("array_task_id")) if array else ""
     if (

@@ -13,8 +13,9 @@ import httpx
 import msgspec
 import polars as pl
 
+from jobcast.errors import InputError
 from jobcast.records.cluster import Cluster, Policies, Settings
-from jobcast.records.jobs import JobLog
+from jobcast.records.jobs import JobLog, job_table
 from jobcast.sources.slurm.json_jobs import parse_slurm_json
 from jobcast.sources.slurm_live import rest_replies
 from jobcast.sources.slurm_live.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
@@ -76,7 +77,12 @@ class SlurmRest:
 
         query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(math.ceil(until) + _CLOCK_SLACK_S)}
         query |= {"skip_steps": "true"} | ({"cluster": settings.name} if settings.name else {})
-        return parse_slurm_json(self._get("slurmdb", f"jobs?{urlencode(query)}"), name="slurmrestd")
+        try:
+            return parse_slurm_json(self._get("slurmdb", f"jobs?{urlencode(query)}"), name="slurmrestd")
+        except (InputError, SlurmError) as error:
+            if "Nothing found" not in str(error):  # As 22.05 says that no job matches.
+                raise
+            return JobLog("slurmrestd", job_table(pl.DataFrame()))
 
     def _json(self, subject: str) -> dict[str, Any]:
         try:

@@ -1,0 +1,96 @@
+"""A real Slurm into the service, in each of the three ways."""
+
+import socket
+import time
+from functools import partial
+
+import pytest
+from polars.testing import assert_frame_equal
+
+from jobcast.records.cluster import Policies
+from jobcast.sources.slurm_live.commands import SlurmError, run_command
+from jobcast.sources.slurm_live.slurm import Slurm
+from jobcast.sources.slurm_live.slurmrestd import SlurmRest
+from jobcast.store.store import Store
+from tests.support import slurm_cluster
+from tests.support.command import assert_refused, jobcast
+from tests.support.requirements import require
+from tests.support.service import serving
+from tests.support.slurm_cluster import SlurmCluster, wait_until
+
+TOKEN = "the-token-of-pushed"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Job 1 is over, job 2 has all of `short` for 20 minutes, job 3 waits for it, and so do an array and a held job."""
+    require(slurm_cluster.can_serve_rest(), "root, Slurm, munge, MariaDB, slurmrestd and Slurm's JWT plug-in")
+    with SlurmCluster(rest=True) as cluster:
+        cluster.wait_for_state(cluster.submit(run_s=1), "COMPLETED")
+        cluster.wait_for_state(cluster.submit("--nodes=2", "--exclusive", "--time=20", run_s=1200), "RUNNING")
+        cluster.submit("--time=5", "--constraint=amd", "--job-name=a|b\nc")
+        cluster.submit("--array=1-5%2", "--partition=gpu", "--gpus=a100:2", "--dependency=afterok:2", user="mail")
+        cluster.submit("--hold", "--exclusive")
+        cluster.run("scontrol", "update", "NodeName=g2", "State=DRAIN", "Reason=test")
+        cluster.run("scontrol", "create", "reservation", "StartTime=now+3days", "Duration=60", "Nodes=c1", "Users=root")
+        wait_until(lambda: "COMPLETED" in cluster.run("sacct", "--jobs=1"), "job 1 to be accounted")
+        wait_until(lambda: cluster.field(3, "Reason") != "None" != cluster.field(4, "Reason"), "Slurm's reasons")
+        cluster.jwt = cluster.run("scontrol", "token", "lifespan=3600")
+        yield cluster
+
+
+def test_slurmrestd_tells_the_same_as_the_commands(cluster):
+    commands = Slurm(partial(run_command, slurm_conf=cluster.environment()["SLURM_CONF"]))
+    rest = SlurmRest(cluster.rest_url, lambda: cluster.jwt.strip().removeprefix("SLURM_JWT="), "root")
+    told, expected = (slurm.cluster(slurm.settings(), Policies()) for slurm in (rest, commands))
+    moving = ("priority", "estimate", "reason")
+    assert_frame_equal(told.queue.drop(moving), expected.queue.drop(moving))
+    assert (told.nodes, told.reservations, told.notes) == (expected.nodes, expected.reservations, ())
+    for name in ("is_default", "longest_s", "default_limit_s", "most_nodes", "most_cpus_per_node", "starts_jobs"):
+        assert [getattr(one, name) for one in told.partitions.values()] == [
+            getattr(one, name) for one in expected.partitions.values()
+        ]
+    span = time.time() - 3600, time.time()
+    ended = [slurm.ended_jobs(slurm.settings(), *span).jobs.drop_nulls("end") for slurm in (rest, commands)]
+    assert ended[0]["job"].to_list() == ["1"]
+    assert_frame_equal(*ended)
+
+
+def test_a_wrong_jwt_is_a_failure_and_no_empty_queue(cluster):
+    rest = SlurmRest(cluster.rest_url, lambda: "a.b.c", "root")
+    with pytest.raises(SlurmError, match="slurmrestd"):
+        rest.cluster(rest.settings(), Policies())
+
+
+def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(cluster, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (tmp_path / "jwt").write_text(cluster.jwt)
+    slurm_conf = cluster.environment()["SLURM_CONF"]
+    toml = f"""
+        systems.polled = {{feed = "slurm", slurm_conf = "{slurm_conf}"}}
+        systems.rest = {{feed = "slurmrestd", url = "{cluster.rest_url}", user = "root", jwt_file = "jwt"}}
+        systems.pushed.token = "{TOKEN}"
+        systems.other.token = "{TOKEN[::-1]}"
+    """
+
+    def push(system):
+        flags = f"--server=http://127.0.0.1:{port}", f"--system={system}", f"--spool={tmp_path / system}", "--once"
+        return jobcast("agent", *flags, env=cluster.environment() | {"JOBCAST_TOKEN": TOKEN})
+
+    assert_refused(push("pushed"), "cannot reach")
+    assert list((tmp_path / "pushed").glob("*.report"))
+    with serving(tmp_path, f"--port={port}", toml=toml) as service:
+        assert push("pushed").returncode == 0
+        assert not list((tmp_path / "pushed").glob("*.report"))
+        assert_refused(push("other"), "did not take a report (40")
+        freed_at = float(cluster.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "--noheader", "--jobs=2", "--format=%e"))
+        for system in ("polled", "rest", "pushed"):
+            service.wait_for_counts(system, running=1, waiting=7, used_cpus=16)
+            start = service.get(f"/systems/{system}/jobs/3")["start"]
+            assert start["low"] <= freed_at <= start["high"] + 1
+            assert service.get(f"/systems/{system}/jobs/5")["start"] is None
+    assert not [line for line in service.events() if line["level"] != "info"]
+    with Store(tmp_path / "jobcast.sqlite") as store:
+        assert store.systems() == ["polled", "pushed", "rest"]
+        assert [store.jobs(system).height for system in store.systems()] == [9] * 3
