@@ -1,4 +1,6 @@
-"""The work behind the pages: a thread for each feed, and one that refreshes forecasts and clears old jobs."""
+"""The work behind the pages: a thread for each feed, one that refreshes forecasts and clears old jobs, and
+one that trains, so that forecasts go on being made with the old models meanwhile.
+"""
 
 import logging
 import math
@@ -8,6 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from jobcast.api.saved_forecaster import current_forecaster
 from jobcast.errors import JobcastError
 from jobcast.records.durations import DAY_S, HOUR_S
 from jobcast.service.feeds.amqp import AmqpFeed
@@ -17,6 +20,7 @@ from jobcast.service.feeds.slurm import SlurmFeed
 from jobcast.service.feeds.synthetic import SyntheticFeed
 from jobcast.service.refresher import Refresher
 from jobcast.service.settings import Settings
+from jobcast.service.sites import latest_site
 from jobcast.store.claims import Claim
 from jobcast.store.store import Store
 
@@ -37,7 +41,10 @@ log = logging.getLogger(__name__)
 class _Duty:
     claim: Claim
     refresher: Refresher
+    wants_training: threading.Event
     revision: int = 0
+    has_new_models: bool = False
+    training_due: float = -math.inf
     refresh_due: float = -math.inf
     clearing_due: float = -math.inf
 
@@ -52,7 +59,7 @@ class Collector:
     def start(self) -> list[threading.Thread]:
         fed = [name for name, own in self._settings.systems.items() if own.feed in FEEDS and self._is_chosen(name)]
         threads = [threading.Thread(target=self._feed, args=(name, self._duty(name)), daemon=True) for name in fed]
-        threads.append(threading.Thread(target=self._forecast, daemon=True))
+        threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]
         for thread in threads:
             thread.start()
         return threads
@@ -62,7 +69,10 @@ class Collector:
 
     def _duty(self, system: str) -> _Duty:
         if system not in self._duties:
-            self._duties[system] = _Duty(Claim(self._store.database, system), Refresher(self._store, system))
+            wish = threading.Event()
+            self._duties[system] = _Duty(
+                Claim(self._store.database, system), Refresher(self._store, system, wish.set), wish
+            )
         return self._duties[system]
 
     def _feed(self, system: str, duty: _Duty) -> None:
@@ -91,9 +101,22 @@ class Collector:
                 pause_s = _TICK_S
             self._stop.wait(pause_s)
 
+    def _train(self) -> None:
+        while not self._stop.wait(_TICK_S):
+            for system, duty in list(self._duties.items()):
+                if not duty.wants_training.is_set() or (began := time.monotonic()) < duty.training_due:
+                    continue
+                duty.training_due = began + _LONGEST_RETRY_S
+                with _logged("the training failed", system):
+                    if site := latest_site(self._store, system):
+                        current_forecaster(self._store, system, site)
+                    duty.wants_training.clear()
+                    duty.has_new_models, duty.refresh_due, duty.training_due = True, -math.inf, -math.inf
+                    log.info("trained", extra={"system": system, "seconds": round(time.monotonic() - began, 2)})
+
     def _attend(self, system: str, duty: _Duty, revision: int) -> None:
         began = time.monotonic()
-        has_news, days = revision != duty.revision, self._settings.retention_days
+        has_news, days = revision != duty.revision or duty.has_new_models, self._settings.retention_days
         must_clear = days is not None and began >= duty.clearing_due
         if began < duty.refresh_due or not (has_news or must_clear):
             return
@@ -103,10 +126,10 @@ class Collector:
         if days and must_clear:
             self._store.forget_before(system, time.time() - days * DAY_S)
             duty.clearing_due = began + HOUR_S
+        duty.has_new_models, duty.revision = False, -1  # If this fails, it is tried again.
         if bulletin := duty.refresher.refresh(self._settings.system(system).stale_after_s):
-            trained = bulletin.trained_at == bulletin.cluster.now
             details = {"waiting": bulletin.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
-            log.info("refreshed", extra={"system": system, "trained": trained, **details})
+            log.info("refreshed", extra={"system": system, **details})
         duty.revision = revision
 
 

@@ -27,7 +27,7 @@ from jobcast.store.store import Store
 
 _RELOAD_S = 0.5
 _GRACE_S = 5
-_NICENESS = 10
+_NICENESS = 5
 
 log = logging.getLogger("jobcast.service.processes")  # In a child, this module is __main__.
 

@@ -1,4 +1,4 @@
-"""The background step for one system: retrain when that is due, forecast the whole queue, and publish a bulletin."""
+"""The background step for one system: forecast the whole queue and publish a bulletin."""
 
 import math
 import time
@@ -11,7 +11,7 @@ import polars as pl
 
 from jobcast.api.login_node import FORECAST_REACH, HIDDEN_JOBS_NOTE
 from jobcast.api.outlook import Outlook, Site
-from jobcast.api.saved_forecaster import current_forecaster
+from jobcast.api.saved_forecaster import current_forecaster, saved_forecaster
 from jobcast.api.starts import Starts, forecast_ends, forecast_starts
 from jobcast.records.columns import conform
 from jobcast.records.durations import DAY_S, MINUTE_S
@@ -56,6 +56,7 @@ class _Costly(Generic[Result]):
 class Refresher:
     store: Store
     system: str
+    ask_for_training: Callable[[], None] | None = None  # Without it, a refresh waits for any training that is due.
     _grids: _Costly[dict[str, Grid]] = field(default_factory=_Costly)
     _track_record: _Costly[list[TrackRecord]] = field(default_factory=_Costly)
     _older_jobs: _Costly[pl.DataFrame] = field(default_factory=lambda: _Costly(10 * MINUTE_S))
@@ -66,7 +67,14 @@ class Refresher:
         store, system = self.store, self.system
         if (site := latest_site(store, system)) is None:
             return None
-        outlook = Outlook(site, current_forecaster(store, system, site))
+        forecaster, is_fresh = saved_forecaster(store, system, site)
+        if not is_fresh and self.ask_for_training:
+            self.ask_for_training()
+        elif not is_fresh:
+            forecaster = current_forecaster(store, system, site)
+        if forecaster is None:
+            return None
+        outlook = Outlook(site, forecaster)
         pending, starts = self.forecast_pending(outlook, keep=time.time() - site.now <= stale_after_s)
         running = site.queue.filter(IS_RUNNING, ~IS_STAND_IN)
         jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
