@@ -1,5 +1,6 @@
 """`jobcast replay`."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,15 +9,17 @@ import typer
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Cores, Json, Report, Seed, reads_files
 from jobcast.cli.outputs import check_outputs, writing
-from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
+from jobcast.cli.terminal import printable, progress_bars, say, show, show_json, show_table
 from jobcast.errors import UsageError
 from jobcast.records.reading import ReadOptions
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER, DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from jobcast.records.replays import Replay
+    from jobcast.reports.table import Table
 
 FLAGS_SHOWN = 8
+_PROSE_COLUMNS = 120
 _MODELS_HELP = (
     "Repeat it to compare models: default, agatha, agatha-no-updates, correlation, logreg, nurd, spark3, spark4, "
     "timeout, and with hindsight wrangler, oversample-1/6, oversample-2/3, correlation-oracle, causal-oracle."
@@ -83,25 +86,29 @@ def replay(
 def show_replay(result: "Replay") -> None:
     from jobcast.reports import replay as tables
 
-    def show_section(table: tables.Table, note: str) -> None:
+    def show_section(table: "Table", note: str) -> None:
         show()
         show_table(table.headings, table.rows, left=table.left)
-        show(note)
+        _show_prose(note)
 
     show(f"{result.source}: {tables.headline(result)}")
     for note in result.notes:
-        show(f"Note: {note}.")
+        _show_prose(f"Note: {note}.")
     show_section(tables.score_table(result), tables.score_note(result))
     if flagged := len(tables.of_first_model(result, result.flags)):
         worst = tables.flag_table(result, FLAGS_SHOWN)
-        show_section(
-            worst, f"{len(worst.rows)} of {flagged:,} flags by {result.scores['model'][0]}, the slowest first."
-        )
+        note = f"{len(worst.rows)} of {flagged:,} flags by {result.scores['model'][0]}, the slowest first."
+        show_section(tables.with_advice_below(worst), note)
     if len(result.flags):
         show_section(tables.savings_table(result), tables.SAVINGS_NOTE)
     if finish := tables.finish_note(result):
         show()
-        show(finish)
+        _show_prose(finish)
+
+
+def _show_prose(text: str) -> None:
+    for line in textwrap.wrap(printable(text), _PROSE_COLUMNS, break_long_words=False, break_on_hyphens=False):
+        show(line)
 
 
 def _as_json(result: "Replay") -> dict[str, object]:

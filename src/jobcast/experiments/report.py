@@ -13,7 +13,7 @@ from jobcast.records.flags import Cause
 from jobcast.reports import task_plots
 from jobcast.reports.page import render
 from jobcast.reports.plots import GREY, plot
-from jobcast.reports.replay import Table
+from jobcast.reports.table import Table
 
 PUBLISHED_TABLE_3 = pl.DataFrame(
     [

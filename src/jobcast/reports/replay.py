@@ -1,13 +1,11 @@
 """A replay as tables and as a page."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import polars as pl
 
 from jobcast.records.durations import format_duration
 from jobcast.records.flags import Cause
 from jobcast.records.replays import Replay
+from jobcast.reports.table import Table
 from jobcast.stragglers.scores import FIGURES
 
 JOBS_DRAWN = 8
@@ -16,13 +14,6 @@ SAVINGS_NOTE = (
     "Simulated: the cut in completion time, then the extra work, had every flag been acted on. A fresh duration is "
     "drawn from the job's own; as long again is the worst case."
 )
-
-
-@dataclass(frozen=True)
-class Table:
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    left: Sequence[int] = (0,)  # The columns of text.
 
 
 def headline(replay: Replay) -> str:
@@ -82,6 +73,14 @@ def flag_table(replay: Replay, most: int) -> Table:
         for flag in flags.iter_rows(named=True)
     ]
     return Table(["job", "task", "flagged at", "ran", "why", "advice"], rows, left=(0, 1, 4, 5))
+
+
+def with_advice_below(flags: Table) -> Table:
+    """A flag table for a terminal, which has no room for the advice beside the evidence."""
+    rows = []
+    for *cells, advice in flags.rows:
+        rows += [cells, [""] * (len(cells) - 1) + [f"  advice: {advice}"]]
+    return Table(flags.headings[:-1], rows, flags.left[:-1])
 
 
 def finish_note(replay: Replay) -> str | None:
