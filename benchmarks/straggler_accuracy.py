@@ -16,7 +16,7 @@ import polars as pl  # noqa: E402
 from jobcast.sources.read import read_tasks  # noqa: E402
 from jobcast.stragglers.mitigation import POLICIES, simulate  # noqa: E402
 from jobcast.stragglers.predictors.registry import MODELS, StragglerModel  # noqa: E402
-from jobcast.stragglers.predictors.rules import Speculation  # noqa: E402
+from jobcast.stragglers.predictors.rules import SPARK_RECORD_COUNTS, Speculation  # noqa: E402
 from jobcast.stragglers.replay import Recording, play  # noqa: E402
 from jobcast.stragglers.scores import finish_errors, mean_scores, outcomes  # noqa: E402
 from jobcast.stragglers.settings import Settings, Threshold  # noqa: E402
@@ -66,7 +66,17 @@ def compare_models(names, recordings, models):
         row(name, *(savings(attempts, policy) for policy in POLICIES))
 
 
+def without_unused_samples(recording):
+    """Spark's rule reads only record counts, and playing the other samples would take most of the time."""
+    jobs = [
+        job if set(SPARK_RECORD_COUNTS) & set(job.samples.columns) else replace(job, samples=job.samples.clear())
+        for job in recording.jobs
+    ]
+    return replace(recording, jobs=jobs)
+
+
 def tune_spark(recordings):
+    recordings = [without_unused_samples(each) for each in recordings]
     heading("Spark's rule, with backup copies", "Quantile, multiplier", "Cut for extra work")
     for quantile, multiplier in itertools.product(SPARK_QUANTILES, SPARK_MULTIPLIERS):
         rule = Speculation(quantile, multiplier)

@@ -9,6 +9,7 @@ from pathlib import Path
 from jobcast.runtime.threads import limit_threads
 
 JOBS_COMPARED = 10
+PARTS = ("scaling", "replays", "rates")
 SMALL, LARGE = 10_000, 100_000
 
 
@@ -72,15 +73,18 @@ def replay_one_job(tasks: int, slots: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", type=Path, help="without any, only scaling is measured")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--one-job", nargs=2, type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     limit_threads(1)
     if arguments.one_job:
         replay_one_job(*arguments.one_job)
         return
-    time_scaling()  # Children inherit this process's peak memory, so they run while it is still small.
-    if arguments.sets:
+    if "scaling" in arguments.parts:
+        time_scaling()  # Children inherit this process's peak memory, so they run while it is still small.
+    if arguments.sets and "replays" in arguments.parts:
         time_replays(arguments.sets)
+    if arguments.sets and "rates" in arguments.parts:
         compare_rates(arguments.sets)
 
 

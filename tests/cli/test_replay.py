@@ -69,6 +69,19 @@ def test_names_stay_text_in_the_page_and_the_terminal(capsys):
     assert "times the median input" in shown
 
 
+def test_the_demos_jobs_get_few_false_flags_and_fit_a_terminal(capsys):
+    result = replay(synthetic_tasks().task_set, threshold="p90")
+    assert result.scores["fpr"].item() <= 0.15
+    show_replay(result)
+    assert max(len(line.rstrip()) for line in capsys.readouterr().out.splitlines()) <= 120
+
+
+def test_only_the_first_model_explains_its_flags():
+    flags = replay(seeded(Cause.DATA_SKEW, tasks=40), model=["default", "timeout"]).flags
+    explained = flags.group_by("model").agg(pl.col("evidence").is_not_null().mean())
+    assert dict(explained.iter_rows()) == {"default": 1, "timeout": 0}
+
+
 def test_a_job_with_nothing_finished_is_reported_without_scores(capsys):
     result = replay(from_durations([None] * 3))
     show_replay(result)

@@ -7,13 +7,13 @@ import pytest
 
 import jobcast
 from jobcast.records.flags import NO_EVIDENCE, Action, Cause
-from jobcast.records.task_events import JobSize, TaskSample, TaskStart
+from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.stragglers.earlier import earlier_runs
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.settings import Settings
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
-from tests.support.tasks import healthy_events, run, seeded
+from tests.support.tasks import from_durations, healthy_events, run, seeded
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,36 @@ def test_advice_follows_the_cause(troubled):
 
 def test_the_finish_forecast_beats_extrapolation_and_its_interval_holds(troubled):
     finishes = troubled[0].finishes
-    assert finishes["error"].mean() < 0.85 * finishes["naive_error"].mean()
-    assert 0.75 <= finishes["covered"].mean() <= 0.98
+    assert finishes["error"].mean() < 0.65 * finishes["naive_error"].mean()
+    assert finishes.filter(pl.col("job").str.ends_with(" 200"))["covered"].mean() >= 0.85
+    assert finishes["covered"].mean() >= 0.85
+    assert (finishes["high"] / finishes["low"]).median() < 5
+
+
+@pytest.mark.parametrize("tasks", [16, 108, 432])
+def test_the_finish_is_forecast_once_for_each_tenth_of_the_tasks(tasks):
+    finishes = jobcast.replay(seeded(tasks=tasks, slots=8, samples_per_task=1)).finishes
+    assert (finishes["share_done"] * 10 + 1e-9).floor().to_list() == list(range(1, 10))
+
+
+def test_a_symptom_that_no_finished_task_had_puts_the_finish_later():
+    def finish(cpi):
+        starts = [TaskStart("job", f"t{n}", 0) for n in range(40)]
+        samples = [TaskSample("job", f"t{n}", 10, {"cpi": cpi if n == 39 else 1 + n % 3 / 50}) for n in range(40)]
+        monitor = Monitor()
+        run(monitor, [*starts, *samples, *(TaskEnd("job", f"t{n}", 100 + n / 2) for n in range(20))], until=110)
+        return monitor.status("job").finish
+
+    assert finish(4.0).median > 1.4 * finish(1.0).median
+
+
+def test_the_finish_follows_the_recent_pace_after_a_long_pause():
+    starts = [0.0] * 4 + [10_000.0 + 10 * (n // 4) for n in range(196)]
+    task_set = from_durations([10.0] * 200, start=starts)
+    task_set = replace(task_set, expected=pl.DataFrame({"job": ["job"], "tasks": [200]}))
+    finishes = jobcast.replay(task_set).finishes
+    assert finishes["error"].median() < 0.1
+    assert finishes["covered"].all()
 
 
 def test_a_large_input_is_flagged_at_its_start():
@@ -117,6 +145,14 @@ def hung_task_with(metric, value, **settings):
     monitor = Monitor(Settings(**settings))
     (flag,) = run(monitor, healthy_events() + samples + hung, until=1000)
     return monitor, flag
+
+
+def test_tasks_short_of_cpu_on_one_machine_point_to_that_machine():
+    starts = [TaskStart("job", f"t{n}", 0, f"node{n % 8}") for n in range(48)]
+    cpu = {0: 10.0} | dict.fromkeys(range(8, 48, 8), 74.0)
+    samples = [TaskSample("job", f"t{n}", 40, {"cpu_pct": cpu.get(n, 100.0)}) for n in range(48)]
+    flags = run(Monitor(Settings(min_delay_s=0)), starts + samples, until=60)
+    assert next(flag for flag in flags if flag.task == "t0").evidence == "6 of the 6 slow tasks are on node0"
 
 
 def test_users_can_map_their_own_metrics():

@@ -50,10 +50,11 @@ def replay(
 ) -> Replay:
     """Flag the stragglers of a recorded trace as if it were running now, and score the flags.
 
-    `model` may be a list, to compare models. `threshold` is `auto`, seconds, or a percentile such as `p90`, which is
-    hindsight. `min_delay` is how much later than its siblings a task must be expected to end, or `auto` for what a
-    live watch uses. A higher `caution` gives fewer and later flags. `causes` maps your own metrics to causes, as in
-    `{"hit_rate": "cache:low"}`. `earlier` holds earlier runs of the jobs, under the same names.
+    `model` may be a list, to compare models, and only the first one's flags then have causes and advice. `threshold` is
+    `auto`, seconds, or a percentile such as `p90`, which is hindsight. `min_delay` is how much later than its siblings
+    a task must be expected to end, or `auto` for what a live watch uses. A higher `caution` gives fewer and later
+    flags. `causes` maps your own metrics to causes, as in `{"hit_rate": "cache:low"}`. `earlier` holds earlier runs of
+    the jobs, under the same names.
     """
     shared = Settings(
         learner=learner,
@@ -63,7 +64,8 @@ def replay(
         causes=causes or {},
         seed=seed,
     )
-    runs = [replace(shared, model=name) for name in dict.fromkeys([model] if isinstance(model, str) else model)]
+    names = dict.fromkeys([model] if isinstance(model, str) else model)
+    runs = [replace(shared, model=name, explain=not place) for place, name in enumerate(names)]
     if not runs:
         raise UsageError("name at least one model")
     offline = [settings.model for settings in runs if find_model(settings).needs_hindsight]

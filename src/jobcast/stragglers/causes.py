@@ -37,6 +37,7 @@ class Siblings:
     """The running and finished tasks of a job at one moment, to compare any one of them with.
 
     `slow` marks the running tasks that are expected to straggle, and finished ones did if they ran over `slow_s`.
+    A task that gets far less CPU than its siblings counts as slow too, since that shows a slow machine first.
     """
 
     def __init__(self, job: JobState, slow: Mask, slow_s: float) -> None:
@@ -50,6 +51,7 @@ class Siblings:
         self._usual, self._spread = _usual_and_spread(np.concatenate([finished, running]))
         machines = np.concatenate([job.finished.machine, job.running.machine])
         slow = np.concatenate([job.finished.duration_s > slow_s, slow])
+        slow[len(finished) :][thin] |= self._short_of_cpu(running)
         placed = machines != UNKNOWN_MACHINE
         self._tasks_on = np.bincount(machines[placed], minlength=len(job.machines))
         self._slow_on = np.bincount(machines[placed & slow], minlength=len(job.machines))
@@ -94,6 +96,14 @@ class Siblings:
             return f"has {metric} of {_number(level)}{rate}, where the median is {_number(usual)}"
         times = f"{level / usual:.2g}" if level < 9.95 * usual else f"{level / usual:,.0f}"
         return f"{meaning.verb or 'has'} {times} times the median {meaning.noun or metric}"
+
+    def _short_of_cpu(self, levels: Floats) -> Mask:
+        short = np.zeros(len(levels), dtype=bool)
+        for column, meaning in enumerate(self._job.meanings):
+            if meaning.cause is Cause.PROCESSOR and meaning.bad < 0:
+                ratio = min(1 / _SMALLEST_RATIO, math.exp(-_SMALLEST_DEVIATIONS * float(self._spread[column])))
+                short |= levels[:, column] < ratio * max(float(self._usual[column]), 0.0)
+        return short
 
     def _strength(self, column: int, level: float, meaning: Meaning, slowdown: float) -> float:
         usual = self._usual[column]
@@ -144,7 +154,7 @@ def _usual_and_spread(levels: Floats) -> tuple[Floats, Floats]:
     with np.errstate(divide="ignore", invalid="ignore"):
         # The narrower half, because up to half of the tasks may share one trouble.
         spread = np.fmin(np.log(high / usual), np.log(usual / low)) / 0.6745
-    return usual, np.where((usual == 0) & (high > 0), np.inf, np.nan_to_num(spread, nan=0.0))
+    return usual, np.where((usual == 0) & (high > 0), np.inf, np.where(spread > 0, spread, 0.0))
 
 
 def _ranked(clues: Iterable[Clue]) -> tuple[Finding, ...]:

@@ -1,10 +1,13 @@
 """Learning a job's run times from its own tasks, finished and running together."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
+from jobcast.runtime.compiled import kernel
 from jobcast.stragglers import tails
 from jobcast.stragglers.features import Design
 from jobcast.stragglers.job import KEPT_FINISHED, JobState
@@ -39,10 +42,23 @@ class Regression:
 
     def predict(self, x: Floats, machines: Indices) -> tuple[Floats, Floats]:
         """The location and scale of each task's log run time."""
-        effects = self.machine_effects[np.minimum(machines, len(self.machine_effects) - 1)]
-        doubt = self.uncertainty
-        variance = np.maximum(doubt[0, 0] + ((x @ doubt[1:, 1:] + 2 * doubt[0, 1:]) * x).sum(axis=1), 0)
-        return self.level + x @ self.slopes + effects, np.sqrt(self.scale**2 + variance / _TAILS_VARIANCE)
+        return _predict(x, machines, self.level, self.slopes, self.scale, self.uncertainty, self.machine_effects)
+
+
+@kernel
+def _predict(
+    x: Floats, machines: Indices, level: float, slopes: Floats, scale: float, doubt: Floats, effects: Floats
+) -> tuple[Floats, Floats]:
+    locations, scales = np.empty(len(x)), np.empty(len(x))
+    for row in range(len(x)):
+        location, variance = level + effects[min(machines[row], len(effects) - 1)], doubt[0, 0]
+        for column in range(len(slopes)):
+            location += x[row, column] * slopes[column]
+            variance += 2 * doubt[0, column + 1] * x[row, column]
+            for other in range(len(slopes)):
+                variance += x[row, column] * doubt[column + 1, other + 1] * x[row, other]
+        locations[row], scales[row] = location, np.sqrt(scale**2 + max(variance, 0.0) / _TAILS_VARIANCE)
+    return locations, scales
 
 
 @dataclass(frozen=True)
@@ -52,14 +68,24 @@ class DurationModel:
     trusted_age_s: float  # A task's first samples are noisy, so they count in full only from this age on.
     timed: bool  # False while nothing tells how long tasks take, only which will take longer.
     threshold_s: float
-    typical_s: float
-    spread: float  # The standard deviation of log run times, judged by the quicker half.
+    exceeded_by: Callable[[float], float]  # The log run time that a share of all tasks is expected to exceed.
 
-    def predict(self, metrics: Floats, machines: Indices, ages_s: Floats) -> tuple[Floats, Floats, Floats]:
-        """The location and scale of each task's log run time, and the part of the location that setbacks add."""
-        x = self.design.features(metrics, np.minimum(ages_s / self.trusted_age_s, 1.0))
-        setbacks = np.maximum(x @ (self.regression.slopes * self.design.setbacks), 0)
-        return *self.regression.predict(x, machines), setbacks
+    @cached_property
+    def typical_s(self) -> float:
+        return math.exp(self.exceeded_by(0.5))
+
+    @cached_property
+    def spread(self) -> float:
+        """The standard deviation of log run times, judged by the quicker half."""
+        return math.log(self.typical_s) - self.exceeded_by(0.84)
+
+    def features(self, metrics: Floats, ages_s: Floats) -> Floats:
+        return self.design.features(metrics, np.minimum(ages_s / self.trusted_age_s, 1.0))
+
+    def setbacks(self, x: Floats) -> Floats:
+        """The part of each task's location that setbacks add."""
+        setbacks: Floats = np.maximum(x @ (self.regression.slopes * self.design.setbacks), 0)
+        return setbacks
 
 
 @dataclass(frozen=True)
@@ -112,15 +138,17 @@ def learn_durations(job: JobState, now: float, threshold: Threshold) -> Duration
         regression = _guess(design, x, sample, threshold)
     running = sample.running
     location, scale = regression.predict(x[running], sample.machines[running])
-    ended, reached = sample.log_s[sample.finished], sample.log_s[running]
-
-    def exceeded_by(share: float) -> float:
-        return tails.upper_quantile(share, ended, job.finished_weight, reached, location, scale, sample.weights[-1])
-
-    typical = exceeded_by(0.5)
+    exceeded_by = partial(
+        tails.upper_quantile,
+        sample.log_s[sample.finished],
+        job.finished_weight,
+        sample.log_s[running],
+        location,
+        scale,
+        sample.weights[-1],
+    )
     threshold_s = threshold.seconds or math.exp(exceeded_by(1 - AUTO_PERCENTILE / 100))
-    spread = typical - exceeded_by(0.84)
-    return DurationModel(design, regression, trusted_age_s, timed, threshold_s, math.exp(typical), spread)
+    return DurationModel(design, regression, trusted_age_s, timed, threshold_s, exceeded_by)
 
 
 def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> Regression:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jobcast.records.flags import Cause
+from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.metrics import EITHER, Kind, Meaning
 from jobcast.stragglers.rows import AT_START, OBSERVED, USUAL, Floats, Indices, Mask, quantiles
 
@@ -17,6 +18,7 @@ _MEMORY_REACH = 0.11
 _SETBACK_REACH = 1.2
 _HUNCH_ELASTICITY = 0.2
 _NOISY_SPREAD = 0.4
+_PARTS = (AT_START, OBSERVED, USUAL)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Design:
     @classmethod
     def learn(cls, meanings: list[Meaning], metrics: Floats) -> "Design":
         start_scale = _mean(np.abs(metrics[:, AT_START]))
-        raw = _raw(metrics, start_scale)
+        raw = _raw(metrics, _PARTS, start_scale)
         (centre,) = quantiles(raw, (0.5,))
         spread = np.sqrt(_mean((raw - _mean(raw)) ** 2))
         varying = np.flatnonzero(spread > _CONSTANT).tolist()
@@ -63,12 +65,7 @@ class Design:
 
     def features(self, metrics: Floats, trust: Floats) -> Floats:
         """`trust` is how far each task's samples are believed, from 0 to 1. What is missing counts as usual."""
-        if not len(self.columns):
-            return np.empty((len(metrics), 0))
-        centred = _raw(metrics, self.start_scale)[:, self.columns] - self.centre
-        centred[np.isnan(centred)] = 0.0
-        features: Floats = self.reach * np.tanh(centred / self.reach) * np.where(self.sampled, trust[:, None], 1.0)
-        return features
+        return _features(metrics, _PARTS, self.start_scale, self.columns, self.centre, self.reach, trust)
 
 
 def _is_setback(meanings: list[Meaning], column: int) -> bool:
@@ -99,17 +96,53 @@ def _first_guess(meanings: list[Meaning], features: list[tuple[int, float]], spr
     return np.array([guess / max(votes[cause], 1) for cause, guess in guesses])
 
 
-def _raw(metrics: Floats, start_scale: Floats) -> Floats:
+@kernel
+def _features(
+    metrics: Floats,
+    parts: tuple[int, int, int],
+    start_scale: Floats,
+    columns: Indices,
+    centre: Floats,
+    reach: Floats,
+    trust: Floats,
+) -> Floats:
+    raw = _raw(metrics, parts, start_scale)
+    features = np.zeros((len(raw), len(columns)))
+    for row in range(len(raw)):
+        for place, column in enumerate(columns):
+            if not np.isnan(raw[row, column]):
+                believed = trust[row] if column >= len(start_scale) else 1.0
+                features[row, place] = (
+                    reach[place] * np.tanh((raw[row, column] - centre[place]) / reach[place]) * believed
+                )
+    return features
+
+
+@kernel
+def _raw(metrics: Floats, parts: tuple[int, int, int], start_scale: Floats) -> Floats:
+    at_start, observed, usual = parts
     count = len(start_scale)
     raw = np.empty((len(metrics), 2 * count))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        np.divide(metrics[:, AT_START], start_scale, out=raw[:, :count])
-        np.divide(metrics[:, OBSERVED], np.abs(metrics[:, USUAL]), out=raw[:, count:])
-    scaled: Floats = np.arcsinh(raw.clip(-1e9, 1e9) / _KNEE)
-    return scaled
+    for row in range(len(metrics)):
+        for column in range(count):
+            raw[row, column] = _log_like(metrics[row, at_start, column] / start_scale[column])
+            raw[row, count + column] = _log_like(metrics[row, observed, column] / abs(metrics[row, usual, column]))
+    return raw
 
 
+@kernel
+def _log_like(ratio: float) -> float:
+    return ratio if np.isnan(ratio) else float(np.arcsinh(min(max(ratio, -1e9), 1e9) / _KNEE))
+
+
+@kernel
 def _mean(table: Floats) -> Floats:
-    known = ~np.isnan(table)
-    mean: Floats = np.where(known, table, 0.0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-    return mean
+    """Of each column's known values, or 0 if it has none."""
+    means = np.empty(table.shape[1])
+    for column in range(len(means)):
+        total, known = 0.0, 0
+        for row in range(len(table)):
+            if not np.isnan(table[row, column]):
+                total, known = total + table[row, column], known + 1
+        means[column] = total / max(known, 1)
+    return means

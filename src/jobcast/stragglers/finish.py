@@ -11,17 +11,23 @@ from jobcast.stragglers import tails
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.outlook import Outlook
 from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
+from jobcast.stragglers.symptoms import new_symptoms
 
 _DRAWS = 200
 _MOST_RUNNING = 128
 _WAVES_PLAYED = 4
 _POOL = 256
-_PRESENT_WEIGHT = 0.7
-_SURE_SCALES = 8.0
-_REACH, _LONGEST_REACH = 0.9, 5.0
+_SURE_SCALES = 4.0
+_REACH, _LONGEST_REACH = 0.45, 5.0
 """How far, in logs, a task may run beyond the longest so far: the median and the most."""
+_HARMFUL_SHARE, _HARM = 0.7, 0.7
+"""The chance that a new symptom costs time, and the median elasticity of run time to it if it does."""
+_RECENT_SHARE, _FEWEST_RECENT = 0.1, 3
+_PRESENT_WEIGHT = 0.9
+_RELAPSE_SHARE = 0.5
+"""The chance that the job goes part of the way back from its recent pace to its usual one."""
 # Each doubt is the standard deviation of a log-normal factor.
-_SCALE_DOUBT, _REACH_DOUBT, _LEFT_DOUBT = 1.1, 1.1, 0.2
+_SCALE_DOUBT, _REACH_DOUBT, _HARM_DOUBT, _LEFT_DOUBT = 1.1, 1.5, 0.5, 0.2
 _FEW_SLOTS_DOUBT, _UNSTEADY_DOUBT, _MOST_RATE_DOUBT = 0.5, 0.9, 1.5
 
 
@@ -50,11 +56,16 @@ class _Future:
         self._reach = np.minimum(_REACH * random.lognormal(0, _REACH_DOUBT, (_DRAWS, 1)), _LONGEST_REACH)
         run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [outlook.model.typical_s]])
         self._log_longest = math.log(run_s.max())
+        self._symptoms = new_symptoms(job, outlook)
+        self._harm = (
+            (random.random((_DRAWS, 1)) < _HARMFUL_SHARE) * _HARM * random.lognormal(0, _HARM_DOUBT, (_DRAWS, 1))
+        )
 
     def last_of_running(self) -> Floats:
         """Of very many tasks, the slowest are drawn singly, and each of the others as the last of a group."""
         running = self._job.running
-        order = np.argsort(-(running.start + self._outlook.duration_s(0.8)), kind="stable")
+        feared_s = self._outlook.duration_s(0.8) * np.exp(self._symptoms)
+        order = np.argsort(-(running.start + feared_s), kind="stable")
         bounds = np.arange(len(order) + 1)
         if len(order) > _MOST_RUNNING:
             bounds = np.unique(np.geomspace(1, len(order) + 1, _MOST_RUNNING).round().astype(np.intp)) - 1
@@ -64,16 +75,14 @@ class _Future:
         return last
 
     def last_of_pending(self) -> Floats:
-        """Tasks yet to start take slots as they come free. Their number lies between the present and the usual."""
+        """Tasks yet to start take slots as they come free. Their number starts from the recent one."""
         job, now, random = self._job, self._now, self._random
         rows = np.arange(0, len(job.running), len(job.running) // _MOST_RUNNING + 1)
         running_s = self._draw_s(rows, 1)
         pool_s = self._pool_s(running_s)
-        busy_s = job.finished.duration_s.sum() * job.finished_weight + job.ages_s(now).sum()
-        elapsed_s = now - job.first_start
-        usually_busy = max(busy_s, SHORTEST_S) / elapsed_s if elapsed_s > SHORTEST_S else max(len(job.running), 1)
-        unsteadiness = math.log((len(job.running) + 0.5) / (usually_busy + 0.5))
-        busy = usually_busy * math.exp(_PRESENT_WEIGHT * unsteadiness)
+        usually_busy, lately_busy = _mean_busy(job, job.first_start, now), _mean_busy(job, _recent_start(job), now)
+        surge = math.log((len(job.running) + 1) / (lately_busy + 1))
+        busy = lately_busy * math.exp(_PRESENT_WEIGHT * surge)
         slots = min(max(round(busy), 1), _MOST_RUNNING)
         pending = (job.size - job.seen) * min(slots / busy, 1)
         played = min(math.ceil(pending), _WAVES_PLAYED * slots)
@@ -85,9 +94,10 @@ class _Future:
         skipped_s = max(pending - played, 0) * pool_s.mean() / slots
         left_s = _last_end(free_s, durations_s) + skipped_s
         sampling = pool_s.std() / pool_s.mean() / math.sqrt(job.seen)
-        doubts = (sampling, _UNSTEADY_DOUBT * unsteadiness, _FEW_SLOTS_DOUBT / math.sqrt(1 + usually_busy))
+        doubts = (sampling, _UNSTEADY_DOUBT * surge, _FEW_SLOTS_DOUBT / math.sqrt(1 + usually_busy))
         doubt = min(math.hypot(*doubts), _MOST_RATE_DOUBT)
-        finishes: Floats = now + left_s / min(busy, 1) * random.lognormal(0, doubt, _DRAWS)
+        relapse = (busy / usually_busy) ** (random.random(_DRAWS) * (random.random(_DRAWS) < _RELAPSE_SHARE))
+        finishes: Floats = now + left_s / min(busy, 1) * relapse * random.lognormal(0, doubt, _DRAWS)
         return finishes
 
     def _pool_s(self, running_s: Floats) -> Floats:
@@ -105,6 +115,9 @@ class _Future:
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
         location = outlook.location[rows] - outlook.setbacks[rows]
         scale, log_age = outlook.scale[rows], outlook.log_age[rows]
+        symptoms = self._symptoms[rows]
+        harmed = np.where(symptoms > 0, math.log(outlook.model.typical_s) + self._harm * symptoms, -np.inf)
+        location = np.maximum(location, harmed)
         # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
         known = np.maximum(self._log_longest, location - _SURE_SCALES * scale)
         scale = scale * self._stretch
@@ -112,6 +125,21 @@ class _Future:
         excess = np.maximum(log_s - known, 0)
         durations_s: Floats = np.exp(log_s - excess + self._reach * np.tanh(excess / self._reach))
         return durations_s
+
+
+def _recent_start(job: JobState) -> float:
+    """When the first of the finished tasks that count as recent started."""
+    recent = max(round(_RECENT_SHARE * len(job.finished)), _FEWEST_RECENT)
+    return float(np.sort(job.finished.start)[-recent]) if recent <= len(job.finished) else job.first_start
+
+
+def _mean_busy(job: JobState, since: float, now: float) -> float:
+    """The mean number of tasks that ran at once."""
+    if now - since <= SHORTEST_S:
+        return max(len(job.running), 1)
+    finished_s = (job.finished.duration_s - np.maximum(since - job.finished.start, 0)).clip(min=0).sum()
+    busy_s = finished_s * job.finished_weight + np.minimum(job.ages_s(now), now - since).sum()
+    return max(float(busy_s), SHORTEST_S) / (now - since)
 
 
 @kernel

@@ -19,31 +19,36 @@ _LONGEST_LOG_RATIO = 7.0
 _RELEARNING_GROWTH = 1.05
 _RELEARNING_CHECKPOINTS = 16
 _LEAST_SLACK = 0.3
-_SLACK = 4.0
+_SLACK, _UNTIMED_SLACK = 4.0, 0.25
 
 
 @dataclass(frozen=True)
 class Outlook:
     model: DurationModel
+    features: Floats
     log_age: Floats
     location: Floats
     scale: Floats
-    setbacks: Floats
     chance: Floats
 
     @classmethod
     def of(cls, model: DurationModel, job: JobState, now: float, threshold: Threshold) -> "Outlook":
-        ages_s = np.maximum(job.ages_s(now), SHORTEST_S)
+        ages_s = np.maximum(now - job.running.start, SHORTEST_S)
         log_age = np.log(ages_s)
-        location, scale, setbacks = model.predict(job.running.metrics, job.running.machine, ages_s)
+        features = model.features(job.running.metrics, ages_s)
+        location, scale = model.regression.predict(features, job.running.machine)
         chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
         if threshold.percentile is not None:
-            chance = _fit_to_share(chance, job, model.threshold_s, 1 - threshold.percentile / 100)
-        return cls(model, log_age, location, scale, setbacks, chance)
+            chance = _fit_to_share(chance, job, model, 1 - threshold.percentile / 100)
+        return cls(model, features, log_age, location, scale, chance)
 
     @property
     def threshold_s(self) -> float:
         return self.model.threshold_s
+
+    @property
+    def setbacks(self) -> Floats:
+        return self.model.setbacks(self.features)
 
     def duration_s(self, level: float | Floats, rows: Indices | slice = slice(None)) -> Floats:
         """A quantile of these tasks' whole run times."""
@@ -67,11 +72,14 @@ class Outlook:
         return max(QUIET_BELOW_S, (ratio - 1) * self.model.typical_s)
 
 
-def _fit_to_share(chance: Floats, job: JobState, threshold_s: float, share: float) -> Floats:
-    """Only so many tasks can pass a percentile. The more of them have yet to start, the looser that is."""
+def _fit_to_share(chance: Floats, job: JobState, model: DurationModel, share: float) -> Floats:
+    """Only so many tasks can pass a percentile. The more of them have yet to start, the looser that is.
+
+    Until a task has finished, the share is all that sets the level of the chances, so it is held more tightly.
+    """
     tasks = job.succeeded + len(job.running)
-    passed = np.count_nonzero(job.finished.duration_s > threshold_s) * job.finished_weight
-    slack = _LEAST_SLACK + _SLACK * tasks * share * (1 - job.seen / job.size)
+    passed = np.count_nonzero(job.finished.duration_s > model.threshold_s) * job.finished_weight
+    slack = _LEAST_SLACK + (_SLACK if model.timed else _UNTIMED_SLACK) * tasks * share * (1 - job.seen / job.size)
     return tails.shift_odds(chance, share * tasks - passed, slack)
 
 

@@ -26,6 +26,7 @@ FINISH_SCHEMA = pl.Schema(
 )
 SUCCEEDED = pl.col("state") == TaskState.SUCCEEDED.value
 _SAMPLE, _END_OF_EARLIER, _START, _END_AT_ONCE = range(4)
+_EXPLAINING = ("evidence", "action", "advice")
 _CHUNK_ROWS = 20_000
 _END_STATES = {state.value: state for state in (TaskState.SUCCEEDED, TaskState.KILLED)}
 
@@ -119,6 +120,8 @@ def play(
         done += len(job.tasks)
         progress(settings.model, done, total)
     first_flags = pl.concat(flags).unique(["job", "task"], keep="first", maintain_order=True)
+    if not settings.explain:
+        first_flags = first_flags.with_columns(pl.lit(None, pl.String).alias(name) for name in _EXPLAINING)
     return Played(first_flags, pl.DataFrame(forecasts, schema=FINISH_SCHEMA, orient="row"), statuses, ignored)
 
 
@@ -153,14 +156,14 @@ def _feed(monitor: Monitor, job: RecordedJob, flags: list[Flag]) -> Iterator[int
     """Add the flags to `flags`, and pause with the number of tasks done as each further tenth of them ends."""
     if job.expected:
         monitor.observe(JobSize(job.name, job.expected))
-    tenth = (job.expected or len(job.tasks)) / FORECASTS_PER_JOB
-    succeeded, pause_at, last_time = 0, tenth, -math.inf
+    size = job.expected or len(job.tasks)
+    succeeded, paused_at, last_time = 0, 0, -math.inf
     for event in events_of(job):
         if event.time > last_time:
-            if succeeded >= pause_at:
+            if (tenths := succeeded * FORECASTS_PER_JOB // size) > paused_at:
                 flags += monitor.advance(_just_after(last_time))
                 yield succeeded
-                pause_at = (succeeded // tenth + 1) * tenth
+                paused_at = tenths
             flags += monitor.advance(event.time)
             last_time = event.time
         monitor.observe(event)

@@ -41,7 +41,7 @@ def chances_beyond(limit: float, reached: Floats, location: Floats, scale: Float
 
 @kernel
 def upper_quantile(
-    share: float, ended: Floats, ended_weight: float, reached: Floats, location: Floats, scale: Floats, weight: float
+    ended: Floats, ended_weight: float, reached: Floats, location: Floats, scale: Floats, weight: float, share: float
 ) -> float:
     """The value that `share` of all tasks are expected to exceed, counting those that have ended and the others."""
     wanted = share * (len(ended) * ended_weight + len(reached) * weight)

@@ -9,7 +9,7 @@ from jobcast.stragglers.rows import LATEST, Floats, Mask, TaskRows
 _SPARK_SHORTEST_S = 0.1  # spark.speculation.minTaskRuntime
 _SPARK_SLOW_RATE = 0.75  # spark.speculation.efficiency.processRateMultiplier
 _SPARK_LONG_RUN = 2.0  # spark.speculation.efficiency.longRunTaskFactor
-_SPARK_RECORD_COUNTS = ("input_records", "shuffle_read_records")
+SPARK_RECORD_COUNTS = ("input_records", "shuffle_read_records")
 
 
 class Timeout:
@@ -41,7 +41,7 @@ class Speculation:
 
 def _keeps_pace(job: JobState, ages_s: Floats) -> Mask:
     """Spark 3.4 and later spare a task that processes records at a normal rate. Without counts, none is spared."""
-    columns = [column for column, name in enumerate(job.metrics) if name in _SPARK_RECORD_COUNTS]
+    columns = [column for column, name in enumerate(job.metrics) if name in SPARK_RECORD_COUNTS]
 
     def records(rows: TaskRows) -> Floats:
         counts: Floats = np.nansum(rows.metrics[:, LATEST, columns], axis=1)
