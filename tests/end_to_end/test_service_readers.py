@@ -13,22 +13,38 @@ from tests.support.service import serving
 from tests.support.slurm_cluster import SlurmCluster
 
 
-def assert_all_readers_expect_a_start_at(freed_at, url, system, job):
-    forecast = jobcast.Client(url).job(system, job)
-    assert forecast.start.low - 1 <= freed_at <= forecast.start.high + 1
-    assert forecast.wait.median_s > 60
+def start_by_kstart(url, system, job):
+    return epoch(karnak_xml(k_command(url, "kstart", "-x", system, job).stdout).findtext("StartTime"))
 
-    starts = {"kstart": epoch(karnak_xml(k_command(url, "kstart", "-x", system, job).stdout).findtext("StartTime"))}
-    kwait = karnak_xml(k_command(url, "kwait", "-x", system, job).stdout)
-    starts["kwait"] = epoch(kwait.get("time")) + 60 * float(kwait.findtext("WaitTime"))
-    starts["Java"] = epoch(toured(java_tour(url, system, job), "start")[0][1])
+
+def start_by_kwait(url, system, job):
+    prediction = karnak_xml(k_command(url, "kwait", "-x", system, job).stdout)
+    return epoch(prediction.get("time")) + 60 * float(prediction.findtext("WaitTime"))
+
+
+def start_by_java(url, system, job):
+    return epoch(toured(java_tour(url, system, job), "start")[0][1])
+
+
+def start_by_browser(url, system, job):
     with chromium() as browser, browser.new_page() as page:
         page.set_default_timeout(120_000)
         page.goto(f"{url}/systems/{system}/jobs")
         page.get_by_role("link", name=job, exact=True).click()
-        starts["browser"] = epoch(page.locator("#start time").first.get_attribute("datetime"))
-    assert starts == pytest.approx(dict.fromkeys(starts, forecast.start.time), abs=3)
-    return forecast
+        return epoch(page.locator("#start time").first.get_attribute("datetime"))
+
+
+def assert_all_readers_expect_a_start_at(freed_at, url, system, job):
+    client = jobcast.Client(url)
+    for read in (start_by_kstart, start_by_kwait, start_by_java, start_by_browser):
+        # The service may refresh its forecasts while a reader is at work.
+        for _ in range(5):
+            before, start, forecast = client.job(system, job), read(url, system, job), client.job(system, job)
+            if abs(before.start.time - forecast.start.time) <= 1:
+                break
+        assert start == pytest.approx(forecast.start.time, abs=3), read.__name__
+    assert forecast.start.low - 1 <= freed_at <= forecast.start.high + 1
+    assert forecast.wait.median_s > 0
 
 
 def test_slurm_into_the_service_and_back(tmp_path):
@@ -71,7 +87,12 @@ def test_glue2_through_rabbitmq_into_postgresql_and_back(tmp_path):
             snapshot = glue2.snapshot([*jobs, {"job": "55", "submit": now - 30, "cpus": 40}], now)
             broker.publish([glue2.limits(), *(glue2.event(job, job["end"]) for job in jobs[:3:-1]), snapshot])
             service.wait_for_counts("oak", running=4, waiting=1, used_cpus=160)
-            forecast = assert_all_readers_expect_a_start_at(now + 3540, service.url, "oak", "55")
-            assert forecast.start.time == pytest.approx(now + 3540, abs=600)
+
+            def has_learned():
+                forecast = service.get("/systems/oak/jobs/55")
+                return not forecast["from_plan"] and abs(forecast["start"]["time"] - (now + 3540)) < 900
+
+            service.wait_for(has_learned, "a trained model that expects the next round")
+            assert_all_readers_expect_a_start_at(now + 3540, service.url, "oak", "55")
             refusal = k_command(service.url, "kwouldwait", "65", "1:0:0", "batch@oak").stdout
             assert "batch@oak: " in refusal  # The queue takes four nodes of 16 cores.

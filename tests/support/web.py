@@ -125,9 +125,11 @@ def _cluster(now, jobs):
 
 
 def _history(now):
-    jobs = synthetic_jobs(days=8, begins_at=now - 8 * 24 * HOUR).jobs.filter(pl.col("end") < now).sort("end")
+    """The same jobs at whatever hour the tests run."""
+    jobs = synthetic_jobs(days=8, begins_at=NOW - 8 * 24 * HOUR).jobs.filter(pl.col("end") < NOW).sort("end")
     return jobs.with_columns(
         pl.when(pl.int_range(pl.len()) == pl.len() - 1).then(pl.lit(ENDED)).otherwise("job").alias("job"),
+        pl.col("submit", "eligible", "start", "end") + now - NOW,
         pl.col("queue").replace({"cpu": "short"}),
         **{column: pl.lit(name) for column, name in _NAMES.items()},
     )

@@ -15,6 +15,8 @@ from tests.support.readers import ROOT, epoch, java_tour, toured
 from tests.support.requirements import require
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, serving
 
+PASSING_S = 60  # No bound lies in the past, so a low one moves with the clock. The waits here are hours.
+
 
 @pytest.fixture
 def client(url):
@@ -43,9 +45,9 @@ def test_a_forecast_is_the_catalogs_distribution_at_any_confidence(client, servi
         job = client.job("oak", PENDING, confidence=confidence, by=status.time + status.start.quantile(0.8)[0])
         low, high = (status.time + bound[0] for bound in status.start.interval(confidence))
         expected = (low, status.time + status.start.median()[0], high)
-        assert (job.start.low, job.start.time, job.start.high) == pytest.approx(expected, abs=1)
+        assert (job.start.low, job.start.time, job.start.high) == pytest.approx(expected, abs=PASSING_S)
         assert job.start.chance_by == pytest.approx(0.8, abs=0.01)
-        assert job.wait.high_s == pytest.approx(job.start.high - time.time(), abs=30)
+        assert job.wait.high_s == pytest.approx(job.start.high - time.time(), abs=PASSING_S)
         assert job.finish.time > job.start.time
 
 
@@ -115,7 +117,7 @@ def test_the_java_client_reads_what_the_python_one_does(client, url):
     assert toured(tour, "job") == [[PENDING, "pending", "short", "4"]]
     for subject, moment in (("start", job.start), ("finish", job.finish)):
         assert list(map(epoch, toured(tour, subject)[0])) == pytest.approx(
-            [moment.low, moment.time, moment.high], abs=1
+            [moment.low, moment.time, moment.high], abs=PASSING_S
         )
     assert ["quiet", "stale"] in toured(tour, "system")
     assert toured(tour, "queue") == [[queue.name, str(queue.counts.waiting)] for queue in client.queues("oak")]

@@ -99,8 +99,9 @@ def test_times_are_in_the_readers_zone(browser, site, zone):
     with browser.new_page(timezone_id=zone, locale="en-GB") as page:
         page.goto(f"{site}/systems/oak/jobs/{PENDING}")
         shown = page.locator("#start time").first
-        assert epoch(shown.get_attribute("datetime")) == pytest.approx(start, abs=1)
-        assert shown.inner_text().endswith(f"{datetime.fromtimestamp(start, ZoneInfo(zone)):%H:%M}")
+        moment = epoch(shown.get_attribute("datetime"))
+        assert moment == pytest.approx(start, abs=1)
+        assert shown.inner_text().endswith(f"{datetime.fromtimestamp(moment, ZoneInfo(zone)):%H:%M}")
         expect(page.locator("footer")).to_contain_text(zone.replace("_", " "))
 
 

@@ -125,7 +125,7 @@ def test_a_token_writes_its_own_system_only_and_stays_out_of_the_log(service, ca
         assert [reply.status_code for reply in refused] == [401] * 4
         assert send("oak", TOKENS["oak"], b"no report").status_code == 422
         assert send("oak", TOKENS["oak"]).json()["jobs"] > 0
-    logged = [vars(record) for record in caplog.records if record.name == "jobcast.web"]
+    logged = [vars(record) for record in caplog.records if getattr(record, "route", "").endswith("/reports")]
     assert len(logged) == 6
     assert not any(token in str(logged) for token in TOKENS.values())
 
