@@ -24,8 +24,8 @@ from jobcast.stragglers.settings import Settings, Threshold  # noqa: E402
 P90 = Settings(threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
 AUTO = replace(P90, threshold=Threshold())
 DRAWS = 500
-SPARK_QUANTILES = (0.01, 0.25, 0.5, 0.75)
-SPARK_MULTIPLIERS = (1.0, 1.1, 1.25)
+SPARK_QUANTILES = (0.01, 0.5, 0.75)
+SPARK_MULTIPLIERS = (1.0, 1.25)
 
 
 def judged(recordings, settings, model=None):

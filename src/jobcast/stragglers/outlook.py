@@ -19,7 +19,7 @@ _LONGEST_LOG_RATIO = 7.0
 _RELEARNING_GROWTH = 1.05
 _RELEARNING_CHECKPOINTS = 16
 _LEAST_SLACK = 0.3
-_SLACK, _UNTIMED_SLACK = 4.0, 0.25
+_SLACK, _EARLY_SLACK = 4.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Outlook:
         location, scale = model.regression.predict(features, job.running.machine)
         chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
         if threshold.percentile is not None:
-            chance = _fit_to_share(chance, job, model, 1 - threshold.percentile / 100)
+            chance = _fit_to_share(chance, job, model.threshold_s, 1 - threshold.percentile / 100)
         return cls(model, features, log_age, location, scale, chance)
 
     @property
@@ -72,14 +72,15 @@ class Outlook:
         return max(QUIET_BELOW_S, (ratio - 1) * self.model.typical_s)
 
 
-def _fit_to_share(chance: Floats, job: JobState, model: DurationModel, share: float) -> Floats:
+def _fit_to_share(chance: Floats, job: JobState, threshold_s: float, share: float) -> Floats:
     """Only so many tasks can pass a percentile. The more of them have yet to start, the looser that is.
 
-    Until a task has finished, the share is all that sets the level of the chances, so it is held more tightly.
+    While few tasks have finished, the model's level is mostly a guess, so the share is held more tightly.
     """
     tasks = job.succeeded + len(job.running)
-    passed = np.count_nonzero(job.finished.duration_s > model.threshold_s) * job.finished_weight
-    slack = _LEAST_SLACK + (_SLACK if model.timed else _UNTIMED_SLACK) * tasks * share * (1 - job.seen / job.size)
+    passed = np.count_nonzero(job.finished.duration_s > threshold_s) * job.finished_weight
+    looseness = _SLACK if 4 * job.succeeded > len(job.running) else _EARLY_SLACK
+    slack = _LEAST_SLACK + looseness * tasks * share * (1 - job.seen / job.size)
     return tails.shift_odds(chance, share * tasks - passed, slack)
 
 
