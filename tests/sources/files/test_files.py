@@ -145,7 +145,7 @@ def test_overlapping_exports_count_each_job_once_at_its_latest(log_of, order):
     ("content", "cause"),
     [
         ("", "the file is empty"),
-        (gzip.compress(b"\n"), "the file is empty"),
+        (gzip.compress(b"\n", mtime=0), "the file is empty"),
         ("Dear reader, this is a letter.", "not a job log"),
         (bytes(range(256)) * 4, "not a job log"),
         (b"PAR1 and then nothing", "Parquet file is cut short"),

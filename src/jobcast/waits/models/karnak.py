@@ -20,6 +20,7 @@ from jobcast.waits.queue.timeline import Timeline
 from jobcast.waits.statistics import WINDOWS_S
 
 _REFITS_PER_WINDOW = 28
+_LARGE_WINDOW_EXPERIENCES = 12_000  # A larger window is refitted less often, in proportion.
 _STANDARD_SCORES = ndtri(LEVELS)
 
 
@@ -98,9 +99,10 @@ class Karnak:
         return {window_s: window.predict(used) for window_s, window in sorted(self.windows.items())}
 
     def _is_stale(self, window_s: int, now: float) -> bool:
-        return (
-            window_s not in self.windows or now - self.windows[window_s].fitted_at >= window_s / self._refits_per_window
-        )
+        if not (window := self.windows.get(window_s)):
+            return True
+        slowdown = max(window.experience_count / _LARGE_WINDOW_EXPERIENCES, 1)
+        return now - window.fitted_at >= slowdown * window_s / self._refits_per_window
 
     def _fit_window(self, features: Features, wait_s: Floats, now: float) -> Window:
         codes, queue = np.unique(features[:, 0].astype(np.float64), return_inverse=True)
