@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -51,7 +52,8 @@ def fit_network(experiences: Experiences, seed: int) -> Surface:
     network = MLPRegressor(
         hidden_layer_sizes=(32, 16), alpha=0.01, learning_rate_init=0.003, max_iter=30, random_state=seed
     )
-    pipeline = make_pipeline(FunctionTransformer(np.log1p), StandardScaler(), network)
+    # In single precision, a forecast would change in its last digits with the other jobs in its batch.
+    pipeline = make_pipeline(FunctionTransformer(partial(np.log1p, dtype=np.float64)), StandardScaler(), network)
     unit_s = experiences.duration_s.std() + 1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is its regularisation.
