@@ -14,6 +14,8 @@ def limit_threads(cores: int | None = None) -> None:
         os.environ[variable] = str(cores or min(_limit(variable), DEFAULT_CORES))
     for variable in _BLAS_LIMITS:
         os.environ[variable] = "1"
+    # On a busy host, a thread that spins while it waits takes the core that its partner needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def thread_count() -> int:

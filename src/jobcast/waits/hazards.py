@@ -20,6 +20,7 @@ _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
 _NEGLIGIBLE_SURVIVAL = LEVELS[0] * 0.8
 _KEPT_PER_WEIGHT = 3
+_FEWEST_ROWS_FOR_THREADS = 50_000
 _ROWS_PER_CHUNK = 20_000
 _BOOSTING = {
     "objective": "binary",
@@ -84,7 +85,7 @@ class Hazards:
             if len(alive := np.flatnonzero(survival[:, bin_number] > _NEGLIGIBLE_SURVIVAL)):
                 rows = self.design.rows(features, alive, np.full(len(alive), bin_number))
                 survival[alive, bin_number + 1] *= 1 - np.asarray(
-                    self.booster.predict(rows, num_threads=thread_count())
+                    self.booster.predict(rows, num_threads=_threads(len(rows)))
                 )
         return _quantiles(1 - survival, self.design.edges_s)
 
@@ -103,11 +104,16 @@ def fit_hazards(design: HazardDesign, seen: Censored, weights: Floats, seed: int
     weight, importance = weights[asks], design.importance[bins]
     kept_share = np.minimum(_KEPT_PER_WEIGHT * weight, 1) * np.where(ended | (importance > 0.5), 1, importance)
     kept = np.random.default_rng(seed).random(len(asks)) < kept_share
-    settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": thread_count()}
+    settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": _threads(int(kept.sum()))}
     data = lightgbm.Dataset(
         design.rows(seen.features, asks[kept], bins[kept]), ended[kept], weight=(weight * importance / kept_share)[kept]
     )
     return Hazards(design, lightgbm.train(settings, data, design.rounds))
+
+
+def _threads(row_count: int) -> int:
+    """On little data, threads spend longer waiting for each other than working."""
+    return thread_count() if row_count >= _FEWEST_ROWS_FOR_THREADS else 1
 
 
 def _quantiles(chance_by_edge: Floats, edges_s: Floats) -> Distributions:
