@@ -33,7 +33,7 @@ def cluster():
         cluster.submit("--hold", "--exclusive")
         cluster.run("scontrol", "update", "NodeName=g2", "State=DRAIN", "Reason=test")
         cluster.run("scontrol", "create", "reservation", "StartTime=now+3days", "Duration=60", "Nodes=c1", "Users=root")
-        wait_until(lambda: "COMPLETED" in cluster.run("sacct", "--jobs=1"), "job 1 to be accounted")
+        wait_until(lambda: "COMPLETED" in cluster.run("sacct", "--allocations", "--jobs=1"), "job 1 to be accounted")
         wait_until(lambda: cluster.field(3, "Reason") != "None" != cluster.field(4, "Reason"), "Slurm's reasons")
         cluster.jwt = cluster.run("scontrol", "token", "lifespan=3600")
         yield cluster
@@ -50,8 +50,13 @@ def test_slurmrestd_tells_the_same_as_the_commands(cluster):
         assert [getattr(one, name) for one in told.partitions.values()] == [
             getattr(one, name) for one in expected.partitions.values()
         ]
-    span = time.time() - 3600, time.time()
-    ended = [slurm.ended_jobs(slurm.settings(), *span).jobs.drop_nulls("end") for slurm in (rest, commands)]
+
+    def ended_in_the_last_hour(slurm):
+        return slurm.ended_jobs(slurm.settings(), time.time() - 3600, time.time()).jobs.drop_nulls("end")
+
+    # The span is in whole seconds, and job 1 may have ended within this one.
+    wait_until(lambda: all(len(ended_in_the_last_hour(slurm)) for slurm in (rest, commands)), "job 1 to be listed")
+    ended = [ended_in_the_last_hour(slurm) for slurm in (rest, commands)]
     assert ended[0]["job"].to_list() == ["1"]
     assert_frame_equal(*ended)
 
