@@ -44,7 +44,7 @@ def write_trace(path: Path, task_count: int) -> dict[str, float]:
 
 def load_whole(path: Path, task_count: int) -> dict[str, float]:
     from jobcast import read_tasks
-    from jobcast.stragglers.replay import Recording
+    from jobcast.stragglers.evaluation.replay import Recording
 
     began_s = time.process_time()
     Recording.of(read_tasks(path))
@@ -54,7 +54,7 @@ def load_whole(path: Path, task_count: int) -> dict[str, float]:
 def divide(path: Path, task_count: int) -> dict[str, float]:
     """All that comes before the first flag: reading the trace into parts, and loading each part once."""
     from jobcast import ReadOptions
-    from jobcast.api.divided_trace import divided_trace
+    from jobcast.api.replaying.divided_trace import divided_trace
     from jobcast.runtime.workers import ONE_CORE
 
     times_s = {}

@@ -28,7 +28,7 @@ from jobcast.runtime.threads import limit_threads
 limit_threads()
 import numpy as np
 from jobcast.api.login_node import LoginNode
-from jobcast.api.starts import forecast_starts
+from jobcast.api.forecasts.starts import forecast_starts
 outlook = LoginNode().outlook()
 pending = outlook.site.queue.filter(state="pending")["job"].to_list()
 print(np.isfinite(forecast_starts(outlook, pending).remaining.median()).sum())

@@ -19,11 +19,11 @@ from jobcast.records.durations import WEEK_S
 from jobcast.runtime.progress import silent
 from jobcast.runtime.threads import limit_threads
 from jobcast.waits.asks import MOMENTS, merge
-from jobcast.waits.backtest import asks_after_warmup
+from jobcast.waits.evaluation.backtest import asks_after_warmup
+from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.table import MODELS
 from jobcast.waits.queue.timeline import timeline_of
 from jobcast.waits.rehearsal import calibrated, new_stretches, outcomes_of, rehearse
-from jobcast.waits.scores import score
 
 FIGURES = ("mae", "log_error", "coverage_50", "coverage_80", "coverage_90", "coverage_95")
 SIMPLE = ("run", "by last-two")

@@ -10,7 +10,7 @@ import polars as pl
 from benchmarks.tables import print_table
 from jobcast.records.constraints import CLOSURE_SCHEMA, Constraints
 from jobcast.synthetic.jobs import synthetic_jobs
-from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live.forecaster import Forecaster
 
 RUNNING_JOBS = 3000
 

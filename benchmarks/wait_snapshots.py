@@ -19,11 +19,11 @@ from jobcast.records.backtests import Moment
 from jobcast.records.durations import HOUR_S, WEEK_S
 from jobcast.records.forecasts import Distributions
 from jobcast.records.outcomes import Outcomes
-from jobcast.waits.hazards import fit_hazards
+from jobcast.waits.evaluation.scores import log_errors, score
 from jobcast.waits.models.default import DefaultWaits
+from jobcast.waits.models.hazards import fit_hazards
 from jobcast.waits.past import Lessons, Past
 from jobcast.waits.rehearsal import calibration_groups, new_stretches
-from jobcast.waits.scores import log_errors, score
 
 WARMUP_S = 3 * WEEK_S
 PEERS = {

@@ -12,9 +12,9 @@ from jobcast.errors import InputError, JobcastError, UnavailableError, UsageErro
 # its first use so that commands start at once.
 if TYPE_CHECKING:
     from jobcast.api.backtest import backtest
-    from jobcast.api.replay import replay
+    from jobcast.api.replaying.replay import replay
     from jobcast.api.statistics import wait_statistics
-    from jobcast.api.watch import Watch
+    from jobcast.api.watching.watch import Watch
     from jobcast.client.remote import Client, RefusedError
     from jobcast.records.backtests import Backtest
     from jobcast.records.flags import Flag, JobStatus
@@ -61,11 +61,11 @@ _HOMES: dict[str, str] = {
     "RefusedError": "client.remote",
     "Replay": "records.replays",
     "TaskSet": "records.tasks",
-    "Watch": "api.watch",
+    "Watch": "api.watching.watch",
     "backtest": "api.backtest",
     "read_jobs": "sources.read",
     "read_tasks": "sources.read",
-    "replay": "api.replay",
+    "replay": "api.replaying.replay",
     "wait_statistics": "api.statistics",
 }
 

@@ -15,7 +15,7 @@ except ImportError as error:
     raise UnavailableError("jobcast.dask needs the dask extra: pip install 'jobcast[dask]'") from error
 
 from jobcast.plugins.dask_races import Races
-from jobcast.sources.live.dask_recorder import Recorder
+from jobcast.sources.live.dask.recorder import Recorder
 
 __all__ = ["Speculative", "install"]
 
@@ -63,7 +63,7 @@ class Speculative:
 
     def _follow(self, keys: Sequence[Key]) -> None:
         from jobcast.plugins.dask_speculation import Speculation
-        from jobcast.sources.live.dask_link import add_plugin
+        from jobcast.sources.live.dask.link import add_plugin
 
         client = self._client
         try:

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jobcast.api.groups import cut_into_groups, group_names
-from jobcast.api.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
-from jobcast.api.offers import answer_request
-from jobcast.api.outlook import Outlook, Site, View
+from jobcast.api.forecasts.groups import cut_into_groups, group_names
+from jobcast.api.forecasts.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
+from jobcast.api.forecasts.offers import answer_request
+from jobcast.api.forecasts.outlook import Outlook, Site, View
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.jobs import job_table

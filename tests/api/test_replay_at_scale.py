@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import jobcast
-from jobcast.api import divided_trace
-from jobcast.api import replay as api
+from jobcast.api.replaying import divided_trace
+from jobcast.api.replaying import replay as api
 from jobcast.experiments.study import draw_sample
 from jobcast.records.flags import Cause
 from jobcast.reports.replay import replay_page

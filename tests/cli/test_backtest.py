@@ -4,7 +4,7 @@ import json
 import polars as pl
 import pytest
 
-from jobcast.cli.backtest import _MODELS_HELP
+from jobcast.cli.commands.backtest import _MODELS_HELP
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits.models.table import MODELS
 from tests.support.command import assert_refused, jobcast

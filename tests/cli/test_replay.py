@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from jobcast import UsageError, replay
-from jobcast.cli.replay import _MODELS_HELP, show_replay
+from jobcast.cli.commands.replay import _MODELS_HELP, show_replay
 from jobcast.records.flags import Cause
 from jobcast.reports.replay import replay_page
 from jobcast.stragglers.predictors.registry import MODELS

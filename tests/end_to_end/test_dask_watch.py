@@ -17,8 +17,8 @@ from jobcast.records.flags import Cause
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import FeedOptions
 from jobcast.records.tasks import TaskState
-from jobcast.sources.live import dask as dask_feed
-from jobcast.sources.live.dask import DaskFeed
+from jobcast.sources.live.dask import feed as dask_feed
+from jobcast.sources.live.dask.feed import DaskFeed
 from tests.support.command import assert_refused
 from tests.support.command import jobcast as run_jobcast
 from tests.support.dask_cluster import DaskCluster

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from jobcast.service.settings import Watch
-from jobcast.service.watched import WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
 from tests.support.command import jobcast
 from tests.support.events import as_lines, job_events
 from tests.support.web import planted_service

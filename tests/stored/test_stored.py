@@ -13,9 +13,9 @@ from jobcast.api.feed_reports import decode_report
 from jobcast.service.catalog import Catalog
 from jobcast.service.refresher import Refresher
 from jobcast.service.settings import Settings, Watch
-from jobcast.service.watched import WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.store.store import Store
-from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live.forecaster import Forecaster
 from tests.support.web import PENDING, WAITING_JOBS
 
 pytestmark = pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 import jobcast
 from jobcast.records.flags import NO_EVIDENCE, Action, Cause
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
-from jobcast.stragglers.earlier import earlier_runs
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.monitor import Monitor
+from jobcast.stragglers.run_times.earlier import earlier_runs
 from jobcast.stragglers.settings import Settings
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.tasks import from_durations, healthy_events, run, seeded

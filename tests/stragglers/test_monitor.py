@@ -11,8 +11,8 @@ from jobcast.records.flags import NO_METRICS, Cause
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.records.tasks import TaskState
 from jobcast.stragglers import job as job_module
+from jobcast.stragglers.evaluation.replay import Recording, events_of, play
 from jobcast.stragglers.monitor import MAX_IDLE_JOBS, Monitor
-from jobcast.stragglers.replay import Recording, events_of, play
 from jobcast.stragglers.settings import Settings, Threshold
 from tests.support.tasks import healthy_events, run, seeded
 

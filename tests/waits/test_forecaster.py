@@ -12,8 +12,8 @@ from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 from jobcast.waits.asks import asks_when
 from jobcast.waits.features.default import WaitObserver
 from jobcast.waits.features.runs import run_features
-from jobcast.waits.forecaster import Forecaster
-from jobcast.waits.live_queue import LiveQueue
+from jobcast.waits.live.forecaster import Forecaster
+from jobcast.waits.live.queue import LiveQueue
 from jobcast.waits.observing import observe
 from jobcast.waits.queue.timeline import timeline_of
 from tests.support.jobs import HOUR, cut_at, jobs_of

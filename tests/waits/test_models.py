@@ -6,12 +6,12 @@ from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.outcomes import Outcomes
 from jobcast.synthetic.jobs import synthetic_jobs
-from jobcast.waits.hazards import HazardDesign, fit_hazards
+from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.bursts import Burst, best_fluid_weight
+from jobcast.waits.models.hazards import HazardDesign, fit_hazards
 from jobcast.waits.models.table import MODELS
 from jobcast.waits.past import Censored, Lessons, Past
 from jobcast.waits.queue.timeline import timeline_of
-from jobcast.waits.scores import score
 from tests.support.jobs import HOUR, jobs_of
 
 LOG = synthetic_jobs(days=18, seed=1)

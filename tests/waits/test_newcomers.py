@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.api.offers import place_everywhere
-from jobcast.api.outlook import Outlook, Site
+from jobcast.api.forecasts.offers import place_everywhere
+from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.records.cluster import Limits, Policies, Qos, Reservation
 from jobcast.records.jobs import job_table
 from jobcast.records.requests import Request
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
-from jobcast.waits import newcomer_forecaster, queue_forecaster
 from jobcast.waits.features.default import NAMES
-from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live import newcomer_forecaster, queue_forecaster
+from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.bookings import Bookings
 from jobcast.waits.queue.playout import playout_waits_s

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jobcast as api
-from jobcast.api.recording import Recorder
-from jobcast.api.watch_session import WatchSession
+from jobcast.api.watching.recording import Recorder
+from jobcast.api.watching.session import WatchSession
 from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import Poll
 from jobcast.records.tasks import TaskState

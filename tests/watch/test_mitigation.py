@@ -10,7 +10,7 @@ from jobcast.actions.slurm import SlurmRemedies
 from jobcast.records.flags import Cause, Finding, Flag, Interval, JobStatus
 from jobcast.records.task_feeds import FeedOptions
 from jobcast.sources.live.slurm import SlurmFeed
-from jobcast.stragglers.advice import advise
+from jobcast.stragglers.diagnosis.advice import advise
 
 STATUS = JobStatus("7", 2000.0, 20, 3, 17, 0, 3, False, 100.0, 130.0, None)
 ON_SLOW_NODE = Flag(

@@ -5,9 +5,9 @@ from functools import partial
 from jobcast.errors import UnavailableError
 from jobcast.records.flags import Action, Flag, JobStatus
 from jobcast.records.task_feeds import Remedy
-from jobcast.sources.live.dask import DaskFeed
-from jobcast.sources.live.dask_link import StuckTask, task_name
-from jobcast.sources.live.dask_queues import BUSY, NO_WORKER, PAUSED, PINNED
+from jobcast.sources.live.dask.feed import DaskFeed
+from jobcast.sources.live.dask.link import StuckTask, task_name
+from jobcast.sources.live.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED
 
 _SPECULATE = "jobcast.dask.Speculative(client).map(func, ...)  # for client.map, if tasks are safe to run twice"
 _LINES = {

@@ -7,9 +7,9 @@ from jobcast.errors import UnavailableError
 from jobcast.records.flags import Cause, Flag, JobStatus
 from jobcast.records.task_events import Metrics
 from jobcast.records.task_feeds import Remedy
-from jobcast.sources.live.spark import SparkFeed
-from jobcast.sources.live.spark_api import Query, Task
-from jobcast.sources.spark import metrics_at_start, task_totals
+from jobcast.sources.live.spark.feed import SparkFeed
+from jobcast.sources.live.spark.rest import Query, Task
+from jobcast.sources.traces.spark import metrics_at_start, task_totals
 
 _SHUFFLED_JOINS = ("SortMergeJoin", "ShuffledHashJoin")
 

@@ -19,12 +19,12 @@ from jobcast.runtime.progress import Progress, silent
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
 from jobcast.sources.read import Paths, read_jobs
 from jobcast.waits.asks import Asks
-from jobcast.waits.backtest import Trial, asks_after_warmup, try_model
+from jobcast.waits.evaluation.backtest import Trial, asks_after_warmup, try_model
+from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.karnak_example import karnak_example
 from jobcast.waits.models.table import check_model
 from jobcast.waits.queue.timeline import LEFT_UNSEEN, Timeline, timeline_of
 from jobcast.waits.rehearsal import outcomes_of
-from jobcast.waits.scores import score
 
 Choice = TypeVar("Choice", bound=StrEnum)
 _SPREADS_WELL = "default"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from jobcast.api.forecasts.offers import answer_request
+from jobcast.api.forecasts.outlook import FROM_PLAN_NOTE, Site, View
 from jobcast.api.login_node import HIDDEN_JOBS_NOTE, LoginNode
-from jobcast.api.offers import answer_request
-from jobcast.api.outlook import FROM_PLAN_NOTE, Site, View
 from jobcast.errors import UnavailableError
 from jobcast.records.answers import Finding
 from jobcast.records.durations import format_duration

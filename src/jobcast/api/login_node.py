@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from jobcast.api.outlook import Outlook, Site
+from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.api.slurm_sync import Reach, SlurmSync
 from jobcast.errors import UnavailableError
 from jobcast.records.cluster import Cluster
@@ -59,7 +59,7 @@ class LoginNode:
 
     def outlook(self) -> Outlook:
         import_lightgbm_alone()
-        from jobcast.api.saved_forecaster import current_forecaster
+        from jobcast.api.forecasts.saved_forecaster import current_forecaster
 
         def build(store: Store) -> Outlook:
             site = self._site(store, FORECAST_REACH)

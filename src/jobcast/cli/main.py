@@ -5,21 +5,21 @@ from typing import Annotated
 
 import typer
 
-from jobcast.cli.agent import agent
-from jobcast.cli.backtest import backtest
-from jobcast.cli.convert import convert
-from jobcast.cli.demo import demo
-from jobcast.cli.doctor import doctor
-from jobcast.cli.experiments import experiments
+from jobcast.cli.commands.agent import agent
+from jobcast.cli.commands.backtest import backtest
+from jobcast.cli.commands.convert import convert
+from jobcast.cli.commands.demo import demo
+from jobcast.cli.commands.doctor import doctor
+from jobcast.cli.commands.experiments import experiments
+from jobcast.cli.commands.import_ import import_
+from jobcast.cli.commands.replay import replay
+from jobcast.cli.commands.serve import serve
+from jobcast.cli.commands.stats import stats
+from jobcast.cli.commands.wait import finish, wait
+from jobcast.cli.commands.watch import watch
+from jobcast.cli.commands.would import would
 from jobcast.cli.help import epilog, summary
-from jobcast.cli.import_ import import_
-from jobcast.cli.replay import replay
-from jobcast.cli.serve import serve
-from jobcast.cli.stats import stats
 from jobcast.cli.terminal import say
-from jobcast.cli.wait import finish, wait
-from jobcast.cli.watch import watch
-from jobcast.cli.would import would
 from jobcast.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads

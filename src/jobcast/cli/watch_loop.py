@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from jobcast.actions.hooks import TIMEOUT_S, Hook
-from jobcast.api.watch_session import Update, WatchSession
+from jobcast.api.watching.session import Update, WatchSession
 from jobcast.cli.interrupts import Interrupts
 from jobcast.cli.terminal import say
 from jobcast.cli.watch_views import View

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobcast.api.watch_session import Notice
+from jobcast.api.watching.session import Notice
 from jobcast.records.durations import format_duration
 from jobcast.records.flags import Flag, Interval, JobStatus
 from jobcast.stragglers.job import FEWEST_TO_COMPARE

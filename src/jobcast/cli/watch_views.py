@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from jobcast.api.watch_session import Notice, Update, WatchSession
+from jobcast.api.watching.session import Notice, Update, WatchSession
 from jobcast.cli import watch_text
 from jobcast.cli.terminal import printable, say, show, show_json
 from jobcast.records.durations import format_duration

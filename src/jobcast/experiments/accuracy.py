@@ -6,9 +6,9 @@ from functools import partial
 import polars as pl
 
 from jobcast.experiments.trials import PAPER, Trials
-from jobcast.stragglers.mitigation import Policy, simulate
+from jobcast.stragglers.evaluation.mitigation import Policy, simulate
+from jobcast.stragglers.evaluation.scores import exact_mean
 from jobcast.stragglers.predictors.learners import REGRESSORS
-from jobcast.stragglers.scores import exact_mean
 from jobcast.stragglers.settings import DEFAULT_MODEL, Threshold
 
 COMPARED = ("correlation", "correlation-oracle", "logreg", "wrangler", "agatha", "causal-oracle", DEFAULT_MODEL)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from jobcast.api.divided_trace import DividedTrace, TracePart, divided_trace
+from jobcast.api.replaying.divided_trace import DividedTrace, TracePart, divided_trace
 from jobcast.errors import InputError
 from jobcast.experiments import accuracy, interpretation
 from jobcast.experiments.overhead import measure_costs
@@ -18,7 +18,7 @@ from jobcast.records.tasks import TaskSet
 from jobcast.runtime.progress import Progress, silent
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.sources.read import Paths
-from jobcast.stragglers.replay import RecordedJob, Recording
+from jobcast.stragglers.evaluation.replay import RecordedJob, Recording
 
 FEWEST_TASKS = 20
 CASE_STUDIES = 4

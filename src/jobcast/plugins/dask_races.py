@@ -20,7 +20,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from jobcast.actions.dask_moves import move_to_idle_worker, other_workers
 from jobcast.plugins.dask_rests import Rests
-from jobcast.sources.live.dask_recorder import Recorder
+from jobcast.sources.live.dask.recorder import Recorder
 
 COPY_GROUP = "jobcast-copy"
 LOG_TOPIC = "jobcast"

@@ -6,7 +6,7 @@ from distributed import Scheduler
 from distributed.core import Status
 from tornado.ioloop import PeriodicCallback
 
-from jobcast.sources.live.dask_recorder import Recorder
+from jobcast.sources.live.dask.recorder import Recorder
 
 LEASE_S = 2.0
 _CHECK_MS = 100

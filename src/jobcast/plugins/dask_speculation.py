@@ -16,9 +16,9 @@ from jobcast.plugins.dask_races import LOG_TOPIC
 from jobcast.records.flags import Action, Flag
 from jobcast.records.task_events import JobSize, TaskEnd, TaskEvent, TaskStart
 from jobcast.records.tasks import TaskState
-from jobcast.sources.live.dask_link import Link, Reading, call, job_name, task_name
-from jobcast.sources.live.dask_probe import report_interval_s
-from jobcast.sources.live.dask_queues import BUSY, PAUSED, SILENT
+from jobcast.sources.live.dask.link import Link, Reading, call, job_name, task_name
+from jobcast.sources.live.dask.probe import report_interval_s
+from jobcast.sources.live.dask.queues import BUSY, PAUSED, SILENT
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.settings import DEFAULT_MODEL, Settings
 

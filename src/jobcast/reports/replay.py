@@ -7,7 +7,7 @@ from jobcast.records.flags import Cause
 from jobcast.records.replays import Replay
 from jobcast.reports import post_mortem
 from jobcast.reports.table import Table
-from jobcast.stragglers.scores import FIGURES, worst_jobs
+from jobcast.stragglers.evaluation.scores import FIGURES, worst_jobs
 
 JOBS_DRAWN = 8
 FLAGS_LISTED = 50

@@ -15,9 +15,9 @@ from typing import Any
 
 import polars as pl
 
-from jobcast.api import job_answers, offers
 from jobcast.api.feed_reports import decode_report
-from jobcast.api.outlook import View
+from jobcast.api.forecasts import job_answers, offers
+from jobcast.api.forecasts.outlook import View
 from jobcast.errors import JobcastError, UnavailableError, UsageError
 from jobcast.records.answers import JobsAnswer, OffersAnswer
 from jobcast.records.durations import format_duration

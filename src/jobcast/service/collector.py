@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jobcast.api.saved_forecaster import current_forecaster
+from jobcast.api.forecasts.saved_forecaster import current_forecaster
 from jobcast.errors import JobcastError
 from jobcast.records.durations import DAY_S, HOUR_S
 from jobcast.service.feeds.amqp import AmqpFeed

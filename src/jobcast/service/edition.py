@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobcast.api.job_answers import QueueForecasts
-from jobcast.api.starts import Starts
+from jobcast.api.forecasts.job_answers import QueueForecasts
+from jobcast.api.forecasts.starts import Starts
 from jobcast.records.forecasts import Distributions, Floats
 from jobcast.service.bulletin import Bulletin
 from jobcast.service.views import JobStatus

@@ -18,8 +18,8 @@ from jobcast.errors import InputError, JobcastError
 from jobcast.records.durations import DAY_S
 from jobcast.records.jobs import JOB_SCHEMA, JobState
 from jobcast.service.archiver import ended_unseen
-from jobcast.sources.glue2 import Sighting, parse_glue2_message
-from jobcast.sources.glue2_limits import QueueLimits, parse_glue2_limits, published_at
+from jobcast.sources.logs.glue2 import Sighting, parse_glue2_message
+from jobcast.sources.logs.glue2_limits import QueueLimits, parse_glue2_limits, published_at
 from jobcast.store.store import Blob, Change, Store
 
 HEARD, QUEUE_ORDER, QUEUE_LIMITS = "heard", "queue order", "queue limits"

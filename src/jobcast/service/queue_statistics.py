@@ -5,7 +5,7 @@ import math
 import numpy as np
 import polars as pl
 
-from jobcast.api.outlook import Site
+from jobcast.api.forecasts.outlook import Site
 from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S
 from jobcast.records.jobs import QUEUED_AT
 from jobcast.records.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics

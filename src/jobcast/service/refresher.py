@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 import numpy as np
 import polars as pl
 
+from jobcast.api.forecasts.outlook import Outlook, Site
+from jobcast.api.forecasts.saved_forecaster import current_forecaster, saved_forecaster
+from jobcast.api.forecasts.starts import Starts, forecast_ends, forecast_starts
 from jobcast.api.login_node import FORECAST_REACH, HIDDEN_JOBS_NOTE
-from jobcast.api.outlook import Outlook, Site
-from jobcast.api.saved_forecaster import current_forecaster, saved_forecaster
-from jobcast.api.starts import Starts, forecast_ends, forecast_starts
 from jobcast.records.columns import conform
 from jobcast.records.durations import DAY_S, MINUTE_S
 from jobcast.records.forecasts import LEVELS
@@ -24,7 +24,7 @@ from jobcast.service.track_record import keep_forecasts, track_record
 from jobcast.service.what_ifs import SavedOutlook
 from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
-from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.site.hidden import IS_STAND_IN
 from jobcast.waits.site.reasons import Standing
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING

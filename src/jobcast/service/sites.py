@@ -7,14 +7,14 @@ import msgspec
 import polars as pl
 
 from jobcast.api.feed_reports import decode_report
+from jobcast.api.forecasts.outlook import Site
 from jobcast.api.login_node import FORECAST_REACH
-from jobcast.api.outlook import Site
 from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
 from jobcast.records.columns import conform
 from jobcast.records.jobs import JobState
 from jobcast.service.archiver import SNAPSHOT
 from jobcast.service.glue2_archiver import HEARD, QUEUE_LIMITS, QUEUE_ORDER
-from jobcast.sources.glue2_limits import QueueLimits
+from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Store
 
 UNNAMED_QUEUE = "default"

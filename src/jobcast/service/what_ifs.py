@@ -5,11 +5,11 @@ from typing import Self
 
 import polars as pl
 
-from jobcast.api.outlook import Outlook
+from jobcast.api.forecasts.outlook import Outlook
 from jobcast.records.forecasts import Distributions
 from jobcast.records.requests import Request
-from jobcast.waits.forecaster import Forecaster, WaitForecasts
-from jobcast.waits.live_queue import SavedQueue
+from jobcast.waits.live.forecaster import Forecaster, WaitForecasts
+from jobcast.waits.live.queue import SavedQueue
 from jobcast.waits.queue.newcomers import Newcomer
 from jobcast.waits.site.advice import Habits
 from jobcast.waits.site.claims import NewcomerClaims

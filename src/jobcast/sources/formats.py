@@ -8,13 +8,14 @@ from typing import TypeVar
 import polars as pl
 
 from jobcast.records.tasks import TaskSet
-from jobcast.sources import alibaba, glue2, google, gridengine, job_tables, lsf, nextflow, pbs, spark, swf, task_tables
-from jobcast.sources.event_logs import event_log_tasks, is_event_log
 from jobcast.sources.intake.source import Source
 from jobcast.sources.intake.tables import find_table
 from jobcast.sources.intake.vocabulary import listed
+from jobcast.sources.logs import glue2, gridengine, job_tables, lsf, pbs, swf
 from jobcast.sources.slurm import json_jobs, sacct_text
 from jobcast.sources.slurm.array_tasks import array_tasks
+from jobcast.sources.traces import alibaba, google, nextflow, spark, task_tables
+from jobcast.sources.traces.event_logs import event_log_tasks, is_event_log
 
 Batch = TypeVar("Batch")
 Reader = Callable[[Iterator[Source]], Iterator[Batch]]

@@ -18,8 +18,8 @@ from jobcast.sources.intake.checks import checked_jobs, joined
 from jobcast.sources.intake.files import Paths, describe, open_sources
 from jobcast.sources.intake.ledger import Ledger
 from jobcast.sources.intake.source import Source
-from jobcast.sources.overlaps import without_overlaps
-from jobcast.sources.spark import SparkApplication, SparkTaskSet
+from jobcast.sources.logs.overlaps import without_overlaps
+from jobcast.sources.traces.spark import SparkApplication, SparkTaskSet
 
 __all__ = ["Paths", "Reading", "add_task_set", "read_jobs", "read_tasks", "task_set_of"]
 

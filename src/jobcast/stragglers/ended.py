@@ -3,7 +3,7 @@
 from jobcast.records.flags import Flag, Interval
 from jobcast.records.task_events import Metrics, TaskEnd, TaskStart
 from jobcast.records.tasks import TaskState
-from jobcast.stragglers.hindsight import Norm, explain_finished
+from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
 

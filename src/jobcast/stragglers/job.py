@@ -8,9 +8,9 @@ import numpy as np
 
 from jobcast.records.task_events import Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.records.tasks import TaskState
-from jobcast.stragglers.earlier import EarlierRun
 from jobcast.stragglers.metrics import EARLIER_DURATION, Glossary, Meaning
 from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S, UNKNOWN_MACHINE, Floats, TaskRows
+from jobcast.stragglers.run_times.earlier import EarlierRun
 
 KEPT_FINISHED = 4096
 REMEMBERED_ENDS = 20_000

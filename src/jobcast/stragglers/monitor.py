@@ -13,12 +13,12 @@ from collections.abc import Callable, Mapping, Sequence
 from jobcast.errors import UsageError
 from jobcast.records.flags import Flag, JobStatus
 from jobcast.records.task_events import Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
-from jobcast.stragglers.earlier import EarlierRun
 from jobcast.stragglers.ended import flag_at_end
 from jobcast.stragglers.job import REMEMBERED_ENDS, JobState
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.base import FinishedJob
 from jobcast.stragglers.predictors.registry import StragglerModel, find_model
+from jobcast.stragglers.run_times.earlier import EarlierRun
 from jobcast.stragglers.settings import Settings
 from jobcast.stragglers.watcher import JobWatcher
 

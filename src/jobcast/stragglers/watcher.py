@@ -6,16 +6,16 @@ import numpy as np
 
 from jobcast.records.flags import Finding, Flag, Interval, JobStatus
 from jobcast.records.task_events import TaskEvent, TaskStart
-from jobcast.stragglers.advice import advise
-from jobcast.stragglers.causes import Siblings, first_evidence
-from jobcast.stragglers.durations import learn_durations
-from jobcast.stragglers.finish import forecast_finish
+from jobcast.stragglers.diagnosis.advice import advise
+from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
 from jobcast.stragglers.job import FEWEST_TO_COMPARE, JobState
 from jobcast.stragglers.metrics import WARM_UP
-from jobcast.stragglers.outlook import Learner, Outlook, usual_delay_s
-from jobcast.stragglers.peers import AgeProfile
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
 from jobcast.stragglers.rows import AT_START, Indices, Mask
+from jobcast.stragglers.run_times.durations import learn_durations
+from jobcast.stragglers.run_times.finish import forecast_finish
+from jobcast.stragglers.run_times.outlook import Learner, Outlook, usual_delay_s
+from jobcast.stragglers.run_times.peers import AgeProfile
 from jobcast.stragglers.settings import DEFAULT_MODEL, QUIET_BELOW_S, Settings
 
 STEP_SHARE = 0.021

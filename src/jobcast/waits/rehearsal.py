@@ -13,13 +13,13 @@ from jobcast.records.outcomes import Outcomes
 from jobcast.runtime.progress import Progress
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.waits.asks import Asks
+from jobcast.waits.evaluation.refits import Refits
+from jobcast.waits.evaluation.scores import LONG_S
 from jobcast.waits.models.boosted import Boosted
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.observing import observe
 from jobcast.waits.past import Features, Lessons, Past
 from jobcast.waits.queue.timeline import Timeline
-from jobcast.waits.refits import Refits
-from jobcast.waits.scores import LONG_S
 
 _TICK_S = HOUR_S  # How often a model is offered the chance to learn.
 _FEWEST_ASKS_PER_STRETCH = 5000

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from jobcast.api import feed_reports
 from jobcast.api.feed_reports import Report, decode_report, encode_report
-from jobcast.api.offers import answer_request
-from jobcast.api.outlook import Outlook, View
-from jobcast.api.saved_forecaster import current_forecaster
-from jobcast.api.starts import forecast_starts
+from jobcast.api.forecasts.offers import answer_request
+from jobcast.api.forecasts.outlook import Outlook, View
+from jobcast.api.forecasts.saved_forecaster import current_forecaster
+from jobcast.api.forecasts.starts import forecast_starts
 from jobcast.errors import InputError, UnavailableError
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.jobs import job_table
@@ -29,7 +29,7 @@ from jobcast.service.sites import bare_cluster, latest_site
 from jobcast.service.track_record import keep_forecasts, track_record
 from jobcast.service.wording import public_words
 from jobcast.store.store import Store
-from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.live.forecaster import Forecaster
 from tests.support.service import demo_catalog
 
 T = 1_700_000_000.0

@@ -8,7 +8,7 @@ from tests.support.web import planted_service, serving
 def service(tmp_path_factory):
     with planted_service(tmp_path_factory.mktemp("service")) as service, pytest.MonkeyPatch.context() as patch:
         # A first request may have to compile the finish forecast.
-        patch.setattr("jobcast.service.watched.PATIENCE_S", 600)
+        patch.setattr("jobcast.service.watched.jobs.PATIENCE_S", 600)
         yield service
 
 

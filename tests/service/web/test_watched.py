@@ -18,10 +18,10 @@ from jobcast.records.task_feeds import Poll
 from jobcast.records.watched import EVENTS_PATH, MOST_BYTES, MOST_LINES
 from jobcast.service.catalog import NotFoundError
 from jobcast.service.settings import Watch
-from jobcast.service.watched import CatchingUpError, WatchedJobs
+from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs
 from jobcast.store import tables
 from jobcast.store.store import Store
-from jobcast.stragglers.replay import play
+from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.settings import Settings
 from tests.support import postgres
 from tests.support.requirements import require

@@ -5,9 +5,9 @@ import pytest
 
 from jobcast import InputError, read_tasks
 from jobcast.sources.intake import buckets
-from jobcast.sources.nextflow import parse_nextflow
 from jobcast.sources.read import Reading
-from jobcast.sources.spark import SparkApplication
+from jobcast.sources.traces.nextflow import parse_nextflow
+from jobcast.sources.traces.spark import SparkApplication
 from tests.support import samples
 from tests.support.samples import NEXTFLOW, SPARK_EVENTS, T0, TASK_TABLE, json_lines
 

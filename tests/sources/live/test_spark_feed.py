@@ -7,10 +7,10 @@ import pytest
 from jobcast.errors import JobcastError, UnavailableError, UsageError
 from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import FeedOptions
-from jobcast.sources.live import spark as spark_feed
-from jobcast.sources.live.spark import SparkFeed
-from jobcast.sources.live.spark_api import Task
-from jobcast.sources.live.spark_task_list import PAGE_ROWS, TaskList
+from jobcast.sources.live.spark import feed as spark_feed
+from jobcast.sources.live.spark.feed import SparkFeed
+from jobcast.sources.live.spark.rest import Task
+from jobcast.sources.live.spark.task_list import PAGE_ROWS, TaskList
 from tests.support.spark_replies import FakeSpark, spark_time, task
 
 T0 = 1_700_000_000

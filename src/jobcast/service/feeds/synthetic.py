@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from jobcast.api.feed_reports import Report
-from jobcast.api.outlook import Outlook, Site
+from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.records.cluster import Partition
 from jobcast.records.durations import DAY_S, HOUR_S
 from jobcast.records.jobs import JobState
@@ -15,7 +15,7 @@ from jobcast.service.archiver import archive
 from jobcast.service.feeds.protocol import Post
 from jobcast.service.settings import System
 from jobcast.service.sites import bare_cluster
-from jobcast.sources.glue2_limits import QueueLimits
+from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 
@@ -64,7 +64,7 @@ class SyntheticFeed:
 
     def _rehearse(self, jobs: pl.DataFrame, now: float) -> None:
         """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
-        from jobcast.api.saved_forecaster import current_forecaster
+        from jobcast.api.forecasts.saved_forecaster import current_forecaster
         from jobcast.service.refresher import Refresher
 
         store, system = self._post.store, self._post.system

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from jobcast.api.groups import group_names
-from jobcast.api.outlook import View
+from jobcast.api.forecasts.groups import group_names
+from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records.answers import JobsAnswer, OffersAnswer
 from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 
 from jobcast.service.catalog import Catalog
 from jobcast.service.settings import Settings
-from jobcast.service.watched import WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web import api, gauges, pages, watched_api, watched_pages
 from jobcast.service.web.gate import Gate
 from jobcast.service.web.karnak import routes as karnak

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from jobcast.records.watched import EVENTS_PATH, MOST_BYTES
 from jobcast.service.catalog import Catalog
 from jobcast.service.settings import Settings
-from jobcast.service.watched import WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.gauges import Traffic
 from jobcast.service.web.limits import LONGEST_NAME, LONGEST_TARGET, RateLimit
 from jobcast.service.web.refusals import refusal

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from jobcast.api.outlook import View
+from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError
 from jobcast.records import requests
 from jobcast.records.durations import HOUR_S, format_duration

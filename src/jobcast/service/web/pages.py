@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field, field_validator
 
-from jobcast.api.groups import group_names
-from jobcast.api.outlook import View
+from jobcast.api.forecasts.groups import group_names
+from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records import requests
 from jobcast.records.durations import HOUR_S, MINUTE_S, WEEK_S

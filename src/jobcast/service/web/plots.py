@@ -15,7 +15,7 @@ from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.statuses import HISTOGRAM_EDGES_S
 from jobcast.reports.plots import COLOURS, plot
 from jobcast.reports.task_plots import radar
-from jobcast.service.watched_playback import PastForecast, Picture
+from jobcast.service.watched.playback import PastForecast, Picture
 
 _SIZE_IN = (4.3, 2.9)
 _STEPS_S = (

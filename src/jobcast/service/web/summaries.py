@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from jobcast.api.groups import cut_into_groups
-from jobcast.api.outlook import View
+from jobcast.api.forecasts.groups import cut_into_groups
+from jobcast.api.forecasts.outlook import View
 from jobcast.records.answers import Moment
 from jobcast.records.durations import MINUTE_S
 from jobcast.records.forecasts import LEVELS, Distributions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
 from jobcast.records.tasks import TaskState
-from jobcast.service.watched_playback import Attempt, Picture
+from jobcast.service.watched.playback import Attempt, Picture
 
 MOST_BARS = 320
 _HEIGHT_PX, _TALLEST_ROW_PX = 320, 14

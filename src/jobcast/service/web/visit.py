@@ -13,7 +13,7 @@ from jobcast.records.statuses import Location
 from jobcast.service.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.service.views import QueueOffer
-from jobcast.service.watched import WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.limits import check_length
 
 Result = TypeVar("Result")

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from jobcast.records.flags import Action, Cause, Finding
 from jobcast.records.tasks import TaskState
-from jobcast.service.watched import EventsReceipt
-from jobcast.service.watched_playback import Picture
+from jobcast.service.watched.jobs import EventsReceipt
+from jobcast.service.watched.playback import Picture
 from jobcast.service.web import api
 from jobcast.service.web.limits import LONGEST_NAME
 from jobcast.service.web.visit import Visit, Visiting, needs_token

@@ -11,8 +11,8 @@ from starlette.responses import RedirectResponse
 
 from jobcast.records.flags import Cause
 from jobcast.service.catalog import NotFoundError
-from jobcast.service.watched import CatchingUpError
-from jobcast.service.watched_playback import Picture
+from jobcast.service.watched.jobs import CatchingUpError
+from jobcast.service.watched.playback import Picture
 from jobcast.service.web import passes
 from jobcast.service.web.rendering import page
 from jobcast.service.web.timeline import timeline

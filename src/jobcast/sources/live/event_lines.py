@@ -9,7 +9,7 @@ from jobcast.records.task_events import Event, JobSize, TaskEnd, TaskSample, Tas
 from jobcast.records.tasks import TaskState
 from jobcast.sources.intake.checks import clean_label
 from jobcast.sources.intake.ledger import quoted
-from jobcast.sources.task_states import STATE_WORDS
+from jobcast.sources.traces.task_states import STATE_WORDS
 
 LONGEST_NAME = 1_000
 MOST_METRICS = 256

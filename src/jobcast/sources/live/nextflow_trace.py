@@ -13,7 +13,7 @@ from jobcast.records.task_feeds import FeedOptions, Poll
 from jobcast.records.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
 from jobcast.sources.live.faults import Faults
 from jobcast.sources.live.lines import LONGEST_LINE, Lines
-from jobcast.sources.nextflow import parse_nextflow
+from jobcast.sources.traces.nextflow import parse_nextflow
 
 BLIND = (
     "running tasks cannot be seen in a trace file, so a straggler is named only once it has ended, and there is no "

@@ -15,7 +15,7 @@ from jobcast.sources.intake.checks import clean_label
 from jobcast.sources.intake.json_records import misfit
 from jobcast.sources.live.faults import Faults
 from jobcast.sources.live.post_box import PostBox
-from jobcast.sources.nextflow import TOTALS
+from jobcast.sources.traces.nextflow import TOTALS
 
 LAG_S = 2.0
 """Nextflow posts from a queue, so the clock stays this far behind."""

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from jobcast.stragglers.job import JobState
-from jobcast.stragglers.outlook import Outlook
 from jobcast.stragglers.rows import Floats, Indices, Mask
+from jobcast.stragglers.run_times.outlook import Outlook
 from jobcast.stragglers.settings import Threshold
 
 

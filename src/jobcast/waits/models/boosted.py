@@ -10,7 +10,7 @@ import numpy as np
 
 from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
-from jobcast.waits.hazards import CompiledHazards, HazardDesign, Hazards, fit_hazards
+from jobcast.waits.models.hazards import CompiledHazards, HazardDesign, Hazards, fit_hazards
 from jobcast.waits.past import Censored, Features, Past
 
 FEWEST_LESSONS = 300

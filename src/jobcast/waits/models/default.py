@@ -9,9 +9,9 @@ from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
 from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.features import default as features_of
-from jobcast.waits.hazards import HazardDesign, Hazards
 from jobcast.waits.models.boosted import Boosted, spread_around
 from jobcast.waits.models.bursts import FIRST_FLUID_WEIGHT, Burst, best_fluid_weight, blended
+from jobcast.waits.models.hazards import HazardDesign, Hazards
 from jobcast.waits.models.protocol import Observer
 from jobcast.waits.past import Censored, Features
 from jobcast.waits.queue.state import QueueState

@@ -9,8 +9,8 @@ from jobcast.records.durations import DAY_S
 from jobcast.records.forecasts import Distributions, Floats
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.features.runs import NAMES, run_features
-from jobcast.waits.hazards import HazardDesign
 from jobcast.waits.models.boosted import Boosted, spread_around
+from jobcast.waits.models.hazards import HazardDesign
 from jobcast.waits.models.protocol import Observer
 from jobcast.waits.past import Features
 from jobcast.waits.queue.state import QueueState

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from jobcast.api.groups import cut_into_groups
+from jobcast.api.forecasts.groups import cut_into_groups
 from jobcast.records.durations import MINUTE_S
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.statuses import Counts, JobMeans, QueueStatus, SystemStatus

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from defusedxml import ElementTree
 
-from jobcast.api.groups import SPEEDS, group_names
+from jobcast.api.forecasts.groups import SPEEDS, group_names
 from jobcast.errors import UsageError
 from jobcast.records.durations import HOUR_S, MINUTE_S
 from jobcast.service.web import limits

@@ -1,0 +1,1 @@
+"""Answers about queued and hypothetical jobs, which a login node and the service share."""

@@ -1,0 +1,1 @@
+"""Flagging the stragglers of running jobs."""

@@ -1,0 +1,46 @@
+"""`jobcast demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobcast.cli.commands.backtest import show_backtest
+from jobcast.cli.commands.replay import show_replay
+from jobcast.cli.options import Seed
+from jobcast.cli.outputs import writing
+from jobcast.cli.terminal import progress_bars, say, show
+from jobcast.errors import JobcastError
+
+
+def demo(
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the reports go.")] = Path("jobcast-demo"),
+    seed: Seed = 0,
+) -> None:
+    """Backtest a synthetic workload and replay a synthetic trace, beside the published methods."""
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise JobcastError(f"cannot make the folder {output}: {error.strerror}") from error
+    say("Running on synthetic data. The first run also compiles the hot loops.")
+    from jobcast.api.backtest import backtest
+    from jobcast.api.replaying.replay import replay
+    from jobcast.reports.backtest import backtest_page
+    from jobcast.reports.replay import replay_page
+    from jobcast.synthetic.jobs import synthetic_jobs
+    from jobcast.synthetic.tasks import synthetic_tasks
+
+    with progress_bars() as progress:
+        log = synthetic_jobs(days=28, seed=seed)
+        waits = backtest(log, model=["default", "karnak", "plan", "recent"], warmup="2w", seed=seed, progress=progress)
+    show_backtest(waits)
+    show()
+    with progress_bars() as progress:
+        trace = synthetic_tasks(seed=seed).task_set
+        stragglers = replay(trace, model=["default", "agatha", "spark3"], threshold="p90", seed=seed, progress=progress)
+    show_replay(stragglers)
+    show()
+    for name, page in (("waits.html", backtest_page(waits)), ("stragglers.html", replay_page(stragglers))):
+        with writing(output / name) as file:
+            file.write(page.encode())
+        show(f"Report: {output / name}")

@@ -1,0 +1,34 @@
+"""`jobcast import`."""
+
+from typing import Annotated
+
+import typer
+
+from jobcast.cli.commands.serve import Config, DatabaseUrl, read_settings
+from jobcast.cli.options import reads_files
+from jobcast.cli.terminal import progress_bars, say, show
+from jobcast.records.reading import ReadOptions
+from jobcast.records.systems import check_system_name
+
+
+@reads_files
+def import_(
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Job logs or folders, or - for standard input.")],
+    system: Annotated[str, typer.Option(metavar="NAME", help="The system that ran these jobs.")],
+    db: DatabaseUrl = None,
+    config: Config = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Load history into the service's database: all of it or nothing, and no job twice."""
+    check_system_name(system)
+    database = db or read_settings(config).database.get_secret_value()
+    from jobcast.api.importing import import_jobs
+    from jobcast.store.store import Store
+
+    with Store(database) as store, progress_bars() as progress:
+        result = import_jobs(store, system, files, reading, progress)
+    for line in result.notes.lines():
+        say(line)
+    known = f"{result.read - result.added:,} already known"
+    show(f"Read {result.read:,} jobs: {result.added:,} new, {known}. {system} now has {result.stored:,}.")

@@ -1,0 +1,119 @@
+"""`jobcast watch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobcast.actions.budget import DEFAULT_BUDGET
+from jobcast.cli import straggler_options
+from jobcast.cli.options import Seed
+from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
+from jobcast.errors import UsageError
+from jobcast.records.reading import ReadOptions
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+
+
+def watch(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="slurm:JOBID, spark:URL, dask:ADDRESS, nextflow:TRACE, nextflow:URL for its web log, "
+            "or - for JSON Lines.",
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each flag.")] = False,
+    record: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a task set that replays to the same flags.")
+    ] = None,
+    on_flag: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Run this for each flag, with its JSON on standard input. No shell."),
+    ] = None,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="JOBCAST_WEBHOOK", help="Post each flag's JSON here.")
+    ] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Show the jobs on this service too.")] = None,
+    token_file: TokenFile = None,
+    mitigate: Annotated[bool, typer.Option("--mitigate", help="Act on flags, where that is known to help.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell what --mitigate would do.")] = False,
+    budget: Annotated[
+        float, typer.Option(metavar="SHARE", help="The extra work that --mitigate may cause, as a share of the job's.")
+    ] = DEFAULT_BUDGET,
+    interval: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Between polls.  [default: what suits the engine]")
+    ] = None,
+    authorization: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VALUE",
+            envvar="JOBCAST_AUTHORIZATION",
+            help="The header to send to Spark, or to demand of Nextflow. Others on this host can see a flag, "
+            "so prefer the variable.",
+        ),
+    ] = None,
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="default, agatha, spark3, spark4, or another that needs no hindsight.")
+    ] = DEFAULT_MODEL,
+    threshold: Annotated[
+        str,
+        typer.Option(metavar="auto|DURATION", help="The run time that makes a straggler. auto is the 90th percentile."),
+    ] = "auto",
+    min_delay: Annotated[str, straggler_options.min_delay_option()] = "auto",
+    caution: Annotated[float, straggler_options.caution_option()] = DEFAULT_CAUTION,
+    causes: straggler_options.Causes = None,
+    earlier: straggler_options.Earlier = None,
+    seed: Seed = 0,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The zone of a trace's times that have none.  [default: UTC]")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Stop at the first bad line.")] = False,
+) -> None:
+    """Flag the stragglers of a running job, with their causes, and forecast its finish."""
+    from jobcast.actions.hooks import command_hook, web_hook
+    from jobcast.actions.mitigator import Mitigator
+    from jobcast.api.watching.engines import open_engine
+    from jobcast.api.watching.recording import Recorder
+    from jobcast.api.watching.session import WatchSession
+    from jobcast.cli.watch_loop import run_watch
+    from jobcast.cli.watch_views import choose_view
+    from jobcast.client.event_sender import EventSender
+    from jobcast.records.task_feeds import FeedOptions
+    from jobcast.sources.read import read_tasks
+    from jobcast.stragglers.run_times.earlier import earlier_runs
+
+    settings = Settings.parse(
+        model=model,
+        threshold=threshold,
+        min_delay=min_delay,
+        caution=caution,
+        causes=straggler_options.parse_causes(causes),
+        seed=seed,
+    )
+    reading = ReadOptions(timezone=timezone, strict=strict)
+    options = FeedOptions(
+        interval_s=parse_interval_s(interval) if interval else None, authorization=authorization, reading=reading
+    )
+    hooks = [make(target) for make, target in ((command_hook, on_flag), (web_hook, webhook)) if target is not None]
+    sender = EventSender(server, read_token(token_file), _run_label(source)) if server else None
+    feed, remedies = open_engine(source, options)
+    if (mitigate or dry_run) and remedies is None:
+        raise UsageError("--mitigate cannot act on events from standard input; use --on-flag to act yourself")
+    session = WatchSession(
+        settings,
+        earlier=earlier_runs(read_tasks(earlier, reading)) if earlier else None,
+        remedies=remedies,
+        recorder=Recorder(record, settings) if record else None,
+        mitigator=Mitigator(budget, dry_run=dry_run) if mitigate or dry_run else None,
+    )
+    if stopped_by := run_watch(feed, session, choose_view(session, as_json=as_json), hooks, sender):
+        raise typer.Exit(128 + stopped_by)
+
+
+def _run_label(source: str) -> str:
+    """An address may hold a login, so only a Slurm source is named in full."""
+    from datetime import datetime
+
+    engine = source if source.startswith("slurm:") else source.partition(":")[0].replace("-", "events")
+    return f"{engine[:100]}, {datetime.now().astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,108 @@
+"""`jobcast would`: a job that has not been submitted."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jobcast.cli.clock import Clock
+from jobcast.cli.forecast_options import By, Confidence, Server, System, Timezone, Why
+from jobcast.cli.forecast_text import say_notes, show_groups, show_offers
+from jobcast.cli.options import Json
+from jobcast.cli.service_choice import choose_service
+from jobcast.cli.terminal import progress_bars, show, show_json
+from jobcast.errors import JobcastError, UsageError
+from jobcast.records.answers import OffersAnswer
+from jobcast.records.requests import Request
+from jobcast.runtime.libraries import hurry
+
+
+def _flag(*names: str, metavar: str, means: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=means)
+
+
+def would(
+    script: Annotated[
+        Path | None, typer.Argument(metavar="[SCRIPT]", help="A batch script. Options override its #SBATCH lines.")
+    ] = None,
+    cpus: Annotated[str | None, _flag("--cpus", metavar="N", means="CPUs in all.")] = None,
+    tasks: Annotated[str | None, _flag("--ntasks", "-n", metavar="N", means="As for sbatch.")] = None,
+    task_cpus: Annotated[str | None, _flag("--cpus-per-task", "-c", metavar="N", means="As for sbatch.")] = None,
+    limit: Annotated[str | None, _flag("--time", "-t", metavar="LIMIT", means="As for sbatch, or like 4h.")] = None,
+    nodes: Annotated[str | None, _flag("--nodes", "-N", metavar="N", means="A number, or a range like 2-4.")] = None,
+    gpus: Annotated[str | None, _flag("--gpus", "-G", metavar="[TYPE:]N", means="GPUs in all.")] = None,
+    gres: Annotated[str | None, _flag("--gres", metavar="gpu:[TYPE:]N", means="GPUs per node.")] = None,
+    memory: Annotated[str | None, _flag("--mem", metavar="SIZE", means="Memory per node, like 16G.")] = None,
+    partition: Annotated[str | None, _flag("--partition", "-p", metavar="A,B", means="Compare only these.")] = None,
+    qos: Annotated[str | None, _flag("--qos", "-q", metavar="NAME", means="In place of your default.")] = None,
+    account: Annotated[str | None, _flag("--account", "-A", metavar="NAME", means="In place of your default.")] = None,
+    constraint: Annotated[str | None, _flag("--constraint", "-C", metavar="FEATURES", means="As for sbatch.")] = None,
+    name: Annotated[str | None, _flag("--job-name", "-J", metavar="NAME", means="Finds your similar jobs.")] = None,
+    form: Annotated[str, _flag("--format", metavar="FORM", means="raw, group, labels or colour.")] = "raw",
+    groups: Annotated[int | None, typer.Option(min=1, max=100, metavar="N", help="For group.  [default: 3]")] = None,
+    labels: Annotated[str | None, _flag(metavar="A,B", means="For labels.  [default: Fast,Medium,Slow]")] = None,
+    best: Annotated[
+        bool, typer.Option("--best", help="Print only the name of the partition that starts first.")
+    ] = False,
+    by: By = None,
+    confidence: Confidence = 90,
+    why: Why = False,
+    timezone: Timezone = None,
+    server: Server = None,
+    system: System = None,
+    as_json: Json = False,
+) -> None:
+    """Forecast when a job would start in each Slurm partition, if you submitted it now."""
+    hurry()
+    from jobcast.api.forecasts.groups import COLOURS, group_names
+    from jobcast.sources.slurm_live.sbatch import Script, build_request, read_script
+
+    if best and (as_json or form != "raw"):
+        raise UsageError("--best prints only a name, so it does not go with --json or --format")
+    names = group_names(form, groups, [] if labels is None else [label.strip() for label in labels.split(",")])
+    clock = Clock(timezone)
+    deadline = None if by is None else clock.read(by, time.time())
+    options, remarks = read_script(script) if script else Script({}, [])
+    options.pop("partition", None)  # The question is which partition to name.
+    sizes = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory, "constraint": constraint}
+    sizes |= {"ntasks": tasks, "cpus-per-task": task_cpus, "gres": gres}
+    request = build_request(sizes | {"partition": partition, "qos": qos, "account": account, "job-name": name}, options)
+    service = choose_service(server, system)
+    answer = (service.answer_request if service else _ask_slurm)(request, confidence / 100, deadline, names)
+
+    if best:
+        show(_best(answer))
+    elif as_json:
+        show_json(asdict(answer))
+    else:
+        if names:
+            show_groups(answer, clock, in_colour=names is COLOURS)
+        else:
+            show_offers(answer, clock, why=why)
+        if answer.advice:
+            show()
+            show(answer.advice.words)
+    say_notes([*remarks, *answer.notes])
+    if not any(offer.start for offer in answer.offers):
+        raise JobcastError("the job fits no partition")
+
+
+def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Sequence[str]) -> OffersAnswer:
+    from jobcast.api.forecasts.offers import answer_request, check_request
+    from jobcast.api.forecasts.outlook import View
+    from jobcast.api.login_node import LoginNode
+
+    with progress_bars() as progress:
+        node = LoginNode(progress)
+        check_request(node.cluster, request)
+        return answer_request(node.outlook(), node.as_mine(request), View(confidence, by), groups)
+
+
+def _best(answer: OffersAnswer) -> str:
+    if answer.offers and answer.offers[0].start:
+        return answer.offers[0].partition
+    reasons = "; ".join(f"{offer.partition}: {offer.unavailable}" for offer in answer.offers)
+    raise JobcastError(f"the job fits no partition ({reasons})")

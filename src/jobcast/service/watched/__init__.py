@@ -1,0 +1,1 @@
+"""Parallel jobs whose task events are posted to the service."""

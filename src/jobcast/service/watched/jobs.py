@@ -1,0 +1,129 @@
+"""Watched jobs: taking their events, showing them to the holders of the token that posted them, and forgetting them."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from jobcast.errors import UnavailableError
+from jobcast.records.durations import DAY_S
+from jobcast.records.watched import MOST_JOBS
+from jobcast.service.catalog import NotFoundError
+from jobcast.service.settings import Watch
+from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback
+from jobcast.service.watched.posts import MOST_LISTED_LINES, BadLine, read_post, store_news
+from jobcast.store import watched_jobs
+from jobcast.store.database import DamagedDatabaseError, Database, DatabaseUnavailableError
+from jobcast.store.watched_jobs import Shelf, StoredJob
+
+PATIENCE_S = 3.0
+_MOST_HELD_JOBS, _MOST_HELD_BYTES = 64, 96 * 1024**2
+
+log = logging.getLogger(__name__)
+
+
+class CatchingUpError(UnavailableError):
+    """This process has not yet played all of a job's events."""
+
+
+@dataclass(frozen=True)
+class EventsReceipt:
+    stored: int  # Task events that were new.
+    repeated: int
+    no_room: int  # Task events of jobs that have reached their limit.
+    bad_line_count: int
+    bad_lines: list[BadLine]  # The first of them.
+    forgotten_jobs: int  # Old jobs of this token that were deleted.
+    ids: dict[str, str]  # By the name of each job.
+
+
+class WatchedJobs:
+    def __init__(self, settings: Watch, database: Database, clock: Callable[[], float] = time.time) -> None:
+        self._settings, self._database, self._clock = settings, database, clock
+        self._playbacks: OrderedDict[str, tuple[Playback, int]] = OrderedDict()
+        self._turn = threading.Lock()
+
+    def add(self, holder: str, run: str, body: bytes) -> EventsReceipt:
+        """All of a post's usable lines are stored, or none."""
+        post, stored, no_room = read_post(body), 0, 0
+        most_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
+        with _without_details(), watched_jobs.shelf_of(self._database, holder) as shelf:
+            now, forgotten = self._clock(), self._tidy(shelf)
+            jobs = shelf.jobs(run, list(post.jobs), now)
+            for job in jobs:
+                added, refused = store_news(shelf, job, post.jobs[job.job], now, most_bytes)
+                stored, no_room = stored + added, no_room + refused
+            forgotten += self._tidy(shelf)
+        repeated = sum(len(news.lines) for news in post.jobs.values()) - stored - no_room
+        bad_lines, ids = post.bad_lines, {job.job: job.id for job in jobs}
+        return EventsReceipt(stored, repeated, no_room, len(bad_lines), bad_lines[:MOST_LISTED_LINES], forgotten, ids)
+
+    def forget_old_jobs(self) -> None:
+        with suppress(UnavailableError), _without_details():
+            for holder in watched_jobs.holders_with_jobs_before(self._database, self._kept_since()):
+                with watched_jobs.shelf_of(self._database, holder) as shelf:
+                    self._tidy(shelf)
+
+    def jobs(self, holder: str) -> list[StoredJob]:
+        with _without_details():
+            return watched_jobs.jobs_of(self._database, holder, self._kept_since())
+
+    def job(self, holder: str, job_id: str) -> StoredJob:
+        if job_id.isascii() and job_id.isalnum():
+            with _without_details():
+                for job in watched_jobs.jobs_of(self._database, holder, self._kept_since(), job_id):
+                    return job
+        raise NotFoundError("there is no such watched job under this token")
+
+    def deadline(self) -> float:
+        """When a request that begins now must stop reading events, in the CPU time of its thread."""
+        return time.thread_time() + PATIENCE_S
+
+    def picture(self, job: StoredJob, deadline: float | None = None) -> Picture:
+        """The job as it stands. Unless its sender says how far it has seen, its clock runs on while it is silent."""
+        deadline, latest = self.deadline() if deadline is None else deadline, job.latest or 0.0
+        with self._turn:
+            try:
+                if job.is_full:
+                    return self._picture(job, latest, deadline)
+                if job.seen_until is not None:
+                    return self._picture(job, job.seen_until, deadline)
+                return self._picture(job, latest + max(self._clock() - job.heard_at, 0) // 1, deadline)
+            except OutOfTimeError:
+                raise CatchingUpError("this job's events are still being read; try again in a moment") from None
+
+    def _picture(self, job: StoredJob, clock: float, deadline: float) -> Picture:
+        playback = self._playbacks.pop(job.id)[0] if job.id in self._playbacks else Playback(job.job)
+        with _without_details():
+            lines = watched_jobs.lines_of(self._database, job, playback.lines) if playback.lines < job.events else []
+            if not playback.can_take(lines, clock):
+                playback, lines = Playback(job.job), watched_jobs.lines_of(self._database, job, 0)
+        playback.take(lines)
+        if playback.lines < job.events:
+            raise NotFoundError("this watched job has just been deleted")
+        held = self._playbacks
+        while held and (len(held) >= _MOST_HELD_JOBS or sum(size for _, size in held.values()) > _MOST_HELD_BYTES):
+            held.popitem(last=False)
+        held[job.id] = (playback, job.size_bytes)
+        return playback.picture(clock, deadline)
+
+    def _kept_since(self) -> float:
+        return self._clock() - self._settings.retention_days * DAY_S
+
+    def _tidy(self, shelf: Shelf) -> int:
+        return shelf.keep_only(
+            heard_since=self._kept_since(), most_jobs=MOST_JOBS, most_bytes=self._settings.token_bytes
+        )
+
+
+@contextmanager
+def _without_details() -> Iterator[None]:
+    """The database's address is for the log."""
+    try:
+        yield
+    except (DatabaseUnavailableError, DamagedDatabaseError) as error:
+        log.error("the database does not answer", extra={"cause": str(error)})
+        raise UnavailableError("the database does not answer") from None

@@ -1,0 +1,1 @@
+"""Spark's tasks, through its REST API."""

@@ -1,0 +1,1 @@
+"""Files of jobs that went through a queue, one module for each format."""

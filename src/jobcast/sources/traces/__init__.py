@@ -1,0 +1,1 @@
+"""Files of the tasks of parallel jobs, one module for each format."""

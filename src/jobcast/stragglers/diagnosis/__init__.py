@@ -1,0 +1,1 @@
+"""Why tasks are slow, what they cost, and what to do."""

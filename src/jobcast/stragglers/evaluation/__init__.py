@@ -1,0 +1,1 @@
+"""Replaying recorded tasks, and scoring the flags."""

@@ -1,0 +1,201 @@
+"""Learning a job's run times from its own tasks, finished and running together."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from jobcast.runtime.compiled import kernel
+from jobcast.stragglers.job import KEPT_FINISHED, JobState
+from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, start_metrics
+from jobcast.stragglers.run_times import tails
+from jobcast.stragglers.run_times.features import Design
+from jobcast.stragglers.run_times.regression import fit_censored
+from jobcast.stragglers.settings import AUTO_PERCENTILE, Threshold
+
+_PRIOR_SCALE = 0.05
+_PRIOR_TASKS = 2.0
+_EARLIER_TASKS = 30.0
+"""An earlier run weighs as much as this many tasks of the present one."""
+_EFFECT_SPREAD = 0.8
+"""How far a feature's effect may lie from the first guess, in scales per standard deviation of the feature."""
+_LEVEL_PENALTY = 1e-4
+_TRUSTED_AGE_SHARE = 0.5
+_GUESS_SCALE = 0.015
+_GUESS_DOUBT_AT_START, _GUESS_DOUBT_SAMPLED = 0.15, 0.3
+_MACHINE_DOUBT = 4.5
+"""The log odds against a machine being slow."""
+_NORMAL_P90, _TAILS_P90, _TAILS_VARIANCE = 1.3, 2.4, 3.3
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Log run time is `level + features @ slopes + machine effect`, give or take `scale`."""
+
+    level: float
+    slopes: Floats
+    scale: float
+    uncertainty: Floats  # The covariance of the level and the slopes.
+    machine_effects: Floats  # The last one is zero, and serves unknown and new machines.
+
+    def predict(self, x: Floats, machines: Indices) -> tuple[Floats, Floats]:
+        """The location and scale of each task's log run time."""
+        return _predict(x, machines, self.level, self.slopes, self.scale, self.uncertainty, self.machine_effects)
+
+
+@kernel
+def _predict(
+    x: Floats, machines: Indices, level: float, slopes: Floats, scale: float, doubt: Floats, effects: Floats
+) -> tuple[Floats, Floats]:
+    locations, scales = np.empty(len(x)), np.empty(len(x))
+    for row in range(len(x)):
+        location, variance = level + effects[min(machines[row], len(effects) - 1)], doubt[0, 0]
+        for column in range(len(slopes)):
+            location += x[row, column] * slopes[column]
+            variance += 2 * doubt[0, column + 1] * x[row, column]
+            for other in range(len(slopes)):
+                variance += x[row, column] * doubt[column + 1, other + 1] * x[row, other]
+        locations[row], scales[row] = location, np.sqrt(scale**2 + max(variance, 0.0) / _TAILS_VARIANCE)
+    return locations, scales
+
+
+@dataclass(frozen=True)
+class DurationModel:
+    design: Design
+    regression: Regression
+    trusted_age_s: float  # A task's first samples are noisy, so they count in full only from this age on.
+    timed: bool  # False while nothing tells how long tasks take, only which will take longer.
+    threshold_s: float
+    exceeded_by: Callable[[float], float]  # The log run time that a share of all tasks is expected to exceed.
+
+    @cached_property
+    def typical_s(self) -> float:
+        return math.exp(self.exceeded_by(0.5))
+
+    @cached_property
+    def spread(self) -> float:
+        """The standard deviation of log run times, judged by the quicker half."""
+        return math.log(self.typical_s) - self.exceeded_by(0.84)
+
+    def features(self, metrics: Floats, ages_s: Floats) -> Floats:
+        return self.design.features(metrics, np.minimum(ages_s / self.trusted_age_s, 1.0))
+
+    def setbacks(self, x: Floats) -> Floats:
+        """The part of each task's location that setbacks add."""
+        setbacks: Floats = np.maximum(x @ (self.regression.slopes * self.design.setbacks), 0)
+        return setbacks
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The tasks of an earlier run, the finished tasks that were kept, and the running ones, thinned if very many."""
+
+    metrics: Floats
+    run_s: Floats
+    log_s: Floats
+    weights: Floats
+    machines: Indices
+    ended: Mask
+    finished: slice
+    running: slice
+
+    @classmethod
+    def of(cls, job: JobState, now: float) -> "_Sample":
+        thin = slice(None, None, len(job.running) // KEPT_FINISHED + 1)
+        earlier_s = job.earlier.duration_s if job.earlier else np.empty(0)
+        earlier = start_metrics(job.earlier.at_start if job.earlier else {}, job.metrics, len(earlier_s))
+        ages_s = np.maximum(job.ages_s(now)[thin], SHORTEST_S)
+        counts = [len(earlier_s), len(job.finished), len(ages_s)]
+        weights = [_EARLIER_TASKS / max(counts[0], _EARLIER_TASKS), job.finished_weight, thin.step]
+        run_s = np.concatenate([earlier_s, job.finished.duration_s, ages_s])
+        unplaced = np.full(counts[0], UNKNOWN_MACHINE)
+        return cls(
+            metrics=np.concatenate([earlier, job.finished.metrics, job.running.metrics[thin]]),
+            run_s=run_s,
+            log_s=np.log(run_s),
+            weights=np.repeat(weights, counts),
+            machines=np.concatenate([unplaced, job.finished.machine, job.running.machine[thin]]),
+            ended=np.repeat([True, True, False], counts),
+            finished=slice(counts[0], counts[0] + counts[1]),
+            running=slice(counts[0] + counts[1], None),
+        )
+
+
+def learn_durations(job: JobState, now: float, threshold: Threshold) -> DurationModel:
+    """The job must have a task that is running or has succeeded."""
+    sample = _Sample.of(job, now)
+    design = Design.learn(job.meanings, sample.metrics)
+    trusted_age_s = _TRUSTED_AGE_SHARE * float(sample.run_s[sample.finished.start :].mean())
+    x = design.features(sample.metrics, np.where(sample.ended, 1.0, np.minimum(sample.run_s / trusted_age_s, 1.0)))
+    timed = bool(sample.ended.any())
+    if timed:
+        regression = _fit(design, x, sample, np.zeros(len(job.machines) + 1))
+        if len(job.machines) > 1 and (effects := _machine_effects(regression, x, sample)).any():
+            regression = _fit(design, x, sample, effects)
+    else:
+        regression = _guess(design, x, sample, threshold)
+    running = sample.running
+    location, scale = regression.predict(x[running], sample.machines[running])
+    exceeded_by = partial(
+        tails.upper_quantile,
+        sample.log_s[sample.finished],
+        job.finished_weight,
+        sample.log_s[running],
+        location,
+        scale,
+        sample.weights[-1],
+    )
+    threshold_s = threshold.seconds or math.exp(exceeded_by(1 - AUTO_PERCENTILE / 100))
+    return DurationModel(design, regression, trusted_age_s, timed, threshold_s, exceeded_by)
+
+
+def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> Regression:
+    """Before any task has finished, the meaning of the metrics is all there is to go by."""
+    doubts = np.where(design.sampled, _GUESS_DOUBT_SAMPLED, _GUESS_DOUBT_AT_START) * design.first_guess * design.spread
+    scale = math.hypot(_GUESS_SCALE, *doubts)
+    to_p90 = math.hypot(_NORMAL_P90 * (x @ design.first_guess).std(), _TAILS_P90 * scale)
+    level = float(np.median(sample.log_s)) + 2 * to_p90
+    if threshold.seconds is not None:
+        level = max(level, math.log(threshold.seconds) - to_p90)
+    return Regression(level, design.first_guess, scale, np.zeros((x.shape[1] + 1,) * 2), np.zeros(1))
+
+
+def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) -> Regression:
+    """Learn what the first guess leaves unexplained."""
+    y = sample.log_s - x @ design.first_guess - machine_effects[sample.machines]
+    origin = float(y[sample.ended].mean())
+    units = np.concatenate([[1.0], design.spread])
+    columns = np.concatenate([np.ones((len(x), 1)), x], axis=1) / units
+    penalties = np.full(len(units), _EFFECT_SPREAD**-2)
+    penalties[0] = _LEVEL_PENALTY
+    parameters, covariance = fit_censored(
+        columns, y - origin, sample.ended, sample.weights, penalties, _PRIOR_SCALE, _PRIOR_TASKS
+    )
+    scale = 1 / parameters[-1]
+    effects = parameters[:-1] * scale / units
+    jacobian = np.concatenate([np.diag(scale / units), -scale * effects[:, None]], axis=1)
+    slopes = design.first_guess + effects[1:]
+    return Regression(origin + effects[0], slopes, scale, jacobian @ covariance @ jacobian.T, machine_effects)
+
+
+def _machine_effects(regression: Regression, x: Floats, sample: _Sample) -> Floats:
+    """How much slower each machine is. Most are not, so it takes several slow tasks to say so."""
+    z = (sample.log_s - regression.level - x @ regression.slopes) / regression.scale
+    rank = -np.expm1(tails.log_survival(z))
+    informative = np.where(sample.ended, 1.0, rank)
+    count = len(regression.machine_effects)
+    machines = sample.machines % count
+
+    def by_machine(values: Floats) -> Floats:
+        return np.bincount(machines, values, minlength=count).astype(np.float64)
+
+    tasks = by_machine(informative) + 1e-9
+    # Without a machine effect the ranks are uniform, and these scores have mean 0 and variance 1/3.
+    surprise = np.maximum(by_machine(np.where(sample.ended, 2 * rank - 1, rank)), 0) ** 2 / (tasks / 3)
+    belief = 1 / (1 + np.exp(_MACHINE_DOUBT - surprise / 2))
+    slowdown = by_machine(informative * np.where(sample.ended, z, tails.beyond(z, 0.5))) / tasks * regression.scale
+    effects: Floats = np.where(belief > 0.2, belief * slowdown.clip(0, 3), 0.0)
+    effects[-1] = 0.0
+    return effects

@@ -1,0 +1,154 @@
+"""When a job will finish: the rest of it is played out many times, with run times drawn from what it has shown."""
+
+import heapq
+import math
+
+import numpy as np
+
+from jobcast.records.flags import Interval
+from jobcast.runtime.compiled import kernel
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
+from jobcast.stragglers.run_times import tails
+from jobcast.stragglers.run_times.outlook import Outlook
+from jobcast.stragglers.run_times.symptoms import new_symptoms
+
+_DRAWS = 200
+_MOST_RUNNING = 128
+_WAVES_PLAYED = 4
+_POOL = 256
+_SURE_SCALES = 4.0
+_REACH, _LONGEST_REACH = 0.45, 5.0
+"""How far, in logs, a task may run beyond the longest so far: the median and the most."""
+_HARMFUL_SHARE, _HARM = 0.7, 0.7
+"""The chance that a new symptom costs time, and the median elasticity of run time to it if it does."""
+_RECENT_SHARE, _FEWEST_RECENT = 0.1, 3
+_PRESENT_WEIGHT = 0.9
+_RELAPSE_SHARE = 0.5
+"""The chance that the job goes part of the way back from its recent pace to its usual one."""
+# Each doubt is the standard deviation of a log-normal factor.
+_SCALE_DOUBT, _REACH_DOUBT, _HARM_DOUBT, _LEFT_DOUBT = 1.1, 1.5, 0.5, 0.2
+_FEW_SLOTS_DOUBT, _UNSTEADY_DOUBT, _MOST_RATE_DOUBT = 0.5, 0.9, 1.5
+
+
+def forecast_finish(job: JobState, outlook: Outlook, now: float) -> Interval:
+    if job.seen == job.size and not len(job.running):
+        return Interval(job.last_end, job.last_end, job.last_end)
+    random = np.random.default_rng(0)
+    future = _Future(job, outlook, now, random)
+    finishes = future.last_of_running()
+    if job.seen < job.size:
+        finishes = np.maximum(finishes, future.last_of_pending())
+    finishes = now + (finishes - now) * random.lognormal(0, _LEFT_DOUBT, _DRAWS)
+    return Interval(*np.quantile(finishes, [0.05, 0.5, 0.95]).tolist())
+
+
+class _Future:
+    """Every array has one row per draw."""
+
+    def __init__(self, job: JobState, outlook: Outlook, now: float, random: np.random.Generator) -> None:
+        self._job = job
+        self._outlook = outlook
+        self._now = now
+        self._random = random
+        # The tail decides the finish, and it is the part that the finished tasks show least.
+        self._stretch = random.lognormal(0, _SCALE_DOUBT, (_DRAWS, 1))
+        self._reach = np.minimum(_REACH * random.lognormal(0, _REACH_DOUBT, (_DRAWS, 1)), _LONGEST_REACH)
+        run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [outlook.model.typical_s]])
+        self._log_longest = math.log(run_s.max())
+        self._symptoms = new_symptoms(job, outlook)
+        self._harm = (
+            (random.random((_DRAWS, 1)) < _HARMFUL_SHARE) * _HARM * random.lognormal(0, _HARM_DOUBT, (_DRAWS, 1))
+        )
+
+    def last_of_running(self) -> Floats:
+        """Of very many tasks, the slowest are drawn singly, and each of the others as the last of a group."""
+        running = self._job.running
+        feared_s = self._outlook.duration_s(0.8) * np.exp(self._symptoms)
+        order = np.argsort(-(running.start + feared_s), kind="stable")
+        bounds = np.arange(len(order) + 1)
+        if len(order) > _MOST_RUNNING:
+            bounds = np.unique(np.geomspace(1, len(order) + 1, _MOST_RUNNING).round().astype(np.intp)) - 1
+        rows = order[bounds[:-1]]
+        ends = running.start[rows] + self._draw_s(rows, np.diff(bounds))
+        last: Floats = ends.max(axis=1, initial=self._now)
+        return last
+
+    def last_of_pending(self) -> Floats:
+        """Tasks yet to start take slots as they come free. Their number starts from the recent one."""
+        job, now, random = self._job, self._now, self._random
+        rows = np.arange(0, len(job.running), len(job.running) // _MOST_RUNNING + 1)
+        running_s = self._draw_s(rows, 1)
+        pool_s = self._pool_s(running_s)
+        usually_busy, lately_busy = _mean_busy(job, job.first_start, now), _mean_busy(job, _recent_start(job), now)
+        surge = math.log((len(job.running) + 1) / (lately_busy + 1))
+        busy = lately_busy * math.exp(_PRESENT_WEIGHT * surge)
+        slots = min(max(round(busy), 1), _MOST_RUNNING)
+        pending = (job.size - job.seen) * min(slots / busy, 1)
+        played = min(math.ceil(pending), _WAVES_PLAYED * slots)
+        free_s = np.zeros((_DRAWS, slots))
+        if len(rows):
+            taken = np.linspace(0, len(rows) - 1, min(slots, len(rows))).astype(np.intp)
+            free_s[:, : len(taken)] = (job.running.start[rows] + running_s - now)[:, taken]
+        durations_s = np.take_along_axis(pool_s, random.integers(_POOL, size=(_DRAWS, played)), axis=1)
+        skipped_s = max(pending - played, 0) * pool_s.mean() / slots
+        left_s = _last_end(free_s, durations_s) + skipped_s
+        sampling = pool_s.std() / pool_s.mean() / math.sqrt(job.seen)
+        doubts = (sampling, _UNSTEADY_DOUBT * surge, _FEW_SLOTS_DOUBT / math.sqrt(1 + usually_busy))
+        doubt = min(math.hypot(*doubts), _MOST_RATE_DOUBT)
+        relapse = (busy / usually_busy) ** (random.random(_DRAWS) * (random.random(_DRAWS) < _RELAPSE_SHARE))
+        finishes: Floats = now + left_s / min(busy, 1) * relapse * random.lognormal(0, doubt, _DRAWS)
+        return finishes
+
+    def _pool_s(self, running_s: Floats) -> Floats:
+        """Run times of all tasks so far. Those that finished would be too short on their own."""
+        job = self._job
+        finished = round(_POOL * job.succeeded / (job.succeeded + len(job.running)))
+        parts = [self._random.choice(job.finished.duration_s, (_DRAWS, finished))] if finished else []
+        if finished < _POOL:
+            parts.append(running_s[:, self._random.integers(running_s.shape[1], size=_POOL - finished)])
+        return np.concatenate(parts, axis=1)
+
+    def _draw_s(self, rows: Indices, group_sizes: Indices | int) -> Floats:
+        """Run times of running tasks, each as the longest of a group of tasks like it."""
+        outlook = self._outlook
+        levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
+        location = outlook.location[rows] - outlook.setbacks[rows]
+        scale, log_age = outlook.scale[rows], outlook.log_age[rows]
+        symptoms = self._symptoms[rows]
+        harmed = np.where(symptoms > 0, math.log(outlook.model.typical_s) + self._harm * symptoms, -np.inf)
+        location = np.maximum(location, harmed)
+        # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
+        known = np.maximum(self._log_longest, location - _SURE_SCALES * scale)
+        scale = scale * self._stretch
+        log_s = np.maximum(location + scale * tails.beyond((log_age - location) / scale, levels), log_age)
+        excess = np.maximum(log_s - known, 0)
+        durations_s: Floats = np.exp(log_s - excess + self._reach * np.tanh(excess / self._reach))
+        return durations_s
+
+
+def _recent_start(job: JobState) -> float:
+    """When the first of the finished tasks that count as recent started."""
+    recent = max(round(_RECENT_SHARE * len(job.finished)), _FEWEST_RECENT)
+    return float(np.sort(job.finished.start)[-recent]) if recent <= len(job.finished) else job.first_start
+
+
+def _mean_busy(job: JobState, since: float, now: float) -> float:
+    """The mean number of tasks that ran at once."""
+    if now - since <= SHORTEST_S:
+        return max(len(job.running), 1)
+    finished_s = (job.finished.duration_s - np.maximum(since - job.finished.start, 0)).clip(min=0).sum()
+    busy_s = finished_s * job.finished_weight + np.minimum(job.ages_s(now), now - since).sum()
+    return max(float(busy_s), SHORTEST_S) / (now - since)
+
+
+@kernel
+def _last_end(free_s: Floats, durations_s: Floats) -> Floats:
+    ends = np.zeros(len(free_s))
+    for draw in range(len(free_s)):
+        free = list(free_s[draw])
+        heapq.heapify(free)
+        for duration_s in durations_s[draw]:
+            ends[draw] = max(ends[draw], free[0] + duration_s)
+            heapq.heapreplace(free, free[0] + duration_s)
+    return ends

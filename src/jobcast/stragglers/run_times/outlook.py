@@ -1,0 +1,108 @@
+"""What the duration model expects of each running task, given how long it has run."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jobcast.stragglers.job import JobState
+from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
+from jobcast.stragglers.run_times import tails
+from jobcast.stragglers.run_times.durations import DurationModel, learn_durations
+from jobcast.stragglers.settings import Threshold
+
+_QUIET_RATIOS = (1.5, 4.5)
+_QUIET_SPREADS = 3.3
+_DELAY_LEVEL = 0.25
+_LONGEST_LOG_RATIO = 7.0
+_RELEARNING_GROWTH = 1.05
+_RELEARNING_CHECKPOINTS = 16
+_LEAST_SLACK = 0.3
+_SLACK, _EARLY_SLACK = 4.0, 0.25
+
+
+@dataclass(frozen=True)
+class Outlook:
+    model: DurationModel
+    features: Floats
+    log_age: Floats
+    location: Floats
+    scale: Floats
+    chance: Floats
+
+    @classmethod
+    def of(cls, model: DurationModel, job: JobState, now: float, threshold: Threshold) -> "Outlook":
+        ages_s = np.maximum(now - job.running.start, SHORTEST_S)
+        log_age = np.log(ages_s)
+        features = model.features(job.running.metrics, ages_s)
+        location, scale = model.regression.predict(features, job.running.machine)
+        chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
+        if threshold.percentile is not None:
+            chance = _fit_to_share(chance, job, model.threshold_s, 1 - threshold.percentile / 100)
+        return cls(model, features, log_age, location, scale, chance)
+
+    @property
+    def threshold_s(self) -> float:
+        return self.model.threshold_s
+
+    @property
+    def setbacks(self) -> Floats:
+        return self.model.setbacks(self.features)
+
+    def duration_s(self, level: float | Floats, rows: Indices | slice = slice(None)) -> Floats:
+        """A quantile of these tasks' whole run times."""
+        location, scale, log_age = self.location[rows], self.scale[rows], self.log_age[rows]
+        log_s = location + scale * tails.beyond((log_age - location) / scale, level)
+        duration_s: Floats = np.exp(log_s.clip(log_age, np.maximum(log_age, location) + _LONGEST_LOG_RATIO))
+        return duration_s
+
+    def delay_s(self, rows: Indices) -> Floats:
+        """The delay behind the median task that three outcomes in four reach.
+
+        An eviction or a spill ranks a task among the slowest, but may cost little, so it is not counted here.
+        """
+        sober = replace(self, location=self.location - self.setbacks)
+        return sober.duration_s(_DELAY_LEVEL, rows) - self.model.typical_s
+
+
+def usual_delay_s(typical_s: float, spread: float) -> float:
+    """The longest delay behind the median task that a healthy job with this spread of log run times would show."""
+    ratio = float(np.clip(math.exp(min(_QUIET_SPREADS * spread, 9)), *_QUIET_RATIOS))
+    return (ratio - 1) * typical_s
+
+
+def _fit_to_share(chance: Floats, job: JobState, threshold_s: float, share: float) -> Floats:
+    """Only so many tasks can pass a percentile. The more of them have yet to start, the looser that is.
+
+    While few tasks have finished, the model's level is mostly a guess, so the share is held more tightly.
+    """
+    tasks = job.succeeded + len(job.running)
+    passed = np.count_nonzero(job.finished.duration_s > threshold_s) * job.finished_weight
+    looseness = _SLACK if 4 * job.succeeded > len(job.running) else _EARLY_SLACK
+    slack = _LEAST_SLACK + looseness * tasks * share * (1 - job.seen / job.size)
+    return tails.shift_odds(chance, share * tasks - passed, slack)
+
+
+class Learner:
+    """Keeps one job's model fresh, relearning only when there is enough that is new."""
+
+    def __init__(self, job: JobState, threshold: Threshold) -> None:
+        self._job = job
+        self._threshold = threshold
+        self._model: DurationModel | None = None
+        self._learned_from = 0
+        self._uses = 0
+
+    def look_ahead(self, now: float) -> Outlook:
+        job = self._job
+        if (
+            self._model is None
+            or len(job.metrics) != len(self._model.design.start_scale)
+            or 4 * len(job.running) >= job.succeeded
+            or job.succeeded >= _RELEARNING_GROWTH * self._learned_from
+            or self._uses >= _RELEARNING_CHECKPOINTS
+        ):
+            self._model = learn_durations(job, now, self._threshold)
+            self._learned_from, self._uses = job.succeeded, 0
+        self._uses += 1
+        return Outlook.of(self._model, job, now, self._threshold)
