@@ -15,7 +15,7 @@ from statistics import mean, median
 
 import jobcast
 from benchmarks.tables import print_table
-from jobcast.sources.live.spark.rest import instant
+from jobcast.sources.live.spark.replies import instant
 from tests.support.spark_cluster import SparkCluster, get, spark_home
 
 WORKERS, TASKS, HASH_ROUNDS = 3, 18, 4

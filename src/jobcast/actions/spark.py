@@ -8,7 +8,7 @@ from jobcast.records.flags import Cause, Flag, JobStatus
 from jobcast.records.task_events import Metrics
 from jobcast.records.task_feeds import Remedy
 from jobcast.sources.live.spark.feed import SparkFeed
-from jobcast.sources.live.spark.rest import Query, Task
+from jobcast.sources.live.spark.replies import Query, Task
 from jobcast.sources.traces.spark import metrics_at_start, task_totals
 
 _SHUFFLED_JOINS = ("SortMergeJoin", "ShuffledHashJoin")
@@ -53,5 +53,4 @@ class SparkRemedies:
 
 
 def _metrics(task: Task) -> Metrics:
-    totals = task_totals(task.task_metrics.as_logged()) if task.task_metrics else {}
-    return metrics_at_start(task.attempt, task.task_locality, is_cold=False) | totals
+    return metrics_at_start(task.attempt, task.task_locality, is_cold=False) | task_totals(task.task_metrics)

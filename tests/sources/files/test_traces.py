@@ -1,4 +1,3 @@
-import json
 
 import polars as pl
 import pytest
@@ -7,7 +6,6 @@ from jobcast import InputError, read_tasks
 from jobcast.sources.intake import buckets
 from jobcast.sources.read import Reading
 from jobcast.sources.traces.nextflow import parse_nextflow
-from jobcast.sources.traces.spark import SparkApplication
 from tests.support import samples
 from tests.support.samples import NEXTFLOW, SPARK_EVENTS, T0, TASK_TABLE, json_lines
 
@@ -39,14 +37,6 @@ def test_spark_keeps_stages_queries_and_settings_but_no_secrets(write):
     assert (stage.name, stage.call_site) == ("count at etl.py:9", "etl.py:9")
     assert application.queries[stage.query].description == "q"
     assert application.settings == {"spark.speculation": "true"}
-
-
-def test_spark_can_be_fed_line_by_line():
-    application = SparkApplication()
-    attempts = filter(None, (application.feed(json.dumps(event)) for event in SPARK_EVENTS))
-    assert [attempt.state for attempt in attempts] == ["running", "running", "succeeded", "failed", "running"]
-    with pytest.raises(ValueError, match="not a whole Spark event"):
-        application.feed(json.dumps(SPARK_EVENTS[-1])[:-30])
 
 
 def test_spark_rolling_log_is_read_in_number_order(write, tasks_of):

@@ -9,7 +9,7 @@ from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import FeedOptions
 from jobcast.sources.live.spark import feed as spark_feed
 from jobcast.sources.live.spark.feed import SparkFeed
-from jobcast.sources.live.spark.rest import Task
+from jobcast.sources.live.spark.replies import Task
 from jobcast.sources.live.spark.task_list import PAGE_ROWS, TaskList
 from tests.support.spark_replies import FakeSpark, spark_time, task
 

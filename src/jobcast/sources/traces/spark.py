@@ -80,7 +80,7 @@ class WarmUps:
 
 @dataclass
 class SparkApplication:
-    """What a log has told so far, apart from its tasks. Feed it the lines in order."""
+    """What a log has told so far, apart from its tasks. It takes the events in order."""
 
     id: str = ""
     name: str = ""
@@ -103,11 +103,8 @@ class SparkApplication:
         submitted = (stage.submitted for stage in self.stages.values() if stage.submitted)
         return max((self.end or self.latest) - (self.start or min(submitted, default=self.latest)), 0.0)
 
-    def feed(self, line: str) -> SparkAttempt | None:
-        """Return the attempt that this line starts or ends, if any. A broken line raises ValueError."""
-        return self.take(events.parse_event(line))
-
     def take(self, event: events.Event | None) -> SparkAttempt | None:
+        """Return the attempt that this event starts or ends, if any."""
         match event:
             case events.TaskStart():
                 return self._attempt(event)
@@ -147,7 +144,7 @@ class SparkApplication:
                 return None
             failure = TaskState.KILLED if info.killed or reason in _KILLED_REASONS else TaskState.FAILED
             state, end = TaskState.SUCCEEDED if reason.lower() == "success" else failure, info.finish_time / 1000
-            totals = task_totals(event.task_metrics) if event.task_metrics else {}
+            totals = task_totals(event.task_metrics)
         start = info.launch_time / 1000
         known = metrics_at_start(info.attempt, info.locality, is_cold=self.warm_ups.is_cold(info.executor_id, start))
         self.hosts.add(info.host)
@@ -265,7 +262,9 @@ class _Run:
         )
 
 
-def task_totals(metrics: events.TaskMetrics) -> dict[str, float | None]:
+def task_totals(metrics: events.TaskMetrics | None) -> dict[str, float | None]:
+    if metrics is None:
+        return {}
     read, written = metrics.shuffle_read_metrics, metrics.shuffle_write_metrics
     shuffled = [size for size in (read.local_bytes_read, read.remote_bytes_read) if size is not None]
     # Spark gives a CPU time of zero for a task that still runs, or was killed.
@@ -276,10 +275,10 @@ def task_totals(metrics: events.TaskMetrics) -> dict[str, float | None]:
         "output_bytes": metrics.output_metrics.bytes_written,
         "shuffle_read_bytes": sum(shuffled) if shuffled else None,
         "shuffle_remote_bytes": read.remote_bytes_read,
-        "shuffle_read_records": read.total_records_read,
+        "shuffle_read_records": read.records_read,
         "shuffle_fetch_wait_s": _seconds(read.fetch_wait_time),
-        "shuffle_write_bytes": written.shuffle_bytes_written,
-        "shuffle_write_time_s": _seconds(written.shuffle_write_time, 1e9),
+        "shuffle_write_bytes": written.bytes_written,
+        "shuffle_write_time_s": _seconds(written.write_time, 1e9),
         "memory_spill_bytes": metrics.memory_bytes_spilled,
         "disk_spill_bytes": metrics.disk_bytes_spilled,
         "peak_memory_bytes": metrics.peak_execution_memory,

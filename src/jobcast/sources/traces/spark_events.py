@@ -25,25 +25,34 @@ class TaskInfo(_Part):
     executor_id: str = ""
     host: str | None = None
     locality: str = ""
-    speculative: bool = False
     finish_time: float = 0
-    failed: bool = False
     killed: bool = False
 
 
-class Transfer(_Part):
+class Input(_Part):
     bytes_read: float | None = None
     records_read: float | None = None
+
+
+class Output(_Part):
     bytes_written: float | None = None
-    remote_bytes_read: float | None = None
+
+
+class ShuffleRead(_Part):
     local_bytes_read: float | None = None
-    total_records_read: float | None = None
+    remote_bytes_read: float | None = None
+    records_read: float | None = field(default=None, name="Total Records Read")
     fetch_wait_time: float | None = None
-    shuffle_bytes_written: float | None = None
-    shuffle_write_time: float | None = None
+
+
+class ShuffleWrite(_Part):
+    bytes_written: float | None = field(default=None, name="Shuffle Bytes Written")
+    write_time: float | None = field(default=None, name="Shuffle Write Time")
 
 
 class TaskMetrics(_Part):
+    """The REST API has the same fields, under these attributes' names in camel case."""
+
     executor_deserialize_time: float | None = None
     executor_run_time: float | None = None
     executor_cpu_time: float | None = None
@@ -51,10 +60,10 @@ class TaskMetrics(_Part):
     peak_execution_memory: float | None = None
     memory_bytes_spilled: float | None = None
     disk_bytes_spilled: float | None = None
-    input_metrics: Transfer = field(default_factory=Transfer)
-    output_metrics: Transfer = field(default_factory=Transfer)
-    shuffle_read_metrics: Transfer = field(default_factory=Transfer)
-    shuffle_write_metrics: Transfer = field(default_factory=Transfer)
+    input_metrics: Input = field(default_factory=Input)
+    output_metrics: Output = field(default_factory=Output)
+    shuffle_read_metrics: ShuffleRead = field(default_factory=ShuffleRead)
+    shuffle_write_metrics: ShuffleWrite = field(default_factory=ShuffleWrite)
 
 
 class EndReason(_Part):
@@ -124,7 +133,6 @@ class ExecutorInfo(_Part):
 
 class ExecutorAdded(_Part):
     executor_id: str
-    timestamp: float
     executor_info: ExecutorInfo = field(default_factory=ExecutorInfo)
 
 

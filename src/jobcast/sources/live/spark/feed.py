@@ -10,7 +10,8 @@ from jobcast.errors import UnavailableError
 from jobcast.records.durations import format_duration
 from jobcast.records.task_events import Event, JobSize
 from jobcast.records.task_feeds import FeedOptions, Poll
-from jobcast.sources.live.spark.rest import NotFoundError, NotListeningError, Query, SparkApi, Stage, Task, instant
+from jobcast.sources.live.spark.replies import Query, Stage, Task, instant
+from jobcast.sources.live.spark.rest import NotFoundError, NotListeningError, SparkApi
 from jobcast.sources.live.spark.stage import StageFollower
 from jobcast.sources.traces.spark import WarmUps, stage_job, without_secrets
 

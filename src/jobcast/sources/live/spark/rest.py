@@ -1,21 +1,19 @@
-"""Asking a Spark driver or history server about one application, and the parts of its replies that jobcast reads."""
+"""Asking a Spark driver or history server about one application."""
 
 import math
 import re
 import ssl
 import time
-from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 import httpx
 import msgspec
-from msgspec import Struct, field
 
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.sources.intake.json_records import misfit
-from jobcast.sources.traces import spark_events as events
+from jobcast.sources.live.spark.replies import Application, Attempt, Environment, Executor, Job, Query, Stage, Task
 
 TIMEOUT_S = 30.0
 MOST_REPLY_BYTES = 64 * 2**20
@@ -32,140 +30,6 @@ class NotListeningError(UnavailableError):
 
 class NotFoundError(UnavailableError):
     pass
-
-
-class _Part(Struct, rename="camel", gc=False):
-    pass
-
-
-class Attempt(_Part):
-    start_time_epoch: float
-    last_updated_epoch: float
-    completed: bool
-    attempt_id: str | None = None
-    app_spark_version: str = ""
-
-
-class Application(_Part):
-    id: str
-    attempts: list[Attempt]
-    """The latest first."""
-
-
-class Environment(_Part):
-    spark_properties: list[tuple[str, str]]
-
-
-class Executor(_Part):
-    id: str
-    completed_tasks: int = 0
-    total_cores: int | None = None
-
-
-class Stage(_Part):
-    status: str
-    stage_id: int
-    attempt_id: int
-    num_tasks: int
-    name: str = ""
-    description: str | None = None
-    details: str = ""
-    submission_time: str | None = None
-    completion_time: str | None = None
-
-
-class Job(_Part):
-    job_id: int
-    stage_ids: list[int]
-
-
-class PlanNode(_Part):
-    node_name: str
-
-
-class Query(_Part):
-    id: int
-    running_job_ids: list[int] = field(default_factory=list)
-    nodes: list[PlanNode] = field(default_factory=list)
-    modified_configs: dict[str, str] = field(default_factory=dict)
-    """Only the newest releases tell what the session has changed."""
-
-
-class Transfer(_Part):
-    bytes_read: float | None = None
-    records_read: float | None = None
-    bytes_written: float | None = None
-    remote_bytes_read: float | None = None
-    local_bytes_read: float | None = None
-    fetch_wait_time: float | None = None
-    write_time: float | None = None
-
-
-class TaskMetrics(_Part):
-    executor_deserialize_time: float | None = None
-    executor_run_time: float | None = None
-    executor_cpu_time: float | None = None
-    jvm_gc_time: float | None = None
-    peak_execution_memory: float | None = None
-    memory_bytes_spilled: float | None = None
-    disk_bytes_spilled: float | None = None
-    input_metrics: Transfer = field(default_factory=Transfer)
-    output_metrics: Transfer = field(default_factory=Transfer)
-    shuffle_read_metrics: Transfer = field(default_factory=Transfer)
-    shuffle_write_metrics: Transfer = field(default_factory=Transfer)
-
-    def as_logged(self) -> events.TaskMetrics:
-        """An event log has the same figures, some under other names."""
-        parts = msgspec.structs.asdict(self)
-        parts.update({name: _logged(part) for name, part in parts.items() if isinstance(part, Transfer)})
-        return events.TaskMetrics(**parts)
-
-
-def _logged(part: Transfer) -> events.Transfer:
-    figures = msgspec.structs.asdict(part)
-    write_time = figures.pop("write_time")
-    return events.Transfer(
-        **figures,
-        total_records_read=part.records_read,
-        shuffle_bytes_written=part.bytes_written,
-        shuffle_write_time=write_time,
-    )
-
-
-class Task(_Part):
-    task_id: int
-    index: int
-    launch_time: str
-    status: str
-    attempt: int = 0
-    duration: float = 0
-    """In milliseconds. For a running task, up to when Spark last heard of it."""
-    executor_id: str = ""
-    host: str | None = None
-    task_locality: str = ""
-    speculative: bool = False
-    error_message: str = ""
-    task_metrics: TaskMetrics | None = None
-
-    def __post_init__(self) -> None:
-        instant(self.launch_time)
-
-    @property
-    def start(self) -> float:
-        return instant(self.launch_time)
-
-    @property
-    def last_heard(self) -> float:
-        return round(self.start + max(self.duration, 0) / 1000, 3)
-
-    @property
-    def is_running(self) -> bool:
-        return self.status in ("RUNNING", "GET RESULT", "GET_RESULT")
-
-
-def instant(text: str) -> float:
-    """Spark writes `2026-03-01T09:30:00.123GMT`."""
-    return datetime.fromisoformat(text.replace("GMT", "+00:00")).timestamp()
 
 
 class SparkApi:

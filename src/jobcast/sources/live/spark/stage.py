@@ -7,7 +7,8 @@ from functools import partial
 from jobcast.records.task_events import TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.records.tasks import TaskState
 from jobcast.sources.intake.checks import clean_label
-from jobcast.sources.live.spark.rest import SparkApi, Stage, Task
+from jobcast.sources.live.spark.replies import Stage, Task
+from jobcast.sources.live.spark.rest import SparkApi
 from jobcast.sources.live.spark.task_list import Changes, TaskList
 from jobcast.sources.traces.spark import metrics_at_start, stage_job, task_totals
 
@@ -90,7 +91,7 @@ class StageFollower:
                 yield from self._end(task.index, task.last_heard, TaskState.SUCCEEDED)
             return
         self.running[task.index] = task
-        totals = task_totals(task.task_metrics.as_logged()) if task.task_metrics else {}
+        totals = task_totals(task.task_metrics)
         if task.is_running:
             # Until the first heartbeat every figure reads zero, and after it they stand still until the next.
             totals = {name: value for name, value in totals.items() if name not in _UNKNOWN_UNTIL_THE_END}

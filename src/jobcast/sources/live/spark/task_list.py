@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from jobcast.sources.live.spark.rest import Task
+from jobcast.sources.live.spark.replies import Task
 
 PAGE_ROWS = 1000
 _NEAR_ROWS = 100
