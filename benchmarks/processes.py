@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 JOBCAST = (sys.executable, "-m", "jobcast")
 
@@ -17,9 +17,9 @@ class Cost(NamedTuple):
     output: str
 
 
-def measure(*command: object) -> Cost:
+def measure(*command: object, stdin: IO | None = None) -> Cost:
     began = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(list(map(str, command)), stdin=stdin, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:

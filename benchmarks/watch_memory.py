@@ -1,15 +1,13 @@
-"""Peak memory and CPU time of `jobcast watch - --record` over ever more synthetic tasks, piped in at full speed."""
+"""Peak memory and CPU time of `jobcast watch - --record` over ever more synthetic tasks, read at full speed."""
 
 import argparse
 import heapq
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 
+from benchmarks.processes import JOBCAST, measure
 from benchmarks.tables import print_table
 
 SLOTS = 1_000
@@ -31,23 +29,12 @@ def events(tasks: int, job_size: int) -> Iterator[dict]:
             heapq.heappush(running, (time + 60 * size, task))
 
 
-def measure(tasks: int, job_size: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as flags:
-        command = [sys.executable, "-m", "jobcast", "watch", "-", "--json", "--record", folder]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=flags, text=True) as process:
-            process.stdin.writelines(json.dumps(event) + "\n" for event in events(tasks, job_size))
-            process.stdin.close()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("the watch failed")
-        flags.seek(0)
-        figures = (
-            tasks,
-            tasks // job_size,
-            sum(1 for _ in flags),
-            usage.ru_maxrss / 1024,
-            usage.ru_utime + usage.ru_stime,
-        )
+def row(tasks: int, job_size: int) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as lines:
+        lines.writelines(json.dumps(event) + "\n" for event in events(tasks, job_size))
+        lines.seek(0)
+        cost = measure(*JOBCAST, "watch", "-", "--json", "--record", folder, stdin=lines)
+    figures = tasks, tasks // job_size, cost.output.count("\n"), cost.peak_mib, cost.cpu_s
     return [f"{figure:,.0f}" for figure in figures]
 
 
@@ -56,7 +43,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=1_000_000)
     most = parser.parse_args().tasks
     sizes = [(most // 10, most // 10), (most, most), (most, most // 50)]
-    print_table(["Tasks", "Jobs", "Flags", "Peak MiB", "CPU s"], (measure(*size) for size in sizes), left=0)
+    print_table(["Tasks", "Jobs", "Flags", "Peak MiB", "CPU s"], (row(*size) for size in sizes), left=0)
 
 
 if __name__ == "__main__":
