@@ -44,7 +44,7 @@ def write_trace(path: Path, task_count: int) -> dict[str, float]:
 
 def load_whole(path: Path, task_count: int) -> dict[str, float]:
     from jobcast import read_tasks
-    from jobcast.stragglers.evaluation.replay import Recording
+    from jobcast.stragglers.recording import Recording
 
     began_s = time.process_time()
     Recording.of(read_tasks(path))

@@ -13,10 +13,11 @@ limit_threads(1)
 
 from jobcast.sources.read import read_tasks  # noqa: E402
 from jobcast.stragglers.evaluation.mitigation import POLICIES, simulate  # noqa: E402
-from jobcast.stragglers.evaluation.replay import Recording, play  # noqa: E402
+from jobcast.stragglers.evaluation.replay import play  # noqa: E402
 from jobcast.stragglers.evaluation.scores import finish_errors, mean_scores, outcomes  # noqa: E402
 from jobcast.stragglers.predictors.registry import MODELS, StragglerModel  # noqa: E402
 from jobcast.stragglers.predictors.rules import SPARK_RECORD_COUNTS, Speculation  # noqa: E402
+from jobcast.stragglers.recording import Recording  # noqa: E402
 from jobcast.stragglers.settings import Settings, Threshold  # noqa: E402
 
 P90 = Settings(threshold=Threshold(percentile=90), min_delay_s=0, explain=False)

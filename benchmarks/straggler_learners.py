@@ -25,8 +25,9 @@ def main() -> None:
     from sklearn.model_selection import KFold, ParameterGrid
 
     from jobcast.sources.read import read_tasks
-    from jobcast.stragglers.evaluation.replay import Recording, finished_job
+    from jobcast.stragglers.evaluation.replay import finished_job
     from jobcast.stragglers.predictors.learners import REGRESSORS, fit_regressor, standardiser
+    from jobcast.stragglers.recording import Recording
 
     folds = []
     for path in paths:

@@ -16,7 +16,7 @@ SMALL, LARGE = 10_000, 100_000
 def compare_rates(sets: list[Path]) -> None:
     from jobcast.experiments.overhead import measure_costs
     from jobcast.sources.read import read_tasks
-    from jobcast.stragglers.evaluation.replay import Recording
+    from jobcast.stragglers.recording import Recording
 
     rows = []
     for path in sets:

@@ -10,8 +10,8 @@ from jobcast.experiments.trials import Trials
 from jobcast.records.flags import Cause
 from jobcast.runtime.progress import silent
 from jobcast.runtime.workers import ONE_CORE
-from jobcast.stragglers.evaluation.replay import Recording
 from jobcast.stragglers.evaluation.scores import outcomes
+from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Threshold
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.calls import Elsewhere

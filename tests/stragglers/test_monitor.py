@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobcast.errors import UsageError
-from jobcast.records.flags import NO_METRICS, Cause
+from jobcast.records.flags import NO_METRICS, Cause, flag_row
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.records.tasks import TaskState
 from jobcast.stragglers import job as job_module
-from jobcast.stragglers.evaluation.replay import Recording, events_of, play
+from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.monitor import MAX_IDLE_JOBS, Monitor
+from jobcast.stragglers.recording import Recording, events_of
 from jobcast.stragglers.settings import Settings, Threshold
 from tests.support.tasks import healthy_events, run, seeded
 
@@ -73,7 +74,7 @@ def test_live_delivery_gives_the_flags_of_a_replay():
         monitor.status("job")
     replayed = play(recording, Settings()).flags
     assert len(replayed)
-    assert [flag.as_row() for flag in flags] == replayed.to_dicts()
+    assert list(map(flag_row, flags)) == replayed.to_dicts()
     assert monitor.late_events == 0
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from jobcast.records.flags import Cause
-from jobcast.stragglers.evaluation.replay import Recording, play
+from jobcast.stragglers.evaluation.replay import play
+from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Settings, Threshold
 from tests.support.tasks import seeded
 

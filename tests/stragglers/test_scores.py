@@ -4,8 +4,8 @@ import pytest
 import jobcast
 from jobcast.records.tasks import TaskSet, task_table
 from jobcast.stragglers.evaluation.mitigation import Policy, simulate
-from jobcast.stragglers.evaluation.replay import Recording
 from jobcast.stragglers.evaluation.scores import best_clock, mean_scores, outcomes
+from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Threshold
 from tests.support.tasks import from_durations
 

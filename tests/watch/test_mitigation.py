@@ -7,14 +7,14 @@ import pytest
 
 from jobcast.actions.mitigator import Mitigator
 from jobcast.actions.slurm import SlurmRemedies
-from jobcast.records.flags import Cause, Finding, Flag, Interval, JobStatus
+from jobcast.records.flags import Action, Cause, Finding, Flag, Interval, JobStatus
 from jobcast.records.task_feeds import FeedOptions
 from jobcast.sources.live.slurm import SlurmFeed
 from jobcast.stragglers.diagnosis.advice import advise
 
 STATUS = JobStatus("7", 2000.0, 20, 3, 17, 0, 3, False, 100.0, 130.0, None)
 ON_SLOW_NODE = Flag(
-    "7", "1", 2000.0, "n9", 1000.0, 1.0, Interval(50, 900, 9000), 130.0, (), "", advise(Cause.SLOW_MACHINE, "n9")
+    "7", "1", 2000.0, "n9", 1000.0, 1.0, Interval(50, 900, 9000), (), "", *advise(Cause.SLOW_MACHINE, "n9")
 )
 REPLIES = {
     "--format=%F": "".join(f"7|{task}|{10 + task}|RUNNING|1000|9000|n9\n" for task in range(3)),
@@ -82,12 +82,12 @@ def test_nothing_is_done_where_it_may_harm(changed):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"advice": advise(Cause.DATA_SKEW, "n9")},
-        {"advice": advise(Cause.MEMORY, "n9")},
-        {"advice": advise(None, "n9")},
+        {"action": Action.SPLIT_INPUT},
+        {"action": Action.ADD_MEMORY},
+        {"action": Action.RELAUNCH},
         {"left_s": Interval(10, 150, 900)},
         {"left_s": None},
-        {"findings": (Finding(Cause.SLOW_MACHINE, 0.6, ""), Finding(Cause.MEMORY, 0.4, ""))},
+        {"causes": (Finding(Cause.SLOW_MACHINE, 0.6, ""), Finding(Cause.MEMORY, 0.4, ""))},
     ],
 )
 def test_nothing_is_done_where_it_is_not_known_to_help(changes):

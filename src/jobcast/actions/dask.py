@@ -25,12 +25,12 @@ class DaskRemedies:
 
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
         stuck = self._feed.stuck.get(flag.task)
-        if stuck and flag == stuck.flag(flag.time, flag.threshold_s):
+        if stuck and flag == stuck.flag(flag.time):
             return self._for_stuck(stuck)
-        if flag.advice.action is Action.EXCLUDE_MACHINE:
+        if flag.action is Action.EXCLUDE_MACHINE:
             address = self._feed.workers.get(flag.machine or "")
             return Remedy(f"client.retire_workers([{address!r}])") if address else None
-        return Remedy(_LINES[flag.advice.action])
+        return Remedy(_LINES[flag.action])
 
     def _for_stuck(self, stuck: StuckTask) -> Remedy:
         if stuck.reason in (PINNED, NO_WORKER):

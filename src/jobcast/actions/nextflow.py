@@ -12,8 +12,8 @@ class NextflowRemedies:
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
         if not _PLAIN.fullmatch(flag.job + (flag.machine or "")):
             return None
-        if flag.advice.action is Action.EXCLUDE_MACHINE:
+        if flag.action is Action.EXCLUDE_MACHINE:
             return Remedy(f"in nextflow.config, on Slurm: process.clusterOptions = '--exclude={flag.machine}'")
-        if flag.advice.action is Action.ADD_MEMORY:
+        if flag.action is Action.ADD_MEMORY:
             return Remedy(f"in nextflow.config: process {{ withName: '{flag.job}' {{ memory = MORE }} }}")
         return None

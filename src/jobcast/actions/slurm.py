@@ -33,7 +33,7 @@ class SlurmRemedies:
         attempt = self._feed.running.get(int(flag.task))
         # Slurm would requeue a task that has ended, too.
         is_running = attempt and attempt.end is None and attempt.start <= flag.time
-        if not (attempt and is_running) or flag.advice.action is Action.SPLIT_INPUT:
+        if not (attempt and is_running) or flag.action is Action.SPLIT_INPUT:
             return None
         if status.time != self._asked_at:
             self._asked_at, self._replies, self._places_taken = status.time, {}, 0
@@ -46,7 +46,7 @@ class SlurmRemedies:
         array, task = self._feed.array, f"{self._feed.array}_{flag.task}"
         listed = ("squeue", "--noheader", "--states=RUNNING", f"--jobs={array}")
         requeue, owner, partition, cpus, tres = self._ask(*listed, f"--Format={_FIELDS}").split("|")[:5]
-        if flag.advice.action is Action.ADD_MEMORY:
+        if flag.action is Action.ADD_MEMORY:
             given = fields.parse_tres(tres)
             memory = f"{2 * given.memory_mb / (given.nodes or 1):.0f}M" if given.memory_mb else "MORE"
             return Remedy(f"next time: sbatch --mem={memory} ...")
@@ -55,7 +55,7 @@ class SlurmRemedies:
         lists = [*self._ask(*listed, "--format=%x").replace("(null)", "").split(), nodes]
         excluded = dict.fromkeys(node for each in lists for node in expand_hosts(each))
         excluding = f"ExcNodeList={','.join(excluded)}"
-        if self._feed.pending and flag.advice.action is Action.EXCLUDE_MACHINE:
+        if self._feed.pending and flag.action is Action.EXCLUDE_MACHINE:
             # Otherwise the next task would take the place that this one leaves.
             steps = [["scontrol", "requeue", task], ["scontrol", "update", f"JobId={array}", excluding]]
             return Remedy(" && ".join(map(shlex.join, steps)))
@@ -70,10 +70,10 @@ class SlurmRemedies:
         return Remedy(command)
 
     def _would_gain(self, flag: Flag, status: JobStatus) -> bool:
-        if flag.advice.action is not Action.EXCLUDE_MACHINE or not (flag.left_s and status.typical_s):
+        if flag.action is not Action.EXCLUDE_MACHINE or not (flag.left_s and status.typical_s):
             return False
         # Neighbours in an array often share a node, and may be slow for a reason that they would take along.
-        if any(finding.cause in (Cause.MEMORY, Cause.DATA_SKEW) for finding in flag.findings):
+        if any(finding.cause in (Cause.MEMORY, Cause.DATA_SKEW) for finding in flag.causes):
             return False
         return flag.left_s.median > LEAST_GAIN_RATIO * status.typical_s + RESTART_S
 

@@ -60,5 +60,5 @@ def flag_lines(notice: Notice) -> list[str]:
         state = f"took {format_duration(flag.age_s)}"
     else:
         state = f"has run {format_duration(flag.age_s)}" + (f", {span(flag.left_s)} left" if flag.left_s else "")
-    line = f"job {flag.job}: task {flag.task}{place} is flagged: {state}; {why(flag)}; advice: {flag.advice.text}"
+    line = f"job {flag.job}: task {flag.task}{place} is flagged: {state}; {why(flag)}; advice: {flag.advice}"
     return [f"{moment(flag.time)}  {line}", *([f"    {notice.command}"] if notice.command else [])]

@@ -135,7 +135,7 @@ def _flag_table(notices: list[Notice], room: int, *, named: bool) -> list[Render
             _text(flag.machine or "-"),
             format_duration(flag.age_s),
             watch_text.span(flag.left_s) if flag.left_s else "unknown",
-            Text("\n").join([_text(watch_text.why(flag)), _text(flag.advice.text, "cyan")]),
+            Text("\n").join([_text(watch_text.why(flag)), _text(flag.advice, "cyan")]),
         )
     for column in table.columns:
         column.overflow = "fold"

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jobcast.experiments.trials import PAPER
-from jobcast.stragglers.evaluation.replay import Recording, play
+from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.predictors.base import Checkpoint, FinishedJob, Predictor, SelfExplaining
 from jobcast.stragglers.predictors.paper import OnlinePredictor
 from jobcast.stragglers.predictors.registry import MODELS
+from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.rows import Mask
 from jobcast.stragglers.settings import Settings
 from jobcast.stragglers.watcher import explain

@@ -18,7 +18,7 @@ from jobcast.records.tasks import TaskSet
 from jobcast.runtime.progress import Progress, silent
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.sources.read import Paths
-from jobcast.stragglers.evaluation.replay import RecordedJob, Recording
+from jobcast.stragglers.recording import RecordedJob, Recording
 
 FEWEST_TASKS = 20
 CASE_STUDIES = 4

@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
-from jobcast.stragglers.evaluation.replay import RecordedJob, finished_job
+from jobcast.stragglers.evaluation.replay import finished_job
 from jobcast.stragglers.predictors.learners import REGRESSORS, fit_regressor, standardiser
+from jobcast.stragglers.recording import RecordedJob
 from jobcast.stragglers.settings import DEFAULT_LEARNER
 
 _RARE_SHARE = 0.05

@@ -9,8 +9,9 @@ import polars as pl
 
 from jobcast.runtime.progress import Progress
 from jobcast.runtime.workers import Workers
-from jobcast.stragglers.evaluation.replay import Recording, play
+from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.evaluation.scores import exact_mean, job_scores, outcomes
+from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Settings, Threshold
 
 PAPER = Settings(model="agatha", threshold=Threshold(percentile=90), min_delay_s=0, explain=False)

@@ -168,8 +168,8 @@ class Speculation:
         for flag in sorted(flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0.0):
             if flag.task in self._copied or flag.task not in self._unfinished:
                 continue
-            if not flag.advice.action.copy_helps:
-                self._tell_once("no copy", flag, f"{flag.evidence}: {flag.advice.text}")
+            if not flag.action.copy_helps:
+                self._tell_once("no copy", flag, f"{flag.evidence}: {flag.advice}")
             elif room > 0 and not self._ends_before_a_copy(flag):
                 room -= self._copy(flag, reading, waiting)
 
@@ -180,17 +180,17 @@ class Speculation:
 
     def _is_worth_acting_on(self, flag: Flag) -> bool:
         """A tenth of any map is flagged. A forecast counts only where a cause bears it out."""
-        left_s = flag.left_s.median if flag.left_s and flag.findings else 0.0
+        left_s = flag.left_s.median if flag.left_s and flag.causes else 0.0
         return flag.age_s + left_s >= _WORTHWHILE_RATIO * self._typical_s
 
     def _name_slow_workers(self, flags: list[Flag], reading: Reading) -> None:
         """A worker is slow if the monitor says so, or if stragglers that a copy would help fill all its threads."""
         by_worker: dict[str, list[Flag]] = {}
         for flag in flags:
-            if flag.advice.action.copy_helps and flag.machine and flag.machine in reading.workers:
+            if flag.action.copy_helps and flag.machine and flag.machine in reading.workers:
                 by_worker.setdefault(flag.machine, []).append(flag)
         for name, here in by_worker.items():
-            is_named = any(flag.advice.action is Action.EXCLUDE_MACHINE for flag in here)
+            is_named = any(flag.action is Action.EXCLUDE_MACHINE for flag in here)
             if is_named or len(here) >= reading.workers[name].threads:
                 expected_s = max(flag.age_s + (flag.left_s.median if flag.left_s else 0.0) for flag in here)
                 task_s = max(expected_s, self._work.last_task_s.get(name, 0.0))
@@ -239,7 +239,7 @@ class Speculation:
         for stuck in reading.stuck:
             if (task := task_name(stuck.key)) not in self._unfinished or stuck.waited_s < _STUCK_AFTER_S:
                 continue
-            flag = stuck.flag(reading.now, _STUCK_AFTER_S)
+            flag = stuck.flag(reading.now)
             if stuck.reason == SILENT and task not in self._copied and self._learn_typical(reading.now):
                 # It may be running, and hold the interpreter's lock so that the worker cannot say so.
                 if stuck.waited_s >= max(_SLOW_RATIO * self._typical_s, _SILENT_AFTER_S):

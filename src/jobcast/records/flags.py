@@ -40,8 +40,7 @@ class Finding:
     evidence: str
 
 
-@dataclass(frozen=True, slots=True)
-class Advice:
+class Advice(NamedTuple):
     action: Action
     text: str
 
@@ -67,37 +66,39 @@ class Flag:
     age_s: float
     chance: float  # Of running longer than the threshold.
     left_s: Interval | None  # None until a sibling has finished, or something else gives the job a scale.
-    threshold_s: float
-    findings: tuple[Finding, ...]  # The likeliest cause first. Empty if nothing explains the flag.
+    causes: tuple[Finding, ...]  # The likeliest cause first. Empty if nothing explains the flag.
     evidence: str  # That of the first finding, or a sentence saying that there is none.
-    advice: Advice
+    action: Action
+    advice: str  # The action in words.
 
     @property
     def cause(self) -> Cause | None:
-        return self.findings[0].cause if self.findings else None
+        return self.causes[0].cause if self.causes else None
 
-    def as_row(self) -> dict[str, object]:
-        """Plain values under the names of `FLAG_SCHEMA`, fit for JSON."""
-        low, median, high = self.left_s or (None, None, None)
-        return {
-            "job": self.job,
-            "task": self.task,
-            "time": self.time,
-            "machine": self.machine,
-            "age_s": self.age_s,
-            "chance": self.chance,
-            "left_low_s": low,
-            "left_s": median,
-            "left_high_s": high,
-            "cause": self.cause.value if self.cause else None,
-            "evidence": self.evidence,
-            "action": self.advice.action.value,
-            "advice": self.advice.text,
-            "causes": [
-                {"cause": finding.cause.value, "weight": finding.weight, "evidence": finding.evidence}
-                for finding in self.findings
-            ],
-        }
+
+def flag_row(flag: Flag) -> dict[str, object]:
+    """Plain values under the names of `FLAG_SCHEMA`, fit for JSON."""
+    low, median, high = flag.left_s or (None, None, None)
+    return {
+        "job": flag.job,
+        "task": flag.task,
+        "time": flag.time,
+        "machine": flag.machine,
+        "age_s": flag.age_s,
+        "chance": flag.chance,
+        "left_low_s": low,
+        "left_s": median,
+        "left_high_s": high,
+        "cause": flag.cause.value if flag.cause else None,
+        "evidence": flag.evidence,
+        "action": flag.action.value,
+        "advice": flag.advice,
+        "causes": cause_rows(flag.causes),
+    }
+
+
+def cause_rows(findings: tuple[Finding, ...]) -> list[dict[str, object]]:
+    return [{"cause": each.cause.value, "weight": each.weight, "evidence": each.evidence} for each in findings]
 
 
 FLAG_SCHEMA = pl.Schema(

@@ -3,6 +3,8 @@
 from jobcast.records.flags import Flag, Interval
 from jobcast.records.task_events import Metrics, TaskEnd, TaskStart
 from jobcast.records.tasks import TaskState
+from jobcast.stragglers.diagnosis.advice import advise
+from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
@@ -17,7 +19,8 @@ def flag_at_end(job: JobState, start: TaskStart, totals: Metrics, end: TaskEnd, 
     limit_s = norm.limit_s if fixed_s is None else max(fixed_s, norm.limit_s * (settings.min_delay_s != 0))
     if run_s <= limit_s:
         return None
-    (verdict,) = explain_finished(job, norm, [(run_s, start.machine, {**start.metrics, **totals})])
+    (findings,) = explain_finished(job, norm, [(run_s, start.machine, {**start.metrics, **totals})])
+    action, advice = advise(findings[0].cause if findings else None, start.machine)
     return Flag(
         job=job.name,
         task=end.task,
@@ -26,8 +29,8 @@ def flag_at_end(job: JobState, start: TaskStart, totals: Metrics, end: TaskEnd, 
         age_s=run_s,
         chance=1.0,
         left_s=Interval(0.0, 0.0, 0.0),
-        threshold_s=limit_s,
-        findings=verdict.findings,
-        evidence=verdict.evidence,
-        advice=verdict.advice,
+        causes=findings,
+        evidence=first_evidence(findings, job),
+        action=action,
+        advice=advice,
     )

@@ -4,19 +4,19 @@ import math
 
 import numpy as np
 
-from jobcast.records.flags import Finding, Flag, Interval, JobStatus
+from jobcast.records.flags import Flag, Interval, JobStatus
 from jobcast.records.task_events import TaskEvent, TaskStart
 from jobcast.stragglers.diagnosis.advice import advise
-from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
-from jobcast.stragglers.job import FEWEST_TO_COMPARE, JobState
+from jobcast.stragglers.diagnosis.causes import Findings, Siblings, first_evidence
+from jobcast.stragglers.job import JobState
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
-from jobcast.stragglers.rows import AT_START, Indices, Mask
+from jobcast.stragglers.rows import AT_START, Indices
 from jobcast.stragglers.run_times.durations import learn_durations
 from jobcast.stragglers.run_times.finish import forecast_finish
-from jobcast.stragglers.run_times.outlook import Learner, Outlook, usual_delay_s
+from jobcast.stragglers.run_times.outlook import Lookout, Outlook, usual_delay_s
 from jobcast.stragglers.run_times.peers import AgeProfile
-from jobcast.stragglers.settings import DEFAULT_MODEL, QUIET_BELOW_S, Settings
+from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
 
 STEP_SHARE = 0.021
 """Checkpoints are this share of the threshold apart, or of the youngest unflagged task's age if that is more."""
@@ -33,7 +33,7 @@ class JobWatcher:
         """The next checkpoint. There is none while no unflagged task runs."""
         self._predictor = predictor
         self._settings = settings
-        self._learner = Learner(job, settings.threshold)
+        self._lookout = Lookout(job, settings.threshold)
         self._profile = AgeProfile()
         self._earliest = -math.inf
 
@@ -49,11 +49,11 @@ class JobWatcher:
         if not unflagged.any():
             return []
         self._profile.compare(job.running, now)
-        checkpoint = Checkpoint(job, now, threshold, lambda: self._learner.look_ahead(now))
+        checkpoint = Checkpoint(job, now, threshold, lambda: self._lookout.look_ahead(now))
         self._schedule(checkpoint, float(checkpoint.ages_s[unflagged].min()))
         if threshold.is_auto and job.too_small:
             return []
-        rows = np.flatnonzero((self._predictor.stragglers(checkpoint) | self._overdue(checkpoint)) & unflagged)
+        rows = np.flatnonzero(self._predictor.stragglers(checkpoint) & unflagged)
         if len(rows) and WARM_UP in job.metrics:
             rows = self._past_warm_up(checkpoint, rows)
         if len(rows) and self._settings.min_delay_s != 0:
@@ -94,15 +94,6 @@ class JobWatcher:
         self._earliest = max(now + max(step_s, SHORTEST_STEP_S), math.nextafter(now, math.inf))
         self.due = max(self._earliest, now + STEP_SHARE * youngest_s)
 
-    def _overdue(self, checkpoint: Checkpoint) -> Mask:
-        """Once over a tenth of the tasks are slow, the estimated percentile climbs with them, and none passes it."""
-        settings = self._settings
-        applies = settings.model == DEFAULT_MODEL and settings.threshold.is_auto and settings.min_delay_s != 0
-        if not applies or self.job.succeeded < FEWEST_TO_COMPARE:
-            return np.zeros(len(self.job.running), dtype=bool)
-        model = checkpoint.outlook.model
-        return checkpoint.ages_s > model.typical_s + usual_delay_s(model.typical_s, model.spread)
-
     def _past_warm_up(self, checkpoint: Checkpoint, rows: Indices) -> Indices:
         warm_up_s = self.job.running.metrics[rows, AT_START, self.job.metrics.index(WARM_UP)]
         is_excused = (warm_up_s > 0) & (checkpoint.ages_s[rows] < checkpoint.outlook.model.typical_s + warm_up_s)
@@ -125,6 +116,7 @@ class JobWatcher:
         explanations = explain(checkpoint, self._predictor, rows) if self._settings.explain else [()] * len(rows)
         for place, findings in enumerate(explanations):
             machine = job.machine_name(machines[place])
+            action, advice = advise(findings[0].cause if findings else None, machine)
             flag = Flag(
                 job=job.name,
                 task=job.running.ids[rows[place]],
@@ -133,16 +125,16 @@ class JobWatcher:
                 age_s=float(ages_s[place]),
                 chance=float(outlook.chance[rows[place]]),
                 left_s=Interval(*left_s[place]) if outlook.model.timed else None,
-                threshold_s=checkpoint.threshold_s,
-                findings=findings,
+                causes=findings,
                 evidence=first_evidence(findings, job),
-                advice=advise(findings[0].cause if findings else None, machine),
+                action=action,
+                advice=advice,
             )
             flags.append(flag)
         return sorted(flags, key=lambda flag: flag.task)
 
 
-def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list[tuple[Finding, ...]]:
+def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list[Findings]:
     """The causes of these running tasks: by the predictor's own account if it has one, and else by the evidence."""
     job, outlook = checkpoint.job, checkpoint.outlook
     slowdowns = outlook.duration_s(0.5) / outlook.model.typical_s

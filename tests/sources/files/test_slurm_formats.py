@@ -59,14 +59,24 @@ def test_aligned_output_is_read(log_of):
     assert jobs.select("name", "start", "state").rows() == [("two words", T0 + 60, "failed")]
 
 
+def test_steps_whose_ids_are_cut_short_are_not_taken_for_jobs():
+    ids = ["12345678", "12345678.ba+", "12345678_1.+", "12345678_12+", "12345678_[1+"]
+    rows = "".join(f"{job:12} {T0} {T0}\n" for job in ids)
+    log = parse_sacct(f"JobID            Submit      Start\n{'-' * 12} {'-' * 10} {'-' * 10}\n{rows}")
+    assert log.jobs["job"].to_list() == ["12345678", "12345678_[1+"]
+    assert log.notes.lines()[-1].endswith("run sacct with -P (line 6)")
+
+
+def test_the_fields_of_later_releases_are_known(log_of):
+    header = "JobID|Submit|Start|Restarts|Licenses|QOSREQ|FailedNode|SegmentSize"
+    assert log_of(f"{header}\n1|{T0}|{T0}|0||||0\n1.0|{T0}|{T0}|||||\n").jobs["job"].to_list() == ["1"]
+
+
 def test_epoch_times_and_a_projected_start():
     text = f"JobID|Submit|Start|End|State|Reason\n1|{T0}|{T0 + 99}|{T0 + 999}|PENDING|Dependency\n"
     text += f"2|{T0}|{T0 + 5}|{T0 + 999}|RUNNING|None\n"
-    log = parse_sacct(text.encode(), keep=["Reason"])
-    assert log.jobs.select("start", "end", "held", "Reason").rows() == [
-        (None, None, True, "Dependency"),
-        (T0 + 5, None, False, "None"),
-    ]
+    log = parse_sacct(text.encode())
+    assert log.jobs.select("start", "end", "held").rows() == [(None, None, True), (T0 + 5, None, False)]
     assert log.notes.lines() == []
 
 
@@ -132,8 +142,7 @@ def test_gpus(text, gpus):
 
 
 def test_folded_array_ids():
-    array = fields.parse_array_id("700_[1,10-40:10%4]")
-    assert (array.job, array.size, array.throttle) == ("700", 5, 4)
+    assert fields.parse_array_id("700_[1,10-40:10%4]") == ("700", 5)
     assert fields.parse_array_id("700") is None
 
 
@@ -149,6 +158,13 @@ def test_accounting_json_of_old_and_new_releases_agrees():
     assert (
         jobs.select("job", "start", "state", "limit_s", "cpus", "gpus", "gpu_type", "memory_mb").rows() == [wanted] * 2
     )
+
+
+def test_a_requeued_attempt_in_json_keeps_its_start():
+    attempt = SLURM_ACCOUNTED | {"state": {"current": ["PENDING", "REQUEUED"]}}
+    waiting = SLURM_QUEUED | {"job_state": ["PENDING", "REQUEUED"]}
+    jobs = parse_slurm_json(json.dumps({"jobs": [attempt, waiting]})).jobs
+    assert jobs.select("state", "start", "end").rows() == [("requeued", T0 + 60, T0 + 660), ("pending", None, None)]
 
 
 def test_queue_json_has_no_projected_times(log_of):

@@ -67,6 +67,10 @@ def test_a_job_cancelled_while_pending_has_no_start():
     assert queue(cancelled).select("start", "end").row(0) == (None, 1800000009)
 
 
+def test_a_job_that_lists_several_qos_has_the_first():
+    assert queue(line(qos="high,normal"))["qos"].to_list() == ["high"]
+
+
 def test_a_name_cannot_pass_for_another_job():
     name = "x\x1e\n" + line(job="8", number="8").replace(END, "\x1e")
     assert queue(line(name=name))["name"].to_list() == [name]

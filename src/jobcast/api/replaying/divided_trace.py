@@ -15,7 +15,7 @@ from jobcast.runtime.workers import Workers
 from jobcast.sources.intake.buckets import Buckets, Part
 from jobcast.sources.read import Paths, Reading, add_task_set, task_set_of
 from jobcast.sources.traces.spark import SparkApplication
-from jobcast.stragglers.evaluation.replay import NO_TASK_STARTED, RecordedJob, Recording, remarks_on
+from jobcast.stragglers.recording import NO_TASK_STARTED, RecordedJob, Recording, remarks_on
 from jobcast.stragglers.run_times.earlier import EarlierRun, earlier_runs
 
 _PARTS_PER_WORKER = 4

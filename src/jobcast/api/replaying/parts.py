@@ -21,7 +21,7 @@ _JOB_SCHEMA = pl.Schema(
 
 
 @dataclass(frozen=True)
-class Findings:
+class Replayed:
     """What one model made of some jobs. Every frame has a `job` column, and none depends on the other jobs."""
 
     flags: pl.DataFrame
@@ -37,14 +37,14 @@ class Findings:
     counts: Counter[str]  # Of `jobs`, `tasks`, `flags`, jobs `with earlier runs` and tasks `warming up`.
 
     @classmethod
-    def joined(cls, parts: Sequence["Findings"]) -> "Findings":
+    def joined(cls, parts: Sequence["Replayed"]) -> "Replayed":
         """In the order of the jobs' names, so that no sum depends on how they were divided."""
         columns = {field.name: [getattr(part, field.name) for part in parts] for field in fields(cls)}
         ignored, counts = (sum(columns.pop(name), Counter[str]()) for name in ("ignored", "counts"))
         frames = {name: pl.concat(each).sort("job", maintain_order=True).rechunk() for name, each in columns.items()}
         return cls(**frames, ignored=ignored, counts=counts)
 
-    def detailing(self, jobs: Iterable[str]) -> "Findings":
+    def detailing(self, jobs: Iterable[str]) -> "Replayed":
         """Without the rows for single tasks of any other job."""
         wanted = pl.col("job").is_in(list(jobs))
         return replace(self, flags=self.flags.filter(wanted), attempts=self.attempts.filter(wanted))
@@ -58,7 +58,7 @@ def replay_part(
     most_detailed: int | None,
     job_ends: Mapping[str, float],
     progress: Progress = silent,
-) -> Findings:
+) -> Replayed:
     """Work that is the same for every model is done only for the one that `is_first`.
 
     With `most_detailed`, attempts are returned for only that many jobs, and each job's first straggler alone.
@@ -67,7 +67,7 @@ def replay_part(
     played = play(recording, settings, earlier=history, finishes=is_first, progress=progress)
     attempts = outcomes(recording, played.flags, settings.threshold)
     review = review_jobs(recording.jobs if is_first else [], recording.horizon, job_ends, settings)
-    findings = Findings(
+    replayed = Replayed(
         flags=played.flags,
         attempts=attempts,
         scores=job_scores(attempts),
@@ -92,5 +92,5 @@ def replay_part(
         ),
     )
     if most_detailed is None:
-        return findings
-    return replace(findings, attempts=findings.detailing(worst_jobs(attempts, most_detailed)).attempts)
+        return replayed
+    return replace(replayed, attempts=replayed.detailing(worst_jobs(attempts, most_detailed)).attempts)

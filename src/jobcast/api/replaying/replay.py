@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from jobcast.api.replaying.divided_trace import DividedTrace, divided_trace
-from jobcast.api.replaying.parts import Findings, replay_part
+from jobcast.api.replaying.parts import Replayed, replay_part
 from jobcast.api.replaying.post_mortem import post_mortem, stage_ends
 from jobcast.api.watching.recording import Choices, recorded_choices
 from jobcast.errors import UsageError
@@ -84,7 +84,7 @@ def replay(
         open_workers(jobs, scheduler) as workers,
         divided_trace(trace, earlier, reading, workers, progress) as divided,
     ):
-        found = _findings(divided, runs, workers, on_flags or (lambda flags: None), progress)
+        found = _replayed_by_model(divided, runs, workers, on_flags or (lambda flags: None), progress)
     first = found[runs[0].model]
     clock = best_of_clocks(first.clocks)
     scores = [
@@ -117,20 +117,20 @@ def replay(
     )
 
 
-def _findings(
+def _replayed_by_model(
     divided: DividedTrace,
     runs: list[Settings],
     workers: Workers,
     on_flags: Callable[[pl.DataFrame], object],
     progress: Progress,
-) -> dict[str, Findings]:
-    parts: dict[str, list[Findings]] = {run.model: [] for run in runs}
-    for name, findings in _replayed_parts(divided, runs, workers, progress):
+) -> dict[str, Replayed]:
+    parts: dict[str, list[Replayed]] = {run.model: [] for run in runs}
+    for name, replayed in _replayed_parts(divided, runs, workers, progress):
         if divided.on_disk:
-            on_flags(_by_model({name: findings.flags}))
-            findings = _keeping_the_worst(parts[name], findings)
-        parts[name].append(findings)
-    found = {name: Findings.joined(each) for name, each in parts.items()}
+            on_flags(_by_model({name: replayed.flags}))
+            replayed = _keeping_the_worst(parts[name], replayed)
+        parts[name].append(replayed)
+    found = {name: Replayed.joined(each) for name, each in parts.items()}
     if not divided.on_disk:
         on_flags(_by_model({name: each.flags for name, each in found.items()}))
     return found
@@ -138,7 +138,7 @@ def _findings(
 
 def _replayed_parts(
     divided: DividedTrace, runs: list[Settings], workers: Workers, progress: Progress
-) -> Iterator[tuple[str, Findings]]:
+) -> Iterator[tuple[str, Replayed]]:
     most_detailed = JOBS_DETAILED if divided.on_disk else None
     pieces = [(part, run) for part in divided.parts for run in runs]
     replay_one = partial(replay_part, most_detailed=most_detailed, job_ends=stage_ends(divided.spark_applications))
@@ -146,13 +146,13 @@ def _replayed_parts(
     if workers.count == 1 and len(divided.parts) == 1:
         calls = [partial(call, progress=progress) for call in calls]
     progress("Replaying", 0, len(calls))
-    for done, ((_, run), findings) in enumerate(zip(pieces, workers.results(calls), strict=True), start=1):
+    for done, ((_, run), replayed) in enumerate(zip(pieces, workers.results(calls), strict=True), start=1):
         progress("Replaying", done, len(calls))
-        yield run.model, findings
+        yield run.model, replayed
 
 
-def _keeping_the_worst(earlier: list[Findings], new: Findings) -> Findings:
-    """Move the details of the worst jobs so far into the newest findings, and drop those of all others."""
+def _keeping_the_worst(earlier: list[Replayed], new: Replayed) -> Replayed:
+    """Move the details of the worst jobs so far into the newest part, and drop those of all others."""
     if earlier:
         last, earlier[-1] = earlier[-1], earlier[-1].detailing([])
         new = replace(new, flags=pl.concat([last.flags, new.flags]), attempts=pl.concat([last.attempts, new.attempts]))
@@ -163,7 +163,7 @@ def _by_model(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(table.select(pl.lit(name).alias("model"), pl.all()) for name, table in tables.items())
 
 
-def _notes(divided: DividedTrace, settings: Settings, found: Findings, offline: list[str]) -> list[str]:
+def _notes(divided: DividedTrace, settings: Settings, found: Replayed, offline: list[str]) -> list[str]:
     notes = [f"ignored {reason}: {count:,}" for reason, count in sorted(found.ignored.items())]
     if settings.threshold.percentile is not None:
         notes.append(

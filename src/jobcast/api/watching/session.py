@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jobcast.actions.mitigator import Mitigator
 from jobcast.api.watching.recording import Recorder
 from jobcast.errors import JobcastError
-from jobcast.records.flags import Cause, Flag, JobStatus
+from jobcast.records.flags import Cause, Flag, JobStatus, flag_row
 from jobcast.records.task_events import Event
 from jobcast.records.task_feeds import Poll, Remedies
 from jobcast.stragglers.monitor import Monitor
@@ -26,7 +26,7 @@ class Notice:
     """What follows the advice on this engine."""
 
     def as_row(self) -> dict[str, object]:
-        return self.flag.as_row() | {"command": self.command}
+        return flag_row(self.flag) | {"command": self.command}
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class WatchSession:
         for flag in flags:
             if flag.machine and flag.cause is Cause.SLOW_MACHINE and flag.machine not in self._named:
                 self._named.add(flag.machine)
-                remarks.append(f"job {flag.job}: {flag.evidence}; {flag.advice.text}")
+                remarks.append(f"job {flag.job}: {flag.evidence}; {flag.advice}")
         return remarks
 
     def _troubles(self, *, final: bool) -> list[str]:

@@ -9,7 +9,7 @@ from jobcast.errors import UnavailableError
 from jobcast.records.task_events import JobSize
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.sources.live.event_lines import line_of
-from jobcast.stragglers.evaluation.replay import Recording, events_of
+from jobcast.stragglers.recording import Recording, events_of
 from jobcast.synthetic.tasks import synthetic_tasks
 
 HOLDER = "demo"

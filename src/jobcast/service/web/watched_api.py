@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from jobcast.records.flags import Action, Cause, Finding
+from jobcast.records.flags import Action, Cause, Finding, flag_row
 from jobcast.records.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
@@ -123,7 +123,7 @@ async def watched_job(visit: Visiting, id: str) -> Response:
 async def watched_flags(visit: Visiting, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
     """A page of its flags, oldest first, each as it was raised."""
     length, (_, picture) = visit.page_length(limit), await _look_at(visit, id)
-    return api.as_json([flag.as_row() for flag in picture.flags[offset : offset + length]])
+    return api.as_json([flag_row(flag) for flag in picture.flags[offset : offset + length]])
 
 
 @router.get("/{id}/tasks", response_model=list[TaskAttempt], openapi_extra=_SECURITY)

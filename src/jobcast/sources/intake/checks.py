@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
-from jobcast.records.jobs import JOB_SCHEMA, JobState, job_table
+from jobcast.records.jobs import JOB_SCHEMA, JobLog, JobState, job_table
 from jobcast.records.tasks import TASK_SCHEMA, TaskSet, task_table
 from jobcast.sources.intake.ledger import LINE, Ledger
 from jobcast.sources.intake.source import Source
@@ -38,15 +38,22 @@ def checked_jobs(rows: pl.DataFrame, ledger: Ledger, *, keep_timeless: bool = Fa
     }.items():
         jobs = ledger.without(jobs, reason, is_bad)
     left_while_held = (start.is_null() & (eligible > end)).fill_null(False)
-    sizes, positive = pl.col("gpus"), pl.col("cpus", "nodes", "memory_mb", "limit_s")
+    gpus, positive = pl.col("gpus"), pl.col("cpus", "nodes", "memory_mb", "limit_s")
     jobs = jobs.with_columns(
-        pl.when(sizes >= 0).then(sizes),
+        pl.when(gpus.is_finite() & (gpus >= 0)).then(gpus),
         pl.when(positive > 0).then(positive),
         eligible=pl.when(eligible > start).then(start).when(~left_while_held).then(eligible),
         held=start.is_null() & (pl.col("held") | left_while_held),
     )
     ledger.accept(jobs.height)
     return jobs
+
+
+def checked_log(source: Source, batches: Iterable[pl.DataFrame]) -> JobLog:
+    """All the jobs of a reply, which unlike a file may have none."""
+    jobs = [checked_jobs(rows, source.ledger).select(*JOB_SCHEMA) for rows in batches]
+    source.ledger.accept(0)
+    return JobLog(source.name, pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *jobs]), source.ledger.notes())
 
 
 def checked_tasks(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Job arrays as task sets: each array is a job, and each of its elements a task."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -57,9 +58,9 @@ def array_tasks(source: Source, batches: Iterable[pl.DataFrame]) -> Iterator[Tas
 
 
 def _expected(ids: pl.Series) -> pl.DataFrame:
-    sizes: dict[str, int] = {}
+    sizes = Counter[str]()
     for text in ids.unique(maintain_order=True):
         with suppress(ValueError):  # Slurm cuts long lists of tasks short.
-            if array := parse_array_id(text):
-                sizes[array.job] = sizes.get(array.job, 0) + array.size
+            if found := parse_array_id(text):
+                sizes[found[0]] += found[1]
     return pl.DataFrame(list(sizes.items()), EXPECTED_SCHEMA, orient="row")

@@ -9,7 +9,7 @@ from jobcast.sources.intake.spellings import UNKNOWN_WORDS, parse_duration_s, pa
 
 NO_VALUE = 0xFFFF_FFFE
 INFINITE = 0xFFFF_FFFF
-STEP_ID = r"^\d+(?:_\d+|\+\d+)?\.(?:batch|extern|interactive|TBD|\d+(?:\+\d+)?)$"
+STEP_ID = r"^\d+(?:_\d+|\+\d+)?\.(?:batch|extern|interactive|TBD|\d+(?:\+\d+)?|\w*\+)$"
 HOLD_REASONS = frozenset({"dependency", "dependencyneversatisfied", "jobhelduser", "jobheldadmin", "begintime"})
 
 _MAX_ARRAY_TASKS = 4_000_001
@@ -17,7 +17,7 @@ _PER_CPU_FLAG_MB = 2**31
 _STATES = {
     word: state
     for state, words in {
-        JobState.PENDING: "pending pd requeue_hold rh requeue_fed rf resv_del_hold rd special_exit se",
+        JobState.PENDING: "pending pd requeue_hold rh requeue_fed rf resv_del_hold rd special_exit se expediting",
         JobState.RUNNING: "running r suspended s configuring cf completing cg signaling si stopped st stage_out so",
         JobState.COMPLETED: "completed cd",
         JobState.FAILED: "failed f node_fail nf boot_fail bf out_of_memory oom launch_failed",
@@ -113,22 +113,10 @@ def limit_from_minutes(minutes: float) -> float | None:
     return math.inf if minutes >= INFINITE else None if minutes == NO_VALUE or minutes <= 0 else minutes * 60.0
 
 
-class ArrayId(NamedTuple):
-    job: str
-    tasks: tuple[range, ...]
-    throttle: int | None = None
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.tasks))
-
-
-def parse_array_id(text: str) -> ArrayId | None:
-    """Read `700_3` or a folded `700_[5-40:5,50%4]`. Any other id gives None."""
-    array = re.fullmatch(r"(\d+)_(?:(\d+)|\[([^%\]]+)(?:%(\d+))?\])", text.strip())
-    if not array:
-        return None
-    return ArrayId(array[1], parse_task_ranges(array[2] or array[3]), int(array[4]) if array[4] else None)
+def parse_array_id(text: str) -> tuple[str, int] | None:
+    """The array and the number of tasks in `700_3` or a folded `700_[5-40:5,50%4]`. Any other id gives None."""
+    array = re.fullmatch(r"(\d+)_(?:(\d+)|\[([^%\]]+)(?:%\d+)?\])", text.strip())
+    return (array[1], sum(map(len, parse_task_ranges(array[2] or array[3])))) if array else None
 
 
 def parse_task_ranges(text: str) -> tuple[range, ...]:

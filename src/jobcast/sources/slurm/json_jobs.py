@@ -15,26 +15,24 @@ import polars as pl
 from jobcast.records.jobs import JOB_SCHEMA, JobLog, JobState
 from jobcast.records.reading import ReadOptions
 from jobcast.sources.intake import limits
-from jobcast.sources.intake.checks import checked_jobs
+from jobcast.sources.intake.checks import checked_log
 from jobcast.sources.intake.json_records import Record, json_records, looks_like_json
 from jobcast.sources.intake.ledger import LINE
 from jobcast.sources.intake.source import Source
 from jobcast.sources.slurm import fields
 from jobcast.sources.slurm.attempts import real_times
+from jobcast.sources.slurm.json_values import at, number, states, tres_counts
 
 _SCHEMA = pl.Schema({LINE: pl.Int64(), **JOB_SCHEMA, "machine": pl.String(), "allocated": pl.Boolean()})
 _PER_CPU_FLAG = 2**63
-_DEFAULTS = ReadOptions()
 
 
-def parse_slurm_json(content: str | bytes, options: ReadOptions = _DEFAULTS, *, name: str = "Slurm") -> JobLog:
-    """Read one reply, which may hold no jobs."""
-    source = Source.of(content, name, options)
+def parse_slurm_json(content: str | bytes) -> JobLog:
+    """Read one reply of slurmrestd, which may hold no jobs."""
+    source = Source.of(content, "slurmrestd", ReadOptions())
     if not looks_like_json(source):
         raise source.error("the reply is not JSON")
-    batches = [checked_jobs(rows, source.ledger).select(*JOB_SCHEMA) for rows in slurm_json_jobs(source)]
-    source.ledger.accept(0)
-    return JobLog(name, pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *batches]), source.ledger.notes())
+    return checked_log(source, slurm_json_jobs(source))
 
 
 def is_slurm_json(source: Source) -> bool:
@@ -50,31 +48,10 @@ def slurm_json_jobs(source: Source) -> Iterator[pl.DataFrame]:
         yield real_times(pl.DataFrame(batch, _SCHEMA))
 
 
-def number(value: object) -> float | None:
-    """Read a number of any release: plain, with its markers for unset and infinite, or `{set, infinite, number}`."""
-    if isinstance(value, dict):
-        if value.get("infinite"):
-            return math.inf
-        value = value.get("number") if value.get("set", True) else None
-    if value is None or value in ("", fields.NO_VALUE):
-        return None
-    if not isinstance(value, int | float | str) or math.isnan(amount := float(value)):
-        raise ValueError(value)
-    return math.inf if amount == fields.INFINITE else amount
-
-
-def state(value: object) -> JobState:
-    """Read a state of any release: a name, or a list of the base state and its flags."""
-    names = value if isinstance(value, list) else [value]
-    return next(
-        (found for name in names if (found := fields.parse_state(str(name))) != JobState.UNKNOWN), JobState.UNKNOWN
-    )
-
-
 def _rows(source: Source) -> Iterator[dict[str, Any]]:
     for line, record in json_records(source, ["jobs"]):
         if "job_id" not in record and (errors := record.get("errors")) and isinstance(errors, list):
-            cause = _text(_at(errors[0], "description")) or _text(_at(errors[0], "error"))
+            cause = _text(at(errors[0], "description")) or _text(at(errors[0], "error"))
             raise source.error(f"Slurm answered with an error: {cause or 'it gave no cause'}")
         if record.get("jobs") == []:
             continue
@@ -87,22 +64,25 @@ def _rows(source: Source) -> Iterator[dict[str, Any]]:
 
 
 def _accounted(job: Record) -> dict[str, Any]:
-    asked, given = (_tres(_at(job, "tres", kind)) for kind in ("requested", "allocated"))
+    asked, given = _tres(at(job, "tres.requested")), _tres(at(job, "tres.allocated"))
     tres = asked if asked.cpus else given
-    cpus = asked.cpus or number(_at(job, "required", "CPUs")) or given.cpus
+    cpus = asked.cpus or number(at(job, "required.CPUs")) or given.cpus
     nodes = tres.nodes or number(job.get("allocation_nodes"))
-    required = job.get("required")
-    per_node = _at(required, "memory_per_node") or _at(required, "memory")
-    array, task, tasks = (_at(job, "array", key) for key in ("job_id", "task_id", "task"))
-    return _common(job, _at(job, "state", "reason"), job["time"], "eligible") | {
-        "job": _job_id(job, array, task, tasks, _at(job, "het", "job_id"), _at(job, "het", "job_offset")),
-        **{
-            name: number(job["time"].get(key)) for name, key in (("submit", "submission"), ("start",) * 2, ("end",) * 2)
-        },
-        "state": state(_at(job, "state", "current")).value,
-        "user": _text(job.get("user")) or _text(_at(job, "association", "user")),
-        "limit_s": fields.limit_from_minutes(number(job["time"].get("limit")) or 0),
-        **_request(tres, cpus, nodes, _at(required, "memory_per_cpu"), per_node),
+    per_node = at(job, "required.memory_per_node") or at(job, "required.memory")
+    paths = ("array.job_id", "array.task_id", "array.task", "het.job_id", "het.job_offset")
+    times, (state, *flags) = job["time"], states(at(job, "state.current"))
+    # An attempt that was requeued, resized or revoked is kept with only that flag, which reads as PENDING and the flag.
+    if state == JobState.PENDING and flags and number(times.get("end")):
+        state = flags[0]
+    return _common(job, at(job, "state.reason"), times, "eligible") | {
+        "job": _job_id(job, *(at(job, path) for path in paths)),
+        "submit": number(times.get("submission")),
+        "start": number(times.get("start")),
+        "end": number(times.get("end")),
+        "state": state.value,
+        "user": _text(job.get("user")) or _text(at(job, "association.user")),
+        "limit_s": fields.limit_from_minutes(number(times.get("limit")) or 0),
+        **_request(tres, cpus, nodes, at(job, "required.memory_per_cpu"), per_node),
     }
 
 
@@ -118,7 +98,7 @@ def _queued(job: Record) -> dict[str, Any]:
     return _common(job, job.get("state_reason"), job, "eligible_time") | {
         "job": _job_id(job, *map(job.get, keys)),
         **{name: number(job.get(f"{name}_time")) for name in ("submit", "start", "end")},
-        "state": state(job.get("job_state")).value,
+        "state": states(job.get("job_state"))[0].value,
         "user": _text(job.get("user_name")) or _text(job.get("user_id")),
         "limit_s": fields.limit_from_minutes(number(job.get("time_limit")) or 0),
         **_request(tres, cpus, nodes, job.get("memory_per_cpu"), job.get("memory_per_node")),
@@ -166,17 +146,7 @@ def _job_id(job: Record, array: object, task: object, tasks: object, leader: obj
 
 
 def _tres(entries: object) -> fields.Tres:
-    parts = [
-        f"{'/'.join(filter(None, (_text(_at(entry, 'type')), _text(_at(entry, 'name')))))}={_at(entry, 'count')}"
-        for entry in (entries if isinstance(entries, list) else ())
-    ]
-    return fields.parse_tres(",".join(parts))
-
-
-def _at(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    return fields.parse_tres(",".join(f"{name}={count}" for name, count in tres_counts(entries)))
 
 
 def _text(value: object) -> str | None:

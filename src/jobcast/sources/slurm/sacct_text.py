@@ -1,7 +1,7 @@
 """The text that sacct prints: any fields in any order, parsable or aligned, with or without steps and a header."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from jobcast.records.jobs import JOB_SCHEMA, JobLog, JobState
 from jobcast.records.reading import ReadOptions
 from jobcast.sources.intake.cells import Cells, Habits
-from jobcast.sources.intake.checks import checked_jobs
+from jobcast.sources.intake.checks import checked_log
 from jobcast.sources.intake.instants import read_instants
 from jobcast.sources.intake.ledger import LINE
 from jobcast.sources.intake.realign import FREE_TEXT, ONE_LINE, Shape
@@ -37,37 +37,32 @@ _VALUE_PATTERNS = {
     "user|group|account|qos|cluster|partition": r"\S*",
 }
 _LIST_PATTERNS = {"(req|alloc)tres|tresusage.*": r"[\w/:.-]+=\S*|", "nodelist": r"[\w.\[\],-]*|None assigned"}
-_OTHER_FIELDS = re.compile("(?:ave|max|min|req|alloc|consumed|resv|reserv|planned).*|reason|flags|suspended|layout")
+_OTHER_FIELDS = re.compile(
+    "(?:ave|max|min|req|alloc|consumed|resv|reserv|planned).*|reason|flags|suspended|layout|licenses|restarts|qosreq"
+    "|failednode|segmentsize|(?:original)?sluid|dbindex|mcslabel"
+)
 _TRES = pl.Struct({name: JOB_SCHEMA[name] for name in fields.Tres._fields})
 _MEMORY = pl.Struct({"mb": pl.Float64, "per": pl.String})
-_DEFAULTS = ReadOptions()
 
 
-def parse_sacct(
-    content: str | bytes, options: ReadOptions = _DEFAULTS, *, name: str = "sacct", keep: Collection[str] = ()
-) -> JobLog:
-    """Read sacct's output, which may hold no jobs. The fields named in `keep` are added as columns of text."""
-    source = Source.of(content, name, options)
-    schema = pl.Schema(JOB_SCHEMA | dict.fromkeys(keep, pl.String()))
-    batches = [pl.DataFrame(schema=schema)]
-    if source.head.strip():
-        batches += [checked_jobs(rows, source.ledger).select(*schema) for rows in sacct_jobs(source, keep)]
-    source.ledger.accept(0)
-    return JobLog(name, pl.concat(batches), source.ledger.notes())
+def parse_sacct(content: str | bytes, options: ReadOptions | None = None) -> JobLog:
+    """Read sacct's output, which may hold no jobs."""
+    source = Source.of(content, "sacct", options or ReadOptions())
+    return checked_log(source, sacct_jobs(source) if source.head.strip() else ())
 
 
 def is_sacct(source: Source) -> bool:
     return not source.options.column_map and _table(source) is not None
 
 
-def sacct_jobs(source: Source, keep: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-    for cells in _batches(source, ["Submit", "Start"], keep):
+def sacct_jobs(source: Source) -> Iterator[pl.DataFrame]:
+    for cells in _batches(source, ["Submit", "Start"]):
         ids = cells.text("JobID").fill_null("")
         is_step = ids.str.contains(".", literal=True)
         is_step = ids.str.contains(fields.STEP_ID) if is_step.any() else is_step
         source.ledger.count("rows of job steps, which are not jobs", int(is_step.sum()))
         jobs = Cells(cells.rows.filter(~is_step) if is_step.any() else cells.rows, source, cells.habits)
-        yield _attempts(jobs, keep).drop("machine")
+        yield _attempts(jobs).drop("machine")
 
 
 def sacct_attempts_and_steps(source: Source) -> Iterator[pl.DataFrame]:
@@ -102,7 +97,7 @@ def _shape(name: str) -> Shape:
     return FREE_TEXT if _FREE_FIELDS.fullmatch(key) else ONE_LINE
 
 
-def _batches(source: Source, needed: Sequence[str], more: Collection[str]) -> Iterator[Cells]:
+def _batches(source: Source, needed: Sequence[str], more: Sequence[str] = ()) -> Iterator[Cells]:
     if (table := _table(source)) is None:
         raise source.error("this is not sacct output with a header; without one, --columns names the fields")
     keys = set(map(name_key, table.names))
@@ -122,10 +117,18 @@ def _batches(source: Source, needed: Sequence[str], more: Collection[str]) -> It
         return dict(found)
 
     habits = Habits.of(source)
-    return (Cells(rows, source, habits) for rows in table.batches(choose, _shape))
+    return (Cells(_with_whole_ids(rows, source), source, habits) for rows in table.batches(choose, _shape))
 
 
-def _attempts(cells: Cells, keep: Collection[str] = ()) -> pl.DataFrame:
+def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
+    """An aligned column ends what it cannot hold with a plus. A step taken for a job would be one that never waited."""
+    if rows.schema["JobID"] != pl.String or not rows["JobID"].str.ends_with("+").any():
+        return rows
+    reason = "the id is cut short, so this may be a job or a step; run sacct with -P"
+    return source.ledger.without(rows, reason, pl.col("JobID").str.contains(r"^[\d_]+\+$"))
+
+
+def _attempts(cells: Cells) -> pl.DataFrame:
     # Elapsed has many distinct values, so it is read only where it tells something.
     elapsed_s = cells.duration_s("ElapsedRaw", "s") if cells.source.options.timezone else None
     submit, eligible, start, end = read_instants(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
@@ -148,7 +151,6 @@ def _attempts(cells: Cells, keep: Collection[str] = ()) -> pl.DataFrame:
         held=eligible.is_null() if "Eligible" in cells else on_hold & (state == JobState.PENDING.value),
         **_requests(cells),
         **{column: cells.text(name) for column, name in _LABELS.items()},
-        **{name: cells.text(name) for name in keep},
     )
     if "State" not in cells and "End" in cells:
         is_open = pl.col("end").is_null()

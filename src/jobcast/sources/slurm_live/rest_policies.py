@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
-from jobcast.sources.slurm.json_jobs import number
+from jobcast.sources.slurm.json_values import at, number, tres_counts
 from jobcast.sources.slurm_live.rest_replies import Record
 
 _FLAGS = {
@@ -20,24 +19,24 @@ def as_sacctmgr_replies(qos: list[Record], associations: list[Record], users: li
     return {
         "qos": _table(map(_qos, qos)),
         "association": _table(_association(one, names) for one in associations),
-        "user": _table([user["name"], _at(user, "default.account")] for user in users),
+        "user": _table([user["name"], at(user, "default.account")] for user in users),
     }
 
 
 def _qos(qos: Record) -> list[str | None]:
-    most = _at(qos, "limits.max")
+    most = at(qos, "limits.max")
     return [
         qos["name"],
         ",".join(_FLAGS.get(flag, flag) for flag in qos.get("flags") or ()),
-        _count(_at(most, "wall_clock.per.job")),
-        _tres(_at(most, "tres.per.job")),
-        _tres(_at(qos, "limits.min.tres.per.job")),
-        _tres(_at(most, "tres.per.user")),
-        _count(_at(most, "jobs.active_jobs.per.user")),
-        _tres(_at(most, "tres.per.account")),
-        _count(_at(most, "jobs.active_jobs.per.account")),
-        _tres(_at(most, "tres.total")),
-        _count(_at(most, "active_jobs.count")),
+        _count(at(most, "wall_clock.per.job")),
+        _tres(at(most, "tres.per.job")),
+        _tres(at(qos, "limits.min.tres.per.job")),
+        _tres(at(most, "tres.per.user")),
+        _count(at(most, "jobs.active_jobs.per.user")),
+        _tres(at(most, "tres.per.account")),
+        _count(at(most, "jobs.active_jobs.per.account")),
+        _tres(at(most, "tres.total")),
+        _count(at(most, "active_jobs.count")),
     ]
 
 
@@ -49,12 +48,12 @@ def _association(association: Record, qos_names: dict[str, str]) -> list[str | N
     return [
         *(association.get(name) for name in ("account", "user", "partition", "parent_account")),
         ",".join(map(qos_name, association.get("qos") or association.get("QOS") or ())),
-        qos_name(_at(association, "default.qos")),
-        _count(_at(most, "jobs.per.wall_clock")),
-        _tres(_at(most, "tres.per.job")),
-        _count(_at(most, "jobs.active")),
-        _tres(_at(most, "tres.total")),
-        _count(_at(most, "jobs.per.count")),
+        qos_name(at(association, "default.qos")),
+        _count(at(most, "jobs.per.wall_clock")),
+        _tres(at(most, "tres.per.job")),
+        _count(at(most, "jobs.active")),
+        _tres(at(most, "tres.total")),
+        _count(at(most, "jobs.per.count")),
     ]
 
 
@@ -62,18 +61,11 @@ def _table(rows: Iterable[list[str | None]]) -> str:
     return "".join(f"{'|'.join(cell or '' for cell in row)}\n" for row in rows)
 
 
-def _at(record: Any, path: str) -> Any:
-    for key in path.split("."):
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
-
-
-def _count(value: Any) -> str:
+def _count(value: object) -> str:
     """Of jobs or minutes. It is empty where there is no limit."""
     amount = number(value)
     return f"{amount:.0f}" if amount is not None and 0 <= amount < math.inf else ""
 
 
-def _tres(amounts: list[Record] | None) -> str:
-    counts = (("/".join(filter(None, (one["type"], one.get("name")))), _count(one["count"])) for one in amounts or ())
-    return ",".join(f"{name}={count}" for name, count in counts if count)
+def _tres(entries: object) -> str:
+    return ",".join(f"{name}={count}" for name, amount in tres_counts(entries) if (count := _count(amount)))

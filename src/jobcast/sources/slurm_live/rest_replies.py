@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from jobcast.records.cluster import Node, Partition, Reservation, Settings
 from jobcast.records.jobs import JobState
-from jobcast.sources.slurm.json_jobs import number, state
+from jobcast.sources.slurm.fields import parse_state
+from jobcast.sources.slurm.json_values import at, number
 from jobcast.sources.slurm_live import scontrol
 from jobcast.sources.slurm_live.squeue import FIELDS, SEPARATOR, parse_squeue
 
@@ -30,7 +32,7 @@ _JOB_NUMBERS = {
     "number": "job_id",
     "nodes": "node_count",
     "task_count": "tasks",
-    **{name: f"{name}_time" for name in ("submit", "eligible", "start", "end")},
+    **{name: f"{name}_time" for name in ("submit", "start", "end")},
     **{name: name for name in ("priority", "cpus")},
 }
 
@@ -85,27 +87,25 @@ def parse_reservations(reservations: Iterable[Record]) -> list[Reservation]:
 def _squeue_cells(job: Record) -> dict[str, str]:
     cells = {name: _joined(job.get(key)) for name, key in _JOB_TEXTS.items()}
     cells |= {name: _whole(job.get(key)) for name, key in _JOB_NUMBERS.items()}
-    cells["eligible"] = cells["eligible"].lstrip("0")
-    array, leader = (_whole(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id"))
-    tasks = _joined(job.get("array_task_string")) or _whole(job.get("array_task_id")) if array else ""
-    if (
-        (throttle := _whole(job.get("array_max_tasks")).lstrip("0"))
-        and job.get("array_task_string")
-        and "%" not in tasks
-    ):
-        tasks += f"%{throttle}"
-    names = _joined(job.get("job_state")).split(",")
-    base_state = next((name for name in names if state(name) != JobState.UNKNOWN), names[0])
+    array, leader, throttle, eligible = (
+        _whole(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id", "array_max_tasks", "eligible_time")
+    )
+    name, tasks = cells["number"], ""
+    if array:
+        folded = _joined(job.get("array_task_string"))
+        tasks = folded or _whole(job.get("array_task_id"))
+        tasks += f"%{throttle}" if throttle and folded and "%" not in folded else ""
+        name = f"{array}_{tasks}"
+    elif leader:
+        name = f"{leader}+{_whole(job.get('het_job_offset'))}"
+    states = _joined(job.get("job_state")).split(",")
     sharing = _joined([job.get("shared"), job.get("exclusive")]).split(",")
     return cells | {
-        "job": f"{array}_{tasks}"
-        if array
-        else f"{leader}+{_whole(job.get('het_job_offset'))}"
-        if leader
-        else cells["number"],
+        "job": name,
+        "eligible": eligible,
         "array": array,
         "tasks": tasks,
-        "state": base_state,
+        "state": next((state for state in states if parse_state(state) != JobState.UNKNOWN), states[0]),
         "limit": _minutes(job.get("time_limit")),
         "user": job.get("user_name") or _whole(job.get("user_id")),
         "tres": job.get("tres_alloc_str") or job.get("tres_req_str") or "",
@@ -114,16 +114,8 @@ def _squeue_cells(job: Record) -> dict[str, str]:
 
 
 def _partition(one: Record) -> dict[str, object]:
-    def first(*paths: str) -> Any:
-        """Flat until v0.0.38, and nested since."""
-        for path in paths:
-            value: Any = one
-            for key in path.split("."):
-                value = value.get(key) if isinstance(value, dict) else None
-            if value is not None:
-                return value
-        return None
-
+    """Flat until v0.0.38, and nested since."""
+    first = partial(at, one)
     flags = _joined(first("flags", "partition.flags")).lower().split(",")
     qos = first("qos.assigned", "qos")
     return {
@@ -137,10 +129,21 @@ def _partition(one: Record) -> dict[str, object]:
         "MaxNodes": _whole(first("maximums.nodes", "maximum_nodes_per_job")),
         "MaxCPUsPerNode": _whole(first("maximums.cpus_per_node", "maximum_cpus_per_node")),
         "DefMemPerCPU": _whole(first("defaults.partition_memory_per_cpu")),
+        "DefMemPerNode": _whole(first("defaults.partition_memory_per_node")),
+        "MaxMemPerNode": _whole(first("maximums.partition_memory_per_node")),
+        "OverSubscribe": _oversubscription(first("maximums.oversubscribe")),
         "QoS": qos if isinstance(qos, str) else "",
         "AllowAccounts": first("accounts.allowed", "allowed_accounts"),
+        "DenyAccounts": first("accounts.deny", "denied_accounts"),
+        "AllowQos": first("qos.allowed", "allowed_qos"),
+        "DenyQos": first("qos.deny", "denied_qos"),
         "AllowGroups": first("groups.allowed", "allowed_groups"),
     }
+
+
+def _oversubscription(setting: object) -> str:
+    jobs = _whole(at(setting, "jobs"))
+    return "EXCLUSIVE" if jobs == "0" else f"FORCE:{jobs}" if "force" in _joined(at(setting, "flags")).lower() else "NO"
 
 
 def _lines(records: Iterable[Mapping[str, object]]) -> str:

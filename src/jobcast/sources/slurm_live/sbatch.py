@@ -54,6 +54,13 @@ def _gres(text: str) -> _Gpus:
         raise ValueError("a list such as gpu:a100:4") from None
 
 
+def _per_task(text: str) -> Options:
+    """The same as two older options."""
+    cpus, gpus = re.search(r"(?:^|,)cpu[=:]([^,]*)", text), _gres(text)
+    found = {"cpus-per-task": cpus and _count(cpus[1]), "gpus-per-task": gpus.amount and gpus}
+    return {name: value for name, value in found.items() if value}
+
+
 def _memory_mb(text: str) -> float:
     if not re.fullmatch(r"\d{1,12}(\.\d+)?\s*([kmgt]i?b?)?", text, re.IGNORECASE):
         raise ValueError("a size such as 4000 (MB) or 16G")
@@ -86,6 +93,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "cpus": _count,
     "nodes": _node_range,
     "gres": _gres,
+    "tres-per-task": _per_task,
     "time": _limit_s,
     "constraint": _constraint,
     "partition": lambda text: tuple(text.split(",")),
@@ -197,6 +205,7 @@ def _directives(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _request(options: Options) -> Request:
+    options = options.get("tres-per-task", {}) | options
     get, none = options.get, _Gpus(0, None)
     least_nodes, most_nodes = get("nodes", (1, None))
     per_job, per_task = get("gpus", none), get("gpus-per-task", none)

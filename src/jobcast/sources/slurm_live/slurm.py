@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import polars as pl
-
 from jobcast.records.cluster import Cluster, Node, Partition, Policies, Settings
 from jobcast.records.jobs import JobLog
 from jobcast.records.reading import ReadOptions
@@ -17,7 +15,7 @@ from jobcast.sources.slurm.sacct_text import parse_sacct
 from jobcast.sources.slurm_live import scontrol
 from jobcast.sources.slurm_live.commands import Runner, SlurmError, SlurmTimeoutError, run_command
 from jobcast.sources.slurm_live.sacctmgr import parse_policies, sacctmgr_commands
-from jobcast.sources.slurm_live.squeue import SEPARATOR, parse_squeue, squeue_command
+from jobcast.sources.slurm_live.squeue import SEPARATOR, parse_squeue, squeue_command, time_of
 
 # Priority and Reason are left out on purpose: accounting keeps only their last values.
 _SACCT_FIELDS = "JobID,Submit,Eligible,Start,End,State,User,Account,Partition,QOS,Timelimit,ReqTRES,JobName,NodeList"
@@ -43,9 +41,7 @@ class Slurm:
         """Four calls to the controller. Only the queue is essential; what else is refused becomes a note."""
         terminator = f"\x1e{secrets.token_hex(8)}"
         queue, notes = parse_squeue(self._run(squeue_command(terminator)), terminator)
-        # The controller's clock may be ahead of this host's.
-        latest = queue.select(pl.max_horizontal("submit", "start", "end").max()).item()
-        now = max(self.clock(), latest or 0)
+        now = time_of(queue, self.clock())
 
         def show(subject: str, cost: str) -> str:
             try:

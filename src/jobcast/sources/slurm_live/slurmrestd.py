@@ -4,7 +4,8 @@ import math
 import re
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -17,12 +18,15 @@ from jobcast.errors import InputError
 from jobcast.records.cluster import Cluster, Policies, Settings
 from jobcast.records.jobs import JobLog, job_table
 from jobcast.sources.slurm.json_jobs import parse_slurm_json
+from jobcast.sources.slurm.json_values import at
 from jobcast.sources.slurm_live import rest_replies
 from jobcast.sources.slurm_live.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
 from jobcast.sources.slurm_live.rest_policies import as_sacctmgr_replies
+from jobcast.sources.slurm_live.squeue import time_of
 
 VERSIONS = range(46, 37, -1)
 """Of the API, newest first: v0.0.38 came with Slurm 22.05."""
+_FORGETS_DEFAULT_FLAGS = 40
 _TAKES_EPOCH_SECONDS = 41
 _CLOCK_SLACK_S = 60
 
@@ -56,23 +60,19 @@ class SlurmRest:
 
     def policy_replies(self, settings: Settings) -> dict[str, str]:
         of_cluster = f"?{urlencode({'cluster': settings.name})}" if settings.name else ""
-        try:
-            qos = self._json("qos", "slurmdb")
+        with _reading_reply():
+            qos = at(self._json("qos", "slurmdb"), "qos", "QOS")
             users = self._json("users", "slurmdb")["users"]
             associations = self._json(f"associations{of_cluster}", "slurmdb")["associations"]
-            return as_sacctmgr_replies(qos["QOS" if "QOS" in qos else "qos"], associations, users)
-        except (LookupError, ValueError, TypeError, AttributeError) as error:
-            raise SlurmError(f"cannot read slurmrestd's reply: {error!r:.100}") from error
+            return as_sacctmgr_replies(qos, associations, users)
 
     def cluster(self, settings: Settings, policies: Policies) -> Cluster:
-        try:
+        with _reading_reply():
             queue, notes = rest_replies.parse_queue(self._json("jobs")["jobs"])
-            now = max(self.clock(), queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0)
+            now = time_of(queue, self.clock())
             nodes = rest_replies.parse_nodes(self._json("nodes")["nodes"])
             partitions = rest_replies.parse_partitions(self._json("partitions")["partitions"])
             reservations = rest_replies.parse_reservations(self._json("reservations").get("reservations") or [])
-        except (LookupError, ValueError, TypeError, AttributeError) as error:
-            raise SlurmError(f"cannot read slurmrestd's reply: {error!r:.100}") from error
         return Cluster(now, settings, (*nodes,), partitions, queue, (*reservations,), policies, notes=(*notes,))
 
     def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog:
@@ -84,8 +84,11 @@ class SlurmRest:
 
         query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(math.ceil(until) + _CLOCK_SLACK_S)}
         query |= {"skip_steps": "true"} | ({"cluster": settings.name} if settings.name else {})
+        if self._version >= _FORGETS_DEFAULT_FLAGS:
+            # Any one flag turns these two off: starts would be cut to the window, and requeued attempts left out.
+            query |= {"show_duplicates": "true", "disable_truncate_usage_time": "true"}
         try:
-            return parse_slurm_json(self._get("slurmdb", f"jobs?{urlencode(query)}"), name="slurmrestd")
+            return parse_slurm_json(self._get("slurmdb", f"jobs?{urlencode(query)}"))
         except (InputError, SlurmError) as error:
             if "Nothing found" not in str(error):  # As 22.05 says that no job matches.
                 raise
@@ -114,3 +117,11 @@ class SlurmRest:
             kind = _NoSuchRouteError if reply.status_code == httpx.codes.NOT_FOUND else SlurmError
             raise kind(f"slurmrestd refused {subject.partition('?')[0]} ({reply.status_code}): {'; '.join(causes[:2])}")
         return reply.content
+
+
+@contextmanager
+def _reading_reply() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise SlurmError(f"cannot read slurmrestd's reply: {error!r:.100}") from error

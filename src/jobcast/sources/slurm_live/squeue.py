@@ -98,6 +98,11 @@ def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
     return conform(jobs, QUEUE_SCHEMA), notes
 
 
+def time_of(queue: pl.DataFrame, now: float) -> float:
+    """The controller's clock may be ahead of this host's."""
+    return float(max(now, queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0))
+
+
 def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
     state, is_array = pl.col("state"), pl.col("tasks").is_not_null()
     pending, running = state == JobState.PENDING.value, state == JobState.RUNNING.value
@@ -114,6 +119,7 @@ def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
             end=pl.when(~pending & ~running).then("end"),
             held=pl.col("eligible").is_null() & (pending | pl.col("machine").is_null()),
             queue=pl.col("partitions").str.extract("^([^,]*)"),
+            qos=pl.col("qos").str.extract("^([^,]*)"),  # Since 24.11, a pending job may list several.
             array=pl.when(is_array).then("array"),
             throttle=pl.col("tasks").str.extract(r"%(\d+)").cast(pl.Float64).max().over("array"),
             cpus=pl.coalesce("cpus", tres("cpus")),

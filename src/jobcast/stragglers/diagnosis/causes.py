@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import gammaln
 
 from jobcast.records.flags import NO_EVIDENCE, NO_METRICS, Cause, Finding
 from jobcast.stragglers.job import KEPT_FINISHED, JobState
@@ -17,7 +16,6 @@ from jobcast.stragglers.rows import (
     SUM,
     UNKNOWN_MACHINE,
     Floats,
-    Indices,
     Mask,
     quantiles,
 )
@@ -30,6 +28,7 @@ _STRONGEST = math.log(4)
 _UNLIKELY_LUCK = 0.002
 _POSSIBLE_LUCK = 0.15
 
+Findings = tuple[Finding, ...]
 Clue = tuple[float, Cause, str]
 """Its strength, its cause, and the evidence in words."""
 
@@ -67,7 +66,7 @@ class Siblings:
         sampled = np.where(np.isfinite(sampled), sampled, at_start)
         return np.where(self._kinds == Kind.TOTAL.value, np.fmax(sampled, at_start), sampled)
 
-    def findings(self, levels: Floats, machine: int, slowdown: float) -> tuple[Finding, ...]:
+    def findings(self, levels: Floats, machine: int, slowdown: float) -> Findings:
         """Rank the causes of a task that runs `slowdown` times as long as the median."""
         clues = []
         for column, meaning in enumerate(self._job.meanings):
@@ -79,7 +78,7 @@ class Siblings:
             clues.append(clue)
         return _ranked(clues)
 
-    def findings_by_importance(self, levels: Floats, importances: Floats) -> tuple[Finding, ...]:
+    def findings_by_importance(self, levels: Floats, importances: Floats) -> Findings:
         """Group a model's own importances by cause, as section 5.7 of the Agatha paper does."""
         return _ranked(
             (float(importances[column]), meaning.cause, self.describe(column, levels[column]))
@@ -123,6 +122,8 @@ class Siblings:
         # accounts for the delay comes first, and low CPU yields to whatever would explain it.
         if is_size and excess >= math.log(max(slowdown, 1.0)) / 2:
             return 3 * _STRONGEST + min(excess, _STRONGEST)
+        if meaning.bad == EITHER and difference > 0:
+            return 0.6 * min(excess, _STRONGEST)  # No slow machine makes a task hold several times the memory.
         is_symptom = meaning.bad == EITHER or (meaning.cause is Cause.PROCESSOR and meaning.bad < 0)
         return min(excess, _STRONGEST) * (0.4 if is_symptom else 1.0)
 
@@ -141,7 +142,7 @@ class Siblings:
         return None
 
 
-def first_evidence(findings: tuple[Finding, ...], job: JobState) -> str:
+def first_evidence(findings: Findings, job: JobState) -> str:
     """That of the likeliest cause, or a sentence saying that there is none."""
     return findings[0].evidence if findings else NO_EVIDENCE if job.metrics else NO_METRICS
 
@@ -149,12 +150,14 @@ def first_evidence(findings: tuple[Finding, ...], job: JobState) -> str:
 def _chance_of_at_least(hits: int, marked: int, drawn: int, total: int) -> float:
     """The upper tail of the hypergeometric distribution. SciPy's takes a second to import."""
 
-    def log_choose(n: int, k: Indices | int) -> Floats:
-        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+    def log_choose(n: int, k: int) -> float:
+        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
-    counts = np.arange(hits, min(marked, drawn) + 1)
-    log_ways = log_choose(marked, counts) + log_choose(total - marked, drawn - counts)
-    return float(np.exp(log_ways - log_choose(total, drawn)).sum())
+    log_all = log_choose(total, drawn)
+    return sum(
+        math.exp(log_choose(marked, count) + log_choose(total - marked, drawn - count) - log_all)
+        for count in range(hits, min(marked, drawn) + 1)
+    )
 
 
 def _usual_and_spread(levels: Floats) -> tuple[Floats, Floats]:
@@ -166,7 +169,7 @@ def _usual_and_spread(levels: Floats) -> tuple[Floats, Floats]:
     return usual, np.where((usual == 0) & (high > 0), np.inf, np.where(spread > 0, spread, 0.0))
 
 
-def _ranked(clues: Iterable[Clue]) -> tuple[Finding, ...]:
+def _ranked(clues: Iterable[Clue]) -> Findings:
     """A cause is as strong as its strongest clue."""
     best: dict[Cause, tuple[float, str]] = {}
     for strength, cause, evidence in sorted(clues, reverse=True):

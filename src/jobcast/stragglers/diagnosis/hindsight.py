@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.records.flags import Advice, Finding
 from jobcast.records.task_events import Metrics
-from jobcast.stragglers.diagnosis.advice import advise
-from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
+from jobcast.stragglers.diagnosis.causes import Findings, Siblings
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.rows import COUNT, LATEST, LATEST_AGE, SHORTEST_S, SUM, UNKNOWN_MACHINE, Floats, start_metrics
 from jobcast.stragglers.run_times.outlook import usual_delay_s
 
-QUIET_BELOW_S = 1.0
+_LEAST_DELAY_S = 1.0
 _ONE_DEVIATION_BELOW = 0.16
 
 
@@ -27,23 +25,14 @@ class Norm:
     """A task that runs longer is a straggler."""
 
     @classmethod
-    def of(cls, durations_s: Floats, min_delay_s: float | None, quiet_below_s: float = QUIET_BELOW_S) -> "Norm":
-        """Without a minimum delay, it is what a healthy job with this spread would not show."""
+    def of(cls, durations_s: Floats, min_delay_s: float | None, least_delay_s: float = _LEAST_DELAY_S) -> "Norm":
+        """Without a minimum delay, it is what a healthy job with this spread would not show, or else the least."""
         quick_s, typical_s = np.maximum(np.quantile(durations_s, (_ONE_DEVIATION_BELOW, 0.5)), SHORTEST_S).tolist()
         usual_s = usual_delay_s(typical_s, math.log(typical_s / quick_s))
-        return cls(typical_s, typical_s + (min_delay_s or max(usual_s, quiet_below_s)))
+        return cls(typical_s, typical_s + (min_delay_s or max(usual_s, least_delay_s)))
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    typical_s: float
-    limit_s: float
-    findings: tuple[Finding, ...]
-    evidence: str
-    advice: Advice
-
-
-def explain_finished(job: JobState, norm: Norm, tasks: Sequence[tuple[float, str | None, Metrics]]) -> list[Verdict]:
+def explain_finished(job: JobState, norm: Norm, tasks: Sequence[tuple[float, str | None, Metrics]]) -> list[Findings]:
     """Say why each of these stragglers was slow, given its run time, its machine and its final metrics."""
     siblings = Siblings(job, job.running.flagged.copy(), norm.limit_s)
     table = start_metrics({}, job.metrics, len(tasks))
@@ -51,10 +40,7 @@ def explain_finished(job: JobState, norm: Norm, tasks: Sequence[tuple[float, str
         values = np.array([metrics.get(name) for name in job.metrics], dtype=np.float64)
         table[row, LATEST], table[row, LATEST_AGE], table[row, SUM], table[row, COUNT] = values, duration_s, values, 1
     codes = {name: code for code, name in enumerate(job.machines)}
-    verdicts = []
-    for levels, (duration_s, machine, _) in zip(siblings.levels(table), tasks, strict=True):
-        findings = siblings.findings(levels, codes.get(machine or "", UNKNOWN_MACHINE), duration_s / norm.typical_s)
-        evidence = first_evidence(findings, job)
-        advice = advise(findings[0].cause if findings else None, machine)
-        verdicts.append(Verdict(norm.typical_s, norm.limit_s, findings, evidence, advice))
-    return verdicts
+    return [
+        siblings.findings(levels, codes.get(machine or "", UNKNOWN_MACHINE), duration_s / norm.typical_s)
+        for levels, (duration_s, machine, _) in zip(siblings.levels(table), tasks, strict=True)
+    ]

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import polars as pl
 
 from jobcast.records.columns import conform
-from jobcast.records.flags import Cause
+from jobcast.records.flags import Cause, cause_rows
 from jobcast.records.post_mortems import SLOW_JOB_SCHEMA, STRAGGLER_SCHEMA
 from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.records.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskState
+from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.delays import end_with_other_durations
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
-from jobcast.stragglers.evaluation.replay import SUCCEEDED, RecordedJob
 from jobcast.stragglers.job import FEWEST_TO_COMPARE, KEPT_FINISHED, JobState
 from jobcast.stragglers.metrics import WARM_UP, Glossary, Kind
+from jobcast.stragglers.recording import SUCCEEDED, RecordedJob
 from jobcast.stragglers.rows import SHORTEST_S
 from jobcast.stragglers.settings import Settings
 
@@ -146,11 +147,10 @@ def _with_causes(attempts: pl.DataFrame, norm: Norm, glossary: Glossary) -> pl.D
         job.apply(TaskSample(job.name, str(number), ran_s, metrics))
         job.apply(TaskEnd(job.name, str(number), ran_s))
     explained = []
-    for machine, verdict in zip(slow["machine"], explain_finished(job, norm, _facts(slow)), strict=True):
-        cause = verdict.findings[0].cause if verdict.findings else None
-        causes = [{"cause": f.cause.value, "weight": f.weight, "evidence": f.evidence} for f in verdict.findings]
+    for machine, findings in zip(slow["machine"], explain_finished(job, norm, _facts(slow)), strict=True):
+        cause = findings[0].cause if findings else None
         advice = _NEXT_TIME.get(cause, _RUN_APART).format(machine=machine)
-        explained.append((cause and cause.value, verdict.evidence, advice, causes))
+        explained.append((cause and cause.value, first_evidence(findings, job), advice, cause_rows(findings)))
     schema = {name: STRAGGLER_SCHEMA[name] for name in ("cause", "evidence", "advice", "causes")}
     found = slow.select("attempt").hstack(pl.DataFrame(explained, schema, orient="row"))
     attempts = attempts.join(found, on="attempt", how="left", maintain_order="left")

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.evaluation.replay import SUCCEEDED
 from jobcast.stragglers.evaluation.scores import exact_mean
+from jobcast.stragglers.recording import SUCCEEDED
 from jobcast.stragglers.rows import Floats
 
 DRAWS = 100

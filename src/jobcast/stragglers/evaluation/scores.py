@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.stragglers.evaluation.replay import SUCCEEDED, Recording
+from jobcast.stragglers.recording import SUCCEEDED, Recording
 from jobcast.stragglers.rows import Floats, Mask
 from jobcast.stragglers.settings import AUTO_PERCENTILE, Threshold
 

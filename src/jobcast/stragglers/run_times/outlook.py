@@ -83,7 +83,7 @@ def _fit_to_share(chance: Floats, job: JobState, threshold_s: float, share: floa
     return tails.shift_odds(chance, share * tasks - passed, slack)
 
 
-class Learner:
+class Lookout:
     """Keeps one job's model fresh, relearning only when there is enough that is new."""
 
     def __init__(self, job: JobState, threshold: Threshold) -> None:

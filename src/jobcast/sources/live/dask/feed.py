@@ -137,7 +137,7 @@ class DaskFeed:
                 self.stuck[task] = stuck
                 if len(self.stuck) > _KEPT_STUCK:
                     self.stuck.popitem(last=False)
-                yield stuck.flag(reading.now, STUCK_AFTER_S)
+                yield stuck.flag(reading.now)
 
     def _connected(self) -> Client:
         if self._client is None:

@@ -41,13 +41,13 @@ class StuckTask:
     reason: str
     waited_s: float
 
-    def flag(self, now: float, threshold_s: float) -> Flag:
+    def flag(self, now: float) -> Flag:
         cause, place, advice = _WAITS[self.reason]
         place = place.format(worker=f"worker {self.worker}")
         evidence = f"has waited {format_duration(self.waited_s)} {place} while other threads are idle"
         findings = (Finding(cause, 1.0, evidence),)
         job, task = job_name(self.key), task_name(self.key)
-        return Flag(job, task, now, self.worker, self.waited_s, 1.0, None, threshold_s, findings, evidence, advice)
+        return Flag(job, task, now, self.worker, self.waited_s, 1.0, None, findings, evidence, *advice)
 
 
 @dataclass(frozen=True)
