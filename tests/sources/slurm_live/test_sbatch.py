@@ -93,3 +93,8 @@ def test_other_files_are_refused(tmp_path, content):
 def test_any_value_is_read_or_refused_cleanly(option, value):
     with suppress(InputError):
         assert request(f"{option} '{value}'").nodes >= 1
+
+
+def test_tres_per_task_stands_for_the_older_options():
+    assert request("-n2 --tres-per-task=cpu=4,gres/gpu:a100=1") == request("-n2 -c4 --gpus-per-task=a100:1")
+    assert request("-n2 -c3 --tres-per-task=license/x=1") == request("-n2 -c3")
