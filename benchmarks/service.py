@@ -25,7 +25,7 @@ from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Hardware, Limits, Nod
 from jobcast.records.columns import conform
 from jobcast.records.durations import DAY_S, WEEK_S
 from jobcast.records.jobs import job_table
-from jobcast.service.archiver import archive
+from jobcast.service.archive.reports import archive
 from jobcast.store.store import Blob, Store
 from tests.support.postgres import Postgres
 from tests.support.service import serving

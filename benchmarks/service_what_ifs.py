@@ -18,7 +18,7 @@ from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.api.login_node import FORECAST_REACH
 from jobcast.records.durations import HOUR_S, WEEK_S
 from jobcast.records.requests import Request
-from jobcast.service.sites import UNNAMED_QUEUE, bare_cluster
+from jobcast.service.archive.sites import UNNAMED_QUEUE, bare_cluster
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
 from jobcast.sources.read import read_jobs
 from jobcast.waits.evaluation.scores import covered

@@ -1,6 +1,6 @@
 """Forecasts for batch jobs: when they will start, which tasks will straggle, and when they will finish.
 
-The names in `__all__` are the whole public Python API. Every submodule is private, and may change in any release.
+The public Python API is `__all__` here, in `jobcast.replies` and in `jobcast.dask`. All other modules are private.
 """
 
 from importlib import import_module
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from jobcast.records.jobs import JobLog
     from jobcast.records.reading import ReadOptions
     from jobcast.records.replays import Replay
-    from jobcast.records.replies import JobForecast, Ranking
     from jobcast.records.tasks import TaskSet
     from jobcast.sources.read import read_jobs, read_tasks
 
@@ -30,11 +29,9 @@ __all__ = [
     "Client",
     "Flag",
     "InputError",
-    "JobForecast",
     "JobLog",
     "JobStatus",
     "JobcastError",
-    "Ranking",
     "ReadOptions",
     "RefusedError",
     "Replay",
@@ -53,10 +50,8 @@ _HOMES: dict[str, str] = {
     "Backtest": "records.backtests",
     "Client": "client.remote",
     "Flag": "records.flags",
-    "JobForecast": "records.replies",
     "JobLog": "records.jobs",
     "JobStatus": "records.flags",
-    "Ranking": "records.replies",
     "ReadOptions": "records.reading",
     "RefusedError": "client.remote",
     "Replay": "records.replays",

@@ -67,7 +67,8 @@ def test_such_attempts_stay_apart_across_files_in_any_order(store, tmp_path, ord
 
 def test_the_command_counts_what_it_added_and_refuses_odd_names(tmp_path):
     file = log(tmp_path / "a.csv", range(3))
-    result = jobcast("import", file, "--system", "oak", cwd=tmp_path)
-    assert result.stdout == "Read 3 jobs: 3 new, 0 already known. oak now has 3.\n"
-    assert (tmp_path / "jobcast.sqlite").exists()
+    (tmp_path / "a.toml").write_text('database = "oak.sqlite"\n[systems.oak]\nfeed = "agent"')  # It lacks its token.
+    result = jobcast("import", file, "--system", "oak", "--config", "a.toml", cwd=tmp_path)
+    assert result.stdout == "Read 3 jobs: 3 new, 0 already known. oak now has 3 in oak.sqlite.\n"
+    assert (tmp_path / "oak.sqlite").exists()
     assert_refused(jobcast("import", file, "--system", "../oak", cwd=tmp_path), "'../oak'", exit_code=2)

@@ -17,9 +17,9 @@ import pytest
 
 from jobcast.errors import UnavailableError
 from jobcast.records.jobs import job_table
-from jobcast.service.feeds.amqp import AmqpFeed
-from jobcast.service.feeds.protocol import Post
-from jobcast.service.refresher import Refresher
+from jobcast.service.background.feeds.amqp import AmqpFeed
+from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import load_settings
 from jobcast.store.claims import Claim
 from jobcast.store.store import Store
@@ -122,7 +122,7 @@ def test_a_wrong_password_or_an_unknown_certificate_is_a_clear_failure(broker, t
     (tmp_path / "a.toml").write_text(f'{broker.settings()}[systems.oak]\nfeed = "amqp"')
     settings = load_settings(tmp_path / "a.toml", amqp=change)
     with Store(":memory:") as store, pytest.raises(UnavailableError, match=words):
-        AmqpFeed(Post("oak", settings, store, threading.Event())).collect()
+        AmqpFeed(Assignment("oak", settings, store, threading.Event())).collect()
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])

@@ -9,6 +9,7 @@ import typer.main
 
 import jobcast
 import jobcast.dask
+import jobcast.replies
 from jobcast.cli.main import app
 from jobcast.service.web.app import ROUTES
 
@@ -52,6 +53,7 @@ def command_row(name, command):
 def listing():
     names = {name: getattr(jobcast, name) for name in jobcast.__all__}
     names |= {f"dask.{name}": getattr(jobcast.dask, name) for name in jobcast.dask.__all__}
+    names |= {f"replies.{name}": getattr(jobcast.replies, name) for name in jobcast.replies.__all__}
     methods = {}
     for route in (route for route in ROUTES if not route.path.startswith(("/static", "/watched/session"))):
         methods.setdefault(re.sub(r":\w+}", "}", route.path), set()).update(route.methods - {"HEAD"})

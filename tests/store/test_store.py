@@ -171,6 +171,12 @@ def test_opening_a_current_database_does_not_import_alembic(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "jobs.sqlite"]) == b"False\n"
 
 
+def test_a_database_without_an_encoding_keeps_names_as_text(server):
+    with Store(server.new_database("--encoding=SQL_ASCII", "--template=template0")) as store:
+        store.add_jobs("oak", jobs({"job": "1", "submit": 1, "user": "zoë"}))
+        assert (store.systems(), store.jobs("oak")["user"].to_list()) == (["oak"], ["zoë"])
+
+
 def test_an_outage_is_reported_without_the_password_and_outlived(server):
     with Store(server.new_database().replace("jobcast@", "jobcast:hunter2@") + "?sslpassword=hunter2") as store:
         server.stop()

@@ -3,18 +3,33 @@
 Run it once when a format changes, and never over a folder that an earlier release wrote.
 """
 
+import json
 import shutil
 import sqlite3
 import sys
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
+
+from jobcast.api.feed_reports import decode_report, encode_report
+from jobcast.records.cluster import Association
+from jobcast.service.archive.glue2 import archive_messages, read_message
 from jobcast.service.settings import Watch
 from jobcast.service.watched.jobs import WatchedJobs
+from jobcast.service.web import own_api
+from jobcast.service.web.app import ROUTES, describe
+from jobcast.waits.live.forecaster import Forecaster
+from tests.support import glue2
 from tests.support.command import jobcast
 from tests.support.events import as_lines, job_events
-from tests.support.web import planted_service
+from tests.support.web import PENDING, planted_service
+
+T = 1_700_000_000
+QUEUED = [{"job": "b", "submit": T + 2}, {"job": "a", "submit": T + 1}]
+HEARD_OF_EARLY = {"job": "c", "submit": T + 20, "start": T + 30, "end": T + 40}
 
 
 def main(folder):
@@ -23,13 +38,62 @@ def main(folder):
     jobcast("watch", "-", "--caution", "0.3", "--record", folder / "recording", input=events).check_returncode()
     with tempfile.TemporaryDirectory() as scratch:
         with planted_service(Path(scratch)) as service:
-            store = service.catalog.store
+            store, early = service.store, glue2.event(HEARD_OF_EARLY, T + 40, without=["SubmissionTime"])
             WatchedJobs(Watch(), store.database).add("ada", "a run", events.encode())
+            tell_of_fir(store, glue2.limits(), glue2.snapshot(QUEUED, T + 10), early)
             (folder / "model.bin").write_bytes(store.blob("oak", "forecaster").data)
-            (folder / "agent.report").write_bytes(service.report)
+            (folder / "agent.report").write_bytes(encode_report(_with_every_part(decode_report(service.report))))
         with closing(sqlite3.connect(Path(scratch, "planted.sqlite"))) as database:
             database.execute("VACUUM INTO ?", [f"{scratch}/jobcast.sqlite"])
         shutil.make_archive(str(folder / "database"), "xztar", scratch, "jobcast.sqlite")
+    (folder / "forecast.json").write_text(json.dumps(saved_models_forecast(folder)) + "\n")
+    (folder / "routes.txt").write_text("".join(f"{line}\n" for line in sorted(route_fields())))
+
+
+def tell_of_fir(store, *messages):
+    for *_, body in messages:
+        archive_messages(store, "fir", [read_message("fir", body, T + 100)])
+
+
+def saved_models_forecast(folder):
+    """The quantiles of one job's wait, in the queue of the spooled report."""
+    report = decode_report((folder / "agent.report").read_bytes())
+    jobs = pl.concat([report.ended, report.cluster.queue], how="diagonal")
+    forecaster = Forecaster.from_bytes((folder / "model.bin").read_bytes())
+    forecasts = forecaster.prepared(jobs, report.cluster.now).waits([PENDING])
+    assert not forecasts.from_plan.any()
+    return forecasts.remaining.quantiles_s[0].round().tolist()
+
+
+def route_fields():
+    """A line for each parameter of a JSON route, and for each field of its body and its reply."""
+    description = describe([*ROUTES, *own_api.router.routes])
+
+    def fields(place, schema):
+        if "$ref" in schema:
+            schema = description["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+        parts = [(f"{place}.{name}", part) for name, part in schema.get("properties", {}).items()]
+        parts += [(place, part) for part in schema.get("anyOf", ())]
+        parts += [(f"{place}[]", schema[key]) for key in ("items", "additionalProperties") if schema.get(key)]
+        if not parts and schema.get("type") != "null":
+            yield f"{place}: {schema.get('type')}"
+        for part in parts:
+            yield from fields(*part)
+
+    for path, operations in description["paths"].items():
+        for method, operation in operations.items():
+            query = (one for one in operation.get("parameters", ()) if one["in"] == "query")
+            schemas = {f"?{one['name']}": one["schema"] for one in query}
+            for name, message in (("body", operation.get("requestBody")), ("reply", operation["responses"]["200"])):
+                if message:
+                    schemas[name] = next(iter(message["content"].values()))["schema"]
+            for name, schema in schemas.items():
+                yield from fields(f"{method.upper()} {path} {name}", schema)
+
+
+def _with_every_part(report):
+    policies = replace(report.cluster.policies, associations={("physics", "", ""): Association(parent="root")})
+    return replace(report, cluster=replace(report.cluster, policies=policies))
 
 
 if __name__ == "__main__":

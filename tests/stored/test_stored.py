@@ -1,21 +1,27 @@
 """What an earlier release stored opens whole. Each folder here was written by one, and never changes."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import polars as pl
+import msgspec
 import pytest
+import zstandard
 
 import jobcast
-from jobcast.api.feed_reports import decode_report
-from jobcast.service.catalog import Catalog
-from jobcast.service.refresher import Refresher
+from jobcast.api.feed_reports import decode_report, encode_report
+from jobcast.service import bulletin
+from jobcast.service.archive.sites import latest_site
+from jobcast.service.background.refresher import Refresher
+from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings, Watch
 from jobcast.service.watched.jobs import WatchedJobs
+from jobcast.store.first_forecasts import outcomes
 from jobcast.store.store import Store
-from jobcast.waits.live.forecaster import Forecaster
+from tests.stored import make
+from tests.support import glue2
 from tests.support.web import PENDING, WAITING_JOBS
 
 pytestmark = pytest.mark.parametrize(
@@ -23,34 +29,90 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def test_the_database_keeps_its_jobs_its_track_record_and_its_watched_jobs(release, tmp_path):
+@pytest.fixture
+def before(release, tmp_path):
+    """Gives the rows of a query on the database as it was, before any migration."""
+    shutil.unpack_archive(release / "database.tar.xz", tmp_path / "before")
+    with closing(sqlite3.connect(tmp_path / "before" / "jobcast.sqlite")) as untouched:
+        yield lambda query: untouched.execute(query).fetchall()
+
+
+@pytest.fixture
+def store(release, tmp_path):
     shutil.unpack_archive(release / "database.tar.xz", tmp_path)
-    with closing(sqlite3.connect(tmp_path / "jobcast.sqlite")) as untouched:
-        saved = untouched.execute(
-            "SELECT job, submit, start, user FROM jobs JOIN systems ON id = system_id WHERE systems.name = 'oak'"
-        ).fetchall()
-        (then,) = untouched.execute("SELECT max(heard_at) FROM watched_jobs").fetchone()
-    with Store(tmp_path / "jobcast.sqlite") as store:
-        assert len(saved) > 1000
-        assert set(store.jobs("oak").select("job", "submit", "start", "user").rows()) == set(saved)
-        Refresher(store, "oak").refresh()
-        catalog = Catalog(Settings(), store, lambda: then)
-        catalog.reload()
-        assert catalog.system("oak").counts.waiting == WAITING_JOBS
-        assert catalog.track_record("oak")
-        watched = WatchedJobs(Watch(), store.database, lambda: then)
-        (job,) = watched.jobs("ada")
-        assert [flag.task for flag in watched.picture(job).flags] == ["t20"]
+    with Store(tmp_path / "jobcast.sqlite") as opened:
+        yield opened
 
 
-def test_the_saved_model_forecasts_the_queue_of_the_spooled_report(release):
-    report = decode_report((release / "agent.report").read_bytes())
-    assert len(report.ended) > 1000
-    jobs = pl.concat([report.ended, report.cluster.queue], how="diagonal")
-    forecaster = Forecaster.from_bytes((release / "model.bin").read_bytes())
-    forecasts = forecaster.prepared(jobs, report.cluster.now).waits([PENDING])
-    assert not forecasts.from_plan.any()
-    assert 0 < forecasts.remaining.median()[0] < 7 * 86400
+def assert_holds(new, old, place="the report"):
+    """Fields may have been added. Sets have no order."""
+    if isinstance(old, dict):
+        for name, value in old.items():
+            assert name in new, f"{place} has lost {name}"
+            assert_holds(new[name], value, f"{place}.{name}")
+    elif isinstance(old, list) and old and isinstance(old[0], dict):
+        for new_part, old_part in zip(new, old, strict=True):
+            assert_holds(new_part, old_part, place)
+    else:
+        assert new == old or (isinstance(old, list) and sorted(new) == sorted(old)), place
+
+
+def test_the_database_keeps_every_fact_of_its_jobs_and_first_forecasts(before, store):
+    columns = [name for (name,) in before("SELECT name FROM pragma_table_info('jobs') WHERE name != 'system_id'")]
+    of_oak = "JOIN systems ON id = system_id WHERE systems.name = 'oak'"
+    jobs = before(f"SELECT {', '.join(f'jobs.{name}' for name in columns)} FROM jobs {of_oak}")
+    assert len(jobs) > 1000
+    assert set(store.jobs("oak").select(columns).rows()) == set(jobs)
+    judged = "first_forecasts JOIN jobs USING (system_id, job, submit)"
+    forecasts = before(f"SELECT start, low, median, high, estimate FROM {judged} {of_oak} AND start > made_at")
+    assert len(forecasts) > 10
+    assert set(outcomes(store, "oak", 0).select("start", "low", "median", "high", "estimate").rows()) == set(forecasts)
+
+
+def test_another_releases_bulletins_are_left_unread_and_made_anew_with_the_saved_model(before, store, monkeypatch):
+    monkeypatch.setattr(bulletin, "RELEASE", "a later one")
+    ((then,),) = before("SELECT max(saved_at) FROM blobs WHERE name = 'snapshot'")
+    catalog = Catalog(Settings(), store, lambda: then)
+    assert catalog.system("oak").counts is None
+    Refresher(store, "oak", lambda: pytest.fail("it wants to train again")).refresh()
+    catalog.reload()
+    assert catalog.system("oak").counts.waiting == WAITING_JOBS
+    assert not catalog.job("oak", PENDING).from_plan
+
+
+def test_a_glue2_feed_goes_on_with_its_limits_its_order_and_its_early_events(store):
+    make.tell_of_fir(store, glue2.event(make.HEARD_OF_EARLY, make.T + 20))
+    assert store.jobs("fir").filter(job="c").select("job", "submit", "start", "end").to_dicts() == [make.HEARD_OF_EARLY]
+    site = latest_site(store, "fir")
+    assert site.queue.sort("priority", descending=True)["job"].to_list() == ["b", "a"]
+    assert (site.cluster.partitions["batch"].longest_s, site.cluster.settings.total_cpus) == (86400, 160)
+
+
+def test_a_watched_job_keeps_its_tasks_and_its_flag(before, store):
+    ((then,),) = before("SELECT max(heard_at) FROM watched_jobs")
+    watched = WatchedJobs(Watch(), store.database, lambda: then)
+    (job,) = watched.jobs("ada")
+    picture = watched.picture(job, float("inf"))
+    assert (job.run, picture.status.succeeded, [flag.task for flag in picture.flags]) == ("a run", 40, ["t20"])
+
+
+def test_a_spooled_report_is_read_without_losing_a_field(release):
+    spooled = (release / "agent.report").read_bytes()
+    old, new = (
+        msgspec.msgpack.decode(zstandard.decompress(data)) for data in (spooled, encode_report(decode_report(spooled)))
+    )
+    assert len(old["ended"]["job"]) > 1000
+    assert_holds(new, old)
+
+
+def test_the_saved_model_forecasts_what_it_did(release):
+    """If not, a feature has changed its meaning under the model."""
+    expected_s = json.loads((release / "forecast.json").read_text())
+    assert make.saved_models_forecast(release) == pytest.approx(expected_s, rel=0.01, abs=1)
+
+
+def test_the_routes_still_take_and_give_every_field(release):
+    assert sorted(set((release / "routes.txt").read_text().splitlines()) - set(make.route_fields())) == []
 
 
 def test_the_recording_replays_under_its_own_options(release):

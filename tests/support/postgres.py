@@ -44,10 +44,10 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--pgdata=data", "--mode=fast", "--wait")
 
-    def new_database(self):
+    def new_database(self, *options):
         """The URL of an empty database."""
         name = f"test{next(self._numbers)}"
-        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=jobcast", name)
+        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=jobcast", *options, name)
         return f"postgresql://jobcast@127.0.0.1:{self.port}/{name}"
 
     def _run(self, *command):

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 import httpx
 
-from jobcast.service.catalog import Catalog
-from jobcast.service.feeds.protocol import Post
-from jobcast.service.feeds.synthetic import SyntheticFeed
-from jobcast.service.refresher import Refresher
+from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.feeds.synthetic import SyntheticFeed
+from jobcast.service.background.refresher import Refresher
+from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.store.store import Store
 from tests.support.slurm_cluster import wait_until
@@ -27,7 +27,7 @@ def demo_catalog(folder, names=("alder",), **settings):
     settings = Settings(database=str(folder / "demo.sqlite"), systems=systems, **settings)
     store = Store(folder / "demo.sqlite")
     for name in set(names) - set(store.systems()):
-        SyntheticFeed(Post(name, settings, store, threading.Event())).collect()
+        SyntheticFeed(Assignment(name, settings, store, threading.Event())).collect()
         Refresher(store, name).refresh()
     now = time.time()
     return Catalog(settings, store, lambda: now)

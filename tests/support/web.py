@@ -13,13 +13,14 @@ import numpy as np
 import polars as pl
 import uvicorn
 
-from jobcast.api.feed_reports import Report, encode_report
+from jobcast.api.feed_reports import Report, decode_report, encode_report
 from jobcast.records.cluster import Access, Limits, Policies, Qos, Reservation
 from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.service.catalog import Catalog
-from jobcast.service.refresher import Refresher
+from jobcast.service.archive.reports import archive
+from jobcast.service.background.refresher import Refresher
+from jobcast.service.background.track_record import keep_forecasts
+from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
-from jobcast.service.track_record import keep_forecasts
 from jobcast.service.web.app import create_app
 from jobcast.store.store import Store
 from jobcast.synthetic.jobs import synthetic_jobs
@@ -41,6 +42,7 @@ _SYSTEMS = {name: {"token": token, "stale_after_s": HOUR} for name, token in TOK
 @dataclass
 class PlantedService:
     settings: Settings
+    store: Store
     catalog: Catalog
     report: bytes  # The one that oak sent.
 
@@ -56,7 +58,7 @@ def planted_service(folder):
         "quiet": encode_report(Report(_cluster(now - 2 * HOUR, nearly_idle))),
     }
     for system, report in reports.items():
-        catalog.ingest(system, report)
+        archive(store, system, decode_report(report))
     judged = history.filter(pl.col("submit") > now - 12 * HOUR).with_columns(position=1, estimate=now)
     keep_forecasts(
         store, "oak", now - 12 * HOUR, judged, Distributions.of(np.tile(LEVELS * 9 * HOUR, (len(judged), 1)))
@@ -65,7 +67,7 @@ def planted_service(folder):
         Refresher(store, system).refresh()
     catalog.reload()
     try:
-        yield PlantedService(settings, catalog, reports["oak"])
+        yield PlantedService(settings, store, catalog, reports["oak"])
     finally:
         store.close()
 
@@ -75,7 +77,7 @@ def serving(service, port=0, **settings):
     """The address of a real server on a thread. It limits no rate unless the settings do."""
     limits = {"requests_per_minute": 0} | settings.pop("limits", {})
     settings.setdefault("watch", {"tokens": WATCH_TOKENS})
-    app = create_app(Settings(systems=_SYSTEMS, limits=limits, **settings), service.catalog)
+    app = create_app(Settings(systems=_SYSTEMS, limits=limits, **settings), service.store, service.catalog)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, proxy_headers=False))
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # Only then does asyncio send small replies at once.
         listener.bind(("127.0.0.1", port))

@@ -1,4 +1,7 @@
-"""What a feed has to tell of a system, and its form on the wire and on disk: MessagePack inside Zstandard."""
+"""What a feed has to tell of a system, and its form on the wire and on disk: MessagePack inside Zstandard.
+
+The names of the fields of `Cluster` and its parts are therefore a stored format. One may be added, with a default.
+"""
 
 import math
 from dataclasses import dataclass
@@ -28,6 +31,11 @@ class Report:
     version: int = FORMAT_VERSION
 
 
+@dataclass(frozen=True)
+class _Heading:
+    version: int
+
+
 def encode_report(report: Report) -> bytes:
     return zstandard.compress(msgspec.msgpack.encode(report, enc_hook=lambda frame: frame.to_dict(as_series=False)))
 
@@ -41,9 +49,9 @@ def decode_report(data: bytes) -> Report:
                 unpacked += part
         if len(unpacked) > MOST_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than {MOST_UNPACKED_BYTES >> 20} MiB")
+        if (version := msgspec.msgpack.decode(unpacked, type=_Heading).version) != FORMAT_VERSION:
+            raise ValueError(f"it has format {version}, and this jobcast reads format {FORMAT_VERSION}")
         report = msgspec.msgpack.decode(unpacked, type=Report, dec_hook=_frame)
-        if report.version != FORMAT_VERSION:
-            raise ValueError(f"it has format {report.version}, and this jobcast reads format {FORMAT_VERSION}")
         if report.cluster and not 0 < report.cluster.now < _LATEST_TIME:
             raise ValueError("its time is out of range")
     except (zstandard.ZstdError, msgspec.MsgspecError, ValueError, RecursionError) as error:

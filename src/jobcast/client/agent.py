@@ -26,7 +26,7 @@ _PATIENCE_S = 120
 _REFUSALS = (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE, httpx.codes.UNPROCESSABLE_ENTITY)
 
 
-class RefusedError(JobcastError):
+class BadReportError(JobcastError):
     """The service will never take this report."""
 
 
@@ -103,7 +103,7 @@ class Agent:
             try:
                 self._send(path.read_bytes())
                 path.unlink()
-            except RefusedError as error:
+            except BadReportError as error:
                 self._remark(f"{error}; it is kept as {path.rename(path.with_suffix('.refused'))}")
         if cluster:
             self._send(encode_report(Report(cluster)))
@@ -123,7 +123,7 @@ def sender(server: str, system: str, token: str, ca_file: Path | None = None) ->
             raise UnavailableError(f"cannot reach {server}: {error or type(error).__name__}") from None
         # A login page in front of the service also answers 200, and has stored nothing.
         if reply.status_code != httpx.codes.OK or b'"jobs"' not in reply.content[:20]:
-            kind = RefusedError if reply.status_code in _REFUSALS else UnavailableError
+            kind = BadReportError if reply.status_code in _REFUSALS else UnavailableError
             raise kind(f"{server} did not take a report ({reply.status_code}): {' '.join(reply.text.split())[:200]}")
 
     return send

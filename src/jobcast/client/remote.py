@@ -1,7 +1,6 @@
 """The Python client of a service's JSON API."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
@@ -58,12 +57,13 @@ class Connection:
     def answer_request(
         self, system: str, request: Request, confidence: float, by: float | None, groups: Sequence[str]
     ) -> OffersAnswer:
-        job = {name: value for name, value in asdict(request).items() if name not in ("partitions", "user", "groups")}
-        if job["limit_s"] == float("inf"):
+        if request.limit_s == float("inf"):
             raise UsageError("a service cannot be asked about an unlimited time; give a time limit")
-        question = {"job": job, "partitions": request.partitions, "confidence": confidence, "by": by}
-        grouping = {"format": "labels", "labels": groups} if groups else {}
-        return self.call(OffersAnswer, f"systems/{segment(system)}/answers/would", question | grouping)
+        # What was left at its default is not sent, so that an older service need not know every field.
+        stated = {name: value for name, value in vars(request).items() if value != getattr(Request, name)}
+        job = {name: value for name, value in stated.items() if name not in ("partitions", "user", "groups")}
+        question = {"job": job, "partitions": request.partitions, "confidence": confidence, "by": by, "groups": groups}
+        return self.call(OffersAnswer, f"systems/{segment(system)}/answers/would", question)
 
     def _failure(self, reply: Reply) -> JobcastError:
         try:

@@ -5,7 +5,7 @@ Times are UTC epoch seconds. Nothing here holds the name of a user, a project or
 
 from dataclasses import dataclass
 
-from jobcast.records.answers import Advice, Moment
+from jobcast.records.answers import Advice, TimeForecast
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class JobForecast:
     queue: str | None
     state: str
     standing: str | None  # What a pending job waits for.
-    position: int | None  # Among the system's waiting jobs, from 1.
+    position: int | None  # Among the system's waiting jobs, from 1, if the feed gives their order.
     submit: float
     cpus: float | None
     nodes: float | None
@@ -39,8 +39,8 @@ class JobForecast:
     ended: float | None
     scheduler_start: float | None  # The scheduler's own estimate.
     wait: Wait | None
-    start: Moment | None
-    finish: Moment | None
+    start: TimeForecast | None
+    finish: TimeForecast | None
     why: str | None
     reasons: tuple[str, ...]
     from_plan: bool  # There is too little history to learn from.
@@ -77,8 +77,8 @@ class QueueForecast:
     stale: bool
     group: str | None  # None in the raw format.
     wait: Wait | None
-    start: Moment | None
-    finish: Moment | None
+    start: TimeForecast | None
+    finish: TimeForecast | None
     unavailable: str | None  # Why there is no start.
     limit_s: float | None
     reasons: tuple[str, ...]

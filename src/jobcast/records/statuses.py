@@ -53,9 +53,7 @@ class WaitStatistics:
     jobs: int
     mean_s: float
     percentiles_s: dict[int, float]  # 0, 25, 50, 75, 90, 95 and 100.
-    histogram: tuple[int, ...]  # Jobs in each bar of HISTOGRAM_EDGES_S.
-    fit_shares: tuple[float, ...]  # With the next, a `waits.statistics.Exponentials`.
-    fit_means_s: tuple[float, ...]
+    histogram: dict[int, int]  # Jobs, by the least wait of each bar in seconds. A bar ends where the next begins.
 
 
 @dataclass(frozen=True)
@@ -67,12 +65,6 @@ class QueueStatus:
     is_default: bool
     job_statistics: tuple[JobStatistics, ...]  # The last hour, four hours, day and week.
     waits: tuple[WaitStatistics, ...]  # Those of the last 4 hours, day, week, 4 and 8 weeks in which a job started.
-
-
-@dataclass(frozen=True)
-class Location:
-    system: str
-    queue: str | None = None  # None for all of its queues.
 
 
 @dataclass(frozen=True)
@@ -94,9 +86,3 @@ class TrackRecord:
     compared_jobs: int  # Those for which the scheduler had an estimate at the same moment.
     compared_errors: Errors | None  # Ours, on those jobs.
     scheduler_errors: Errors | None
-
-
-@dataclass(frozen=True)
-class Readiness:
-    ready: bool
-    problems: tuple[str, ...] = ()  # Fit for the public.

@@ -1,1 +1,1 @@
-"""The service: feeds, the background step, and what it serves."""
+"""The service. `background` fills the `archive` and publishes bulletins; `web` serves them through the `catalog`."""

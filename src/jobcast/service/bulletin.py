@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Self
 
 import msgspec
@@ -13,8 +14,10 @@ from jobcast.records.cluster import Cluster
 from jobcast.records.statuses import QueueStatus, TrackRecord
 from jobcast.service.what_ifs import SavedOutlook
 
-BULLETIN = "bulletin 1"
-"""The name of its blob. Raise the number with any change of format: a new bulletin is made at the next start."""
+BULLETIN = "bulletin"
+RELEASE = version("jobcast")
+"""A bulletin holds the forecaster's inner state, so only the release that wrote it may read it. A collector makes new
+ones when it starts."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,16 @@ class Bulletin:
     jobs: pl.DataFrame
 
     def to_bytes(self) -> bytes:
-        return zstandard.compress(msgspec.msgpack.encode(self, enc_hook=lambda frame: frame.write_ipc(None).getvalue()))
+        packed = msgspec.msgpack.encode(self, enc_hook=lambda frame: frame.write_ipc(None).getvalue())
+        return f"{RELEASE}\n".encode() + zstandard.compress(packed)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        release, _, compressed = data.partition(b"\n")
+        if (writer := release[:40].decode(errors="replace")) != RELEASE:
+            raise JobcastError(f"it is from jobcast {writer}, and waits for a collector of {RELEASE} to replace it")
         try:
-            packed = zstandard.decompress(data)
+            packed = zstandard.decompress(compressed)
             return msgspec.msgpack.decode(packed, type=cls, dec_hook=lambda _, table: pl.read_ipc(io.BytesIO(table)))
         except (zstandard.ZstdError, msgspec.MsgspecError, pl.exceptions.PolarsError) as error:
-            raise JobcastError(f"the saved forecasts are damaged: {error}") from error
+            raise JobcastError(f"it is damaged: {error}") from error

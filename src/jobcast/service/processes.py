@@ -65,13 +65,13 @@ def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: t
     import uvicorn
 
     import_lightgbm_alone()
-    from jobcast.service.catalog import Catalog
+    from jobcast.service.catalog.catalog import Catalog
     from jobcast.service.web.app import create_app
 
     catalog = Catalog(settings, store)
     server = uvicorn.Server(
         uvicorn.Config(
-            create_app(settings, catalog),
+            create_app(settings, store, catalog),
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -104,7 +104,7 @@ def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: t
 def collecting(settings: Settings, store: Store, stop: threading.Event, systems: Sequence[str]) -> Iterator[None]:
     """In this process's threads. Work that cannot end soon is dropped: each write is one transaction, and is redone."""
     import_lightgbm_alone()
-    from jobcast.service.collector import Collector
+    from jobcast.service.background.collector import Collector
 
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     threads = Collector(settings, store, stop, systems).start()

@@ -4,7 +4,7 @@ import hmac
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -105,12 +105,20 @@ class Broker(_Section):
     queue_prefix: str = "jobcast"
 
 
-class Settings(BaseSettings):
+class _Storage(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="JOBCAST_", env_nested_delimiter="__", extra="forbid", frozen=True, hide_input_in_errors=True
+        env_prefix="JOBCAST_", env_nested_delimiter="__", extra="ignore", frozen=True, hide_input_in_errors=True
     )
 
     database: SecretStr = SecretStr("jobcast.sqlite")
+
+
+Loaded = TypeVar("Loaded", bound=_Storage)
+
+
+class Settings(_Storage):
+    model_config = SettingsConfigDict(extra="forbid")
+
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=0, le=65535)
     path_prefix: str = Field(default="", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
@@ -156,10 +164,19 @@ class Settings(BaseSettings):
 
 def load_settings(path: Path | None = None, **flags: Any) -> Settings:
     """Without a path, the file is the one that `JOBCAST_CONFIG` names, if any. Flags that are None were not given."""
+    return _load(Settings, path, {name: value for name, value in flags.items() if value is not None})
+
+
+def load_database(path: Path | None = None) -> str:
+    """That setting alone, for a command that has none of the feeds' secrets."""
+    return _load(_Storage, path, {}).database.get_secret_value()
+
+
+def _load(kind: type[Loaded], path: Path | None, flags: dict[str, Any]) -> Loaded:
     path = path or (Path(named) if (named := os.environ.get("JOBCAST_CONFIG")) else None)
     in_file = _read_toml(path) if path else {}
 
-    class Layered(Settings):
+    class Layered(kind):  # type: ignore[valid-type, misc]
         @classmethod
         def settings_customise_sources(
             cls, settings_cls: type[BaseSettings], *_: PydanticBaseSettingsSource, **sources: PydanticBaseSettingsSource
@@ -167,8 +184,8 @@ def load_settings(path: Path | None = None, **flags: Any) -> Settings:
             return sources["init_settings"], sources["env_settings"], lambda: in_file
 
     try:
-        layered = Layered(**{name: value for name, value in flags.items() if value is not None})
-        return Settings.model_construct(layered.model_fields_set, **dict(layered))
+        layered = Layered(**flags)
+        return kind.model_construct(layered.model_fields_set, **dict(layered))
     except SettingsError as error:
         raise UsageError(f"a JOBCAST_ variable is wrong: {error}") from None
     except ValidationError as error:

@@ -8,8 +8,9 @@ import polars as pl
 from jobcast.api.forecasts.outlook import Outlook
 from jobcast.records.forecasts import Distributions
 from jobcast.records.requests import Request
-from jobcast.waits.live.forecaster import Forecaster, WaitForecasts
+from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.live.queue import SavedQueue
+from jobcast.waits.live.queue_forecaster import WaitForecasts
 from jobcast.waits.queue.newcomers import Newcomer
 from jobcast.waits.site.advice import Habits
 from jobcast.waits.site.claims import NewcomerClaims

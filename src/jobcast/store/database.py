@@ -35,7 +35,7 @@ class Database:
         url = _parse(location)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         # The query may hold a password too.
-        self.name = (url.database or "memory") if self.is_sqlite else url.set(query={}).render_as_string()
+        self.name = (url.database or "memory") if self.is_sqlite else str(url.set("postgresql", query={}))
         self._engine = _sqlite_engine(url, other_hosts) if self.is_sqlite else _postgresql_engine(url)
 
     def close(self) -> None:
@@ -111,7 +111,8 @@ def _sqlite_engine(url: sa.URL, other_hosts: bool) -> sa.Engine:
 
 
 def _postgresql_engine(url: sa.URL) -> sa.Engine:
-    url = url.set(query={"connect_timeout": str(_CONNECT_PATIENCE_S), **url.query})
+    # A server that was set up without a locale has the encoding SQL_ASCII, and would otherwise give text as bytes.
+    url = url.set(query={"connect_timeout": str(_CONNECT_PATIENCE_S), "client_encoding": "utf8", **url.query})
     try:
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except ImportError as error:

@@ -1,7 +1,6 @@
 """What is served, and how it stays fresh."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -20,13 +19,13 @@ from jobcast.errors import InputError, UnavailableError
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.jobs import job_table
 from jobcast.records.requests import Request
-from jobcast.records.statuses import Location
-from jobcast.service.archiver import archive
-from jobcast.service.catalog import Catalog, NotFoundError
-from jobcast.service.refresher import UNTRAINED_NOTE, Refresher
+from jobcast.service.archive.reports import archive
+from jobcast.service.archive.sites import bare_cluster, latest_site
+from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
+from jobcast.service.background.track_record import keep_forecasts, track_record
+from jobcast.service.catalog.catalog import Catalog, NotFoundError
+from jobcast.service.catalog.views import Location
 from jobcast.service.settings import Settings
-from jobcast.service.sites import bare_cluster, latest_site
-from jobcast.service.track_record import keep_forecasts, track_record
 from jobcast.service.wording import public_words
 from jobcast.store.store import Store
 from jobcast.waits.live.forecaster import Forecaster
@@ -138,7 +137,7 @@ def test_a_quiet_feed_is_stale_and_keeps_its_queue(store):
     catalog = Catalog(Settings(systems={"oak": {"token": "t" * 16}}), store, lambda: clock[0])
     with pytest.raises(UnavailableError, match="no forecasts for oak yet"):
         catalog.queues("oak")
-    catalog.ingest("oak", encode_report(snapshot(T, {"job": "1", "submit": T - 5})))
+    archive(store, "oak", snapshot(T, {"job": "1", "submit": T - 5}))
     Refresher(store, "oak").refresh()
     catalog.reload()
     assert not catalog.system("oak").stale
@@ -157,6 +156,14 @@ def test_an_imported_log_is_served_as_of_its_end_with_karnaks_means(store):
     hour = catalog.queue("oak", "default").job_statistics[0]
     assert (hour.started.jobs, hour.started.cpus, hour.started.duration_s, hour.completed.duration_s) == (2, 3, 20, 200)
     assert catalog.job("oak", "2").ended == T + 330
+
+
+@pytest.mark.parametrize(("order", "expected"), [(["2", "1"], [("2", 1), ("1", 2)]), ([], [("1", None), ("2", None)])])
+def test_a_job_has_a_place_only_if_the_feed_gives_the_order(store, order, expected):
+    jobs = jobs_of({"job": "1", "submit": T - 9}, {"job": "2", "submit": T - 5})
+    archive(store, "oak", Report(bare_cluster("oak", T, jobs, order, None)))
+    Refresher(store, "oak").refresh()
+    assert [(job.job, job.position) for job in Catalog(Settings(), store).waiting("oak").jobs] == expected
 
 
 def test_the_track_record_holds_to_the_first_forecast(store):
@@ -210,7 +217,7 @@ def test_a_damaged_report_is_read_or_refused(data):
 
 def test_reports_have_limits_and_a_version(monkeypatch):
     with pytest.raises(InputError, match="format 2"):
-        decode_report(encode_report(replace(Report(), version=2)))
+        decode_report(encode_report(Report("of another shape", version=2)))
     monkeypatch.setattr(feed_reports, "MOST_UNPACKED_BYTES", 2**20)
     with pytest.raises(InputError, match="more than 1 MiB"):
         decode_report(zstandard.compress(bytes(2**23)))

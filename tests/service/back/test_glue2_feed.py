@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast.errors import InputError
-from jobcast.service.feeds.files import FileFeed
-from jobcast.service.feeds.protocol import Post
-from jobcast.service.glue2_archiver import archive_messages, read_message
+from jobcast.service.archive.glue2 import archive_messages, read_message
+from jobcast.service.archive.sites import latest_site
+from jobcast.service.background.feeds.files import FileFeed
+from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import Settings
-from jobcast.service.sites import latest_site
-from jobcast.store.store import Store
+from jobcast.store.store import Blob, Store
 from tests.support import glue2
 
 T = 1_700_000_000
@@ -120,9 +120,17 @@ def test_a_message_that_trips_up_the_archiver_is_dropped_alone(store, caplog):
     assert (stored(store), caplog.messages) == ([JOBS[3]], ["a bad message was dropped"])
 
 
+def test_what_another_release_put_by_does_not_stop_the_feed(store, caplog):
+    for name in ("early events", "queue limits"):
+        store.save_blob("oak", name, Blob(b"\x01", 0))
+    feed(store, glue2.event(JOBS[3], T + 650))
+    assert latest_site(store, "oak").queue["job"].to_list() == ["4.a"]
+    assert ["cannot be read" in message for message in caplog.messages] == [True, True]
+
+
 def test_files_are_followed_as_they_grow_and_past_a_broken_event(store, tmp_path, caplog):
     files = FileFeed(
-        Post("oak", Settings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event())
+        Assignment("oak", Settings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event())
     )
     first, *others = (body for *_, body in glue2.all_events(JOBS, T + 900))
     whole = first + b'\n{\n  "broken": ,\n}' + b"".join(others)

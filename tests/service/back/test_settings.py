@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 
 import pytest
 
@@ -55,8 +56,11 @@ def test_logs_are_json_without_secrets():
     assert (line["event"], line["cause"], line["traceback"]) == ("got\n***", "*** ***", "ValueError: *** ***")
 
 
-def test_the_example_settings_load(pytestconfig, monkeypatch):
+def test_the_example_settings_load_as_they_stand_and_with_every_line_turned_on(pytestconfig, monkeypatch, tmp_path):
+    example = pytestconfig.rootpath / "deploy" / "jobcast.toml"
+    assert list(load_settings(example).systems) == ["oak"]
     for name in ("AMQP__PASSWORD", "SYSTEMS__ELM__TOKEN"):
         monkeypatch.setenv(f"JOBCAST_{name}", TOKEN)
-    settings = load_settings(pytestconfig.rootpath / "deploy" / "jobcast.toml")
+    (tmp_path / "a.toml").write_text(re.sub(r"(?m)^#(?=\S)", "", example.read_text()))
+    settings = load_settings(tmp_path / "a.toml")
     assert {system.feed for system in settings.systems.values()} == {"agent", "amqp", "files", "slurm", "slurmrestd"}

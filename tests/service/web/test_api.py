@@ -1,17 +1,22 @@
 """The JSON API, mostly through the Python client."""
 
+import dataclasses
 import json
 import re
 import shutil
 import subprocess
 import sys
 import time
+import typing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import jobcast
+from jobcast import replies
 from jobcast.records.watched import EVENTS_PATH
+from jobcast.service.web import own_api
+from jobcast.service.web.app import ROUTES, describe
 from tests.support.readers import ROOT, epoch, java_tour, toured
 from tests.support.requirements import require
 from tests.support.watched import HANGING, as_body, bearer
@@ -38,7 +43,7 @@ def test_queues_add_up_to_their_system(client):
     assert {queue.name for queue in queues} == {"short", "long", "gpu"}
     assert sum(queue.counts.waiting for queue in queues) == whole.counts.waiting
     assert client.statistics("oak", "short").longest_s == 4 * 3600
-    assert all(sum(waits.histogram) == waits.jobs > 0 for waits in whole.waits)
+    assert all(sum(waits.histogram.values()) == waits.jobs > 0 for waits in whole.waits)
 
 
 def test_a_forecast_is_the_catalogs_distribution_at_any_confidence(client, service):
@@ -174,14 +179,28 @@ def test_the_open_ondemand_card_shows_a_forecast_only_while_the_job_waits(url, j
     assert bool(card.strip()) == has_forecast
 
 
+def test_the_description_has_only_public_routes_and_every_type_that_the_client_returns_can_be_imported(web):
+    def types_in(hint):
+        inner = typing.get_type_hints(hint).values() if dataclasses.is_dataclass(hint) else typing.get_args(hint)
+        return set(filter(dataclasses.is_dataclass, [hint])).union(*map(types_in, inner))
+
+    paths = web.get("/api/v1/openapi.json").json()["paths"]
+    assert "/api/v1/forecasts/queued" in paths
+    assert paths.keys().isdisjoint(route.path for route in own_api.router.routes)
+    methods = [method for name, method in vars(jobcast.Client).items() if not name.startswith("_")]
+    returned = set().union(*(types_in(typing.get_type_hints(method)["return"]) for method in methods))
+    assert returned == {getattr(replies, name) for name in replies.__all__}
+
+
 def test_generated_requests_get_no_server_error_and_replies_match_the_description(service, web, tmp_path):
     (job_id,) = web.post(EVENTS_PATH, content=as_body(HANGING), headers=bearer("ada")).json()["ids"].values()
     names = f'[parameters]\n"path.system" = "oak"\n"path.job" = "{PENDING}"\n"path.id" = "{job_id}"\n'
     (tmp_path / "schemathesis.toml").write_text(names)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = ["--checks", checks, "--max-examples=20", "--seed=0", "--phases=fuzzing", "--generation-database=none"]
+    (tmp_path / "all.json").write_text(json.dumps(describe([*ROUTES, *own_api.router.routes])))
     with serving(service) as url:
-        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/api/v1/openapi.json", "--url", url]
+        command = [sys.executable, "-m", "schemathesis.cli", "run", "all.json", "--url", url]
         options += ["--suppress-health-check=all", f"--header=Authorization: {bearer('ada')['Authorization']}"]
         result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from jobcast.records.watched import EVENTS_PATH
 from jobcast.service.web.app import create_app
 from jobcast.service.web.limits import RateLimit
+from jobcast.store.database import Database, DatabaseUnavailableError
 from tests.support.watched import HANGING, as_body, bearer
 from tests.support.web import ENDED, HELD, LIMITED, OTHER, OWNER, PENDING, RUNNING, SECRET, TOKENS, serving
 
@@ -53,7 +54,7 @@ def every_request(service, watched_id="0"):
             EVENTS_PATH: [{}],
             "/watched/session": [{}],
         }
-        for route in create_app(service.settings, service.catalog).routes:
+        for route in create_app(service.settings, service.store, service.catalog).routes:
             name = "site.css" if route.path.startswith("/static") else "oak"
             path = route.path.replace("{path:path}", "").format(
                 system="oak", name=name, job=job, id=watched_id, job_id=watched_id
@@ -136,6 +137,16 @@ def test_a_token_writes_its_own_system_only_and_stays_out_of_the_log(service, ca
     logged = [vars(record) for record in caplog.records if getattr(record, "route", "").endswith("/reports")]
     assert len(logged) == 6
     assert not any(token in str(logged) for token in TOKENS.values())
+
+
+def test_the_databases_address_is_for_the_log_alone(web, monkeypatch, caplog):
+    def fail(*_):
+        raise DatabaseUnavailableError(f"cannot use the database {SECRET}")
+
+    monkeypatch.setattr(Database, "reading", fail)
+    reply = web.get("/api/v1/watched", headers=bearer("ada"))
+    assert (reply.status_code, reply.json()) == (503, {"error": "the database does not answer"})
+    assert SECRET in caplog.records[-1].cause
 
 
 def test_requests_past_a_limit_are_refused(service):

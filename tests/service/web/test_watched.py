@@ -16,7 +16,7 @@ from jobcast.errors import UsageError
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import Poll
 from jobcast.records.watched import EVENTS_PATH, MOST_BYTES, MOST_LINES
-from jobcast.service.catalog import NotFoundError
+from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.settings import Watch
 from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs
 from jobcast.store import tables

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobcast.cli.commands.serve import Config, DatabaseUrl, read_settings
+from jobcast.cli.commands.serve import Config, DatabaseUrl, configured_database
 from jobcast.cli.options import reads_files
 from jobcast.cli.terminal import progress_bars, say, show
 from jobcast.records.reading import ReadOptions
@@ -13,7 +13,7 @@ from jobcast.records.systems import check_system_name
 
 @reads_files
 def import_(
-    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Job logs or folders, or - for standard input.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Job logs or folders; - is standard input.")],
     system: Annotated[str, typer.Option(metavar="NAME", help="The system that ran these jobs.")],
     db: DatabaseUrl = None,
     config: Config = None,
@@ -22,7 +22,7 @@ def import_(
 ) -> None:
     """Load history into the service's database: all of it or nothing, and no job twice."""
     check_system_name(system)
-    database = db or read_settings(config).database.get_secret_value()
+    database = db or configured_database(config)
     from jobcast.api.importing import import_jobs
     from jobcast.store.store import Store
 
@@ -30,5 +30,7 @@ def import_(
         result = import_jobs(store, system, files, reading, progress)
     for line in result.notes.lines():
         say(line)
-    known = f"{result.read - result.added:,} already known"
-    show(f"Read {result.read:,} jobs: {result.added:,} new, {known}. {system} now has {result.stored:,}.")
+    show(
+        f"Read {result.read:,} jobs: {result.added:,} new, {result.read - result.added:,} already known. "
+        f"{system} now has {result.stored:,} in {store.database.name}."
+    )

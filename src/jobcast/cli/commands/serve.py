@@ -51,8 +51,10 @@ def serve(
     """Run the service: feeds, forecasts, web pages and the API."""
     if check and role is Role.COLLECTOR:
         raise UsageError("--check reads from the web side, which --role collector does not run")
-    settings = read_settings(config, database=db, host=host, port=port, workers=workers)
-    _need("server", "fastapi", "uvicorn", "defusedxml", "prometheus_client")
+    _need("server", "pydantic_settings", "fastapi", "uvicorn", "defusedxml", "prometheus_client")
+    from jobcast.service.settings import load_settings
+
+    settings = load_settings(config, database=db, host=host, port=port, workers=workers)
     if any(own.feed == "amqp" for own in settings.systems.values()):
         _need("amqp", "aio_pika")
     from jobcast.service import processes
@@ -96,11 +98,11 @@ def serve(
     processes.exit_at_once()
 
 
-def read_settings(config: Path | None, **flags: object) -> "Settings":
+def configured_database(config: Path | None) -> str:
     _need("server", "pydantic_settings")
-    from jobcast.service.settings import load_settings
+    from jobcast.service.settings import load_database
 
-    return load_settings(config, **flags)
+    return load_database(config)
 
 
 def _need(extra: str, *modules: str) -> None:
@@ -112,7 +114,7 @@ def _for_demo(settings: "Settings", database: str) -> "Settings":
     """The demo never touches a database or a feed that the settings name."""
     from pydantic import SecretStr
 
-    from jobcast.service.feeds.synthetic import DEMO_SYSTEMS
+    from jobcast.service.background.feeds.synthetic import DEMO_SYSTEMS
     from jobcast.service.settings import Watch
     from jobcast.service.watched.demo import HOLDER
 

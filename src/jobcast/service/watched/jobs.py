@@ -1,17 +1,16 @@
 """Watched jobs: taking their events, showing them to the holders of the token that posted them, and forgetting them."""
 
-import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from jobcast.errors import UnavailableError
 from jobcast.records.durations import DAY_S
 from jobcast.records.watched import MOST_JOBS
-from jobcast.service.catalog import NotFoundError
+from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.settings import Watch
 from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback
 from jobcast.service.watched.posts import MOST_LISTED_LINES, BadLine, read_post, store_news
@@ -21,8 +20,6 @@ from jobcast.store.watched_jobs import Shelf, StoredJob
 
 PATIENCE_S = 3.0
 _MOST_HELD_JOBS, _MOST_HELD_BYTES = 64, 96 * 1024**2
-
-log = logging.getLogger(__name__)
 
 
 class CatchingUpError(UnavailableError):
@@ -50,7 +47,7 @@ class WatchedJobs:
         """All of a post's usable lines are stored, or none."""
         post, stored, no_room = read_post(body), 0, 0
         most_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
-        with _without_details(), watched_jobs.shelf_of(self._database, holder) as shelf:
+        with watched_jobs.shelf_of(self._database, holder) as shelf:
             now, forgotten = self._clock(), self._tidy(shelf)
             jobs = shelf.jobs(run, list(post.jobs), now)
             for job in jobs:
@@ -62,20 +59,18 @@ class WatchedJobs:
         return EventsReceipt(stored, repeated, no_room, len(bad_lines), bad_lines[:MOST_LISTED_LINES], forgotten, ids)
 
     def forget_old_jobs(self) -> None:
-        with suppress(UnavailableError), _without_details():
+        with suppress(DatabaseUnavailableError, DamagedDatabaseError):  # The catalog logs that.
             for holder in watched_jobs.holders_with_jobs_before(self._database, self._kept_since()):
                 with watched_jobs.shelf_of(self._database, holder) as shelf:
                     self._tidy(shelf)
 
     def jobs(self, holder: str) -> list[StoredJob]:
-        with _without_details():
-            return watched_jobs.jobs_of(self._database, holder, self._kept_since())
+        return watched_jobs.jobs_of(self._database, holder, self._kept_since())
 
     def job(self, holder: str, job_id: str) -> StoredJob:
         if job_id.isascii() and job_id.isalnum():
-            with _without_details():
-                for job in watched_jobs.jobs_of(self._database, holder, self._kept_since(), job_id):
-                    return job
+            for job in watched_jobs.jobs_of(self._database, holder, self._kept_since(), job_id):
+                return job
         raise NotFoundError("there is no such watched job under this token")
 
     def deadline(self) -> float:
@@ -97,10 +92,9 @@ class WatchedJobs:
 
     def _picture(self, job: StoredJob, clock: float, deadline: float) -> Picture:
         playback = self._playbacks.pop(job.id)[0] if job.id in self._playbacks else Playback(job.job)
-        with _without_details():
-            lines = watched_jobs.lines_of(self._database, job, playback.lines) if playback.lines < job.events else []
-            if not playback.can_take(lines, clock):
-                playback, lines = Playback(job.job), watched_jobs.lines_of(self._database, job, 0)
+        lines = watched_jobs.lines_of(self._database, job, playback.lines) if playback.lines < job.events else []
+        if not playback.can_take(lines, clock):
+            playback, lines = Playback(job.job), watched_jobs.lines_of(self._database, job, 0)
         playback.take(lines)
         if playback.lines < job.events:
             raise NotFoundError("this watched job has just been deleted")
@@ -117,13 +111,3 @@ class WatchedJobs:
         return shelf.keep_only(
             heard_since=self._kept_since(), most_jobs=MOST_JOBS, most_bytes=self._settings.token_bytes
         )
-
-
-@contextmanager
-def _without_details() -> Iterator[None]:
-    """The database's address is for the log."""
-    try:
-        yield
-    except (DatabaseUnavailableError, DamagedDatabaseError) as error:
-        log.error("the database does not answer", extra={"cause": str(error)})
-        raise UnavailableError("the database does not answer") from None

@@ -1,6 +1,6 @@
 """The JSON API."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -9,17 +9,16 @@ from fastapi import APIRouter, Query, Request, Response
 from jobcast.api.forecasts.groups import group_names
 from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError, UsageError
-from jobcast.records.answers import JobsAnswer, OffersAnswer
 from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
-from jobcast.records.statuses import Location, QueueStatus, SystemStatus, TrackRecord
-from jobcast.service.catalog import NotFoundError
+from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.service.catalog.catalog import NotFoundError
+from jobcast.service.catalog.views import Location
 from jobcast.service.web import bodies
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
-from jobcast.service.web.visit import SCOPE_KEY, Visit, Visiting, needs_token
+from jobcast.service.web.visit import SCOPE_KEY, Visit, Visiting
 
 ROOT = "/api/v1"
-ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
 
 _CONFIDENCE = {"type": "number", "minimum": 0.01, "maximum": 0.99, "default": 0.9}
 _BY = {"type": "number", "minimum": 0, "maximum": LATEST_TIME}
@@ -38,11 +37,6 @@ _SMALL_PAGE = 20
 @dataclass(frozen=True)
 class Refusal:
     error: str
-
-
-@dataclass(frozen=True)
-class Receipt:
-    jobs: int
 
 
 router = APIRouter(
@@ -70,7 +64,7 @@ async def hypothetical_job(visit: Visiting, question: bodies.HypotheticalQuestio
     user = visit.identity() if question.personal or question.job.is_personal() else None
     locations = [Location(place.system, place.queue) for place in question.locations]
     offers = await visit.offers(question.job.as_request(user), locations)
-    return as_json(ranking(visit.catalog, offers, View(question.confidence, question.by), groups))
+    return as_json(ranking(offers, View(question.confidence, question.by), groups))
 
 
 @router.post("/forecasts/queued", response_model=JobForecasts)
@@ -136,47 +130,6 @@ async def waiting_jobs(
 async def track_record(visit: Visiting, system: str) -> Response:
     """How each job's first forecast compared with what happened, beside the scheduler's own estimate."""
     return as_json(visit.catalog.track_record(system))
-
-
-@router.post("/systems/{system}/answers/wait", response_model=JobsAnswer)
-async def answer_wait(visit: Visiting, system: str, question: bodies.WaitQuestion) -> Response:
-    """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
-    check_length("jobs", question.jobs, visit.settings.limits.list_length)
-    view, owner = View(question.confidence, question.by), visit.owner(mine=not question.jobs)
-    answer = await visit.lanes.answers.run(
-        lambda: visit.catalog.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
-    )
-    return as_json(answer)
-
-
-@router.post("/systems/{system}/answers/would", response_model=OffersAnswer)
-async def answer_would(visit: Visiting, system: str, question: bodies.WouldQuestion) -> Response:
-    """What `jobcast would --json` prints. It is personal if there is an identity."""
-    check_length("partitions", question.partitions, visit.settings.limits.list_length)
-    view, groups = (
-        View(question.confidence, question.by),
-        group_names(question.format, question.groups, question.labels),
-    )
-    request = replace(question.job.as_request(visit.user), partitions=tuple(question.partitions))
-    answer = await visit.lanes.answers.run(lambda: visit.catalog.answer_request(system, request, view, groups))
-    left_out = [ANONYMOUS_NOTE] if question.job.is_personal() and not visit.user else []
-    return as_json(replace(answer, notes=(*answer.notes, *left_out)))
-
-
-@router.post(
-    "/systems/{system}/reports",
-    response_model=Receipt,
-    openapi_extra={
-        "security": [{"systemToken": []}],
-        "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}},
-    },
-)
-async def report(request: Request, visit: Visiting, system: str) -> Response:
-    """Store a report from `jobcast agent`. It needs the token of this system."""
-    if not visit.settings.may_write(system, visit.token):
-        raise needs_token("the token of this system")
-    body = await request.body()
-    return as_json(Receipt(await visit.lanes.reports.run(lambda: visit.catalog.ingest(system, body))))
 
 
 def _forecast(visit: Visit, system: str, job: str, view: View) -> JobForecast:

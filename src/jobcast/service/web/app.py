@@ -1,19 +1,24 @@
 """The web application."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.openapi.utils import get_openapi
+from starlette.routing import BaseRoute
 
-from jobcast.service.catalog import Catalog
+from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import api, gauges, pages, watched_api, watched_pages
+from jobcast.service.web import api, gauges, own_api, pages, watched_api, watched_pages
 from jobcast.service.web.gate import Gate
 from jobcast.service.web.karnak import routes as karnak
 from jobcast.service.web.refusals import EXPECTED, refusal
+from jobcast.store.store import Store
 
 _DESCRIPTION = (
     "Forecasts of when batch jobs will start and finish. Times are UTC epoch seconds, names that end in `_s` are "
@@ -23,8 +28,8 @@ _FORGETTING_S = 600
 ROUTES = [route for part in (api, gauges, karnak, pages, watched_api, watched_pages) for route in part.router.routes]
 
 
-def create_app(settings: Settings, catalog: Catalog) -> FastAPI:
-    watched = WatchedJobs(settings.watch, catalog.store.database)
+def create_app(settings: Settings, store: Store, catalog: Catalog) -> FastAPI:
+    watched = WatchedJobs(settings.watch, store.database)
 
     async def forget_old_jobs() -> None:
         while True:
@@ -39,18 +44,25 @@ def create_app(settings: Settings, catalog: Catalog) -> FastAPI:
 
     app = FastAPI(
         lifespan=lifespan,
-        title="jobcast",
-        description=_DESCRIPTION,
-        version=version("jobcast"),
         openapi_url=None,  # FastAPI's own pages load their scripts from another site.
-        servers=[{"url": settings.path_prefix or "/"}],
         redirect_slashes=False,
-        routes=list(ROUTES),
+        routes=[*ROUTES, *own_api.router.routes],
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
     app.state.traffic = gauges.Traffic(catalog)
-    app.add_middleware(Gate, settings=settings, catalog=catalog, watched=watched, traffic=app.state.traffic)
+    app.state.description = cache(lambda: describe(ROUTES, settings.path_prefix))
+    app.add_middleware(Gate, settings, store, catalog, watched, app.state.traffic)
     return app
+
+
+def describe(routes: Sequence[BaseRoute], path_prefix: str = "") -> dict[str, Any]:
+    """In OpenAPI."""
+    servers = [{"url": path_prefix or "/"}]
+    description = get_openapi(
+        title="jobcast", version=version("jobcast"), description=_DESCRIPTION, routes=routes, servers=servers
+    )
+    description["components"]["securitySchemes"] = {"watchToken": {"type": "http", "scheme": "bearer"}}
+    return description
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -71,20 +71,19 @@ class QueuedQuestion(_Question):
     jobs: list[JobName]
 
 
-class _RankingQuestion(_Question):
+class HypotheticalQuestion(_Question):
     job: JobShape = JobShape()
     format: Literal["raw", "group", "labels", "colour"] = "raw"
     groups: int | None = Field(default=None, ge=1, le=MOST_GROUPS, description="For `group`. Three by default.")
     labels: list[Name] = Field(default=[], max_length=MOST_GROUPS, description="For `labels`, fastest first.")
-
-
-class HypotheticalQuestion(_RankingQuestion):
     locations: list[Place] = Field(default=[], description="Every queue of every system, if there are none.")
     personal: bool = Field(default=False, description="Apply your own limits and give advice. It needs an identity.")
 
 
-class WouldQuestion(_RankingQuestion):
+class WouldQuestion(_Question):
+    job: JobShape = JobShape()
     partitions: list[Name] = []
+    groups: list[Name] = Field(default=[], max_length=MOST_GROUPS, description="Their names, fastest first.")
 
 
 class WaitQuestion(_Question):

@@ -5,19 +5,20 @@ import logging
 import math
 import re
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobcast.records.watched import EVENTS_PATH, MOST_BYTES
-from jobcast.service.catalog import Catalog
+from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.gauges import Traffic
 from jobcast.service.web.limits import LONGEST_NAME, LONGEST_TARGET, RateLimit
 from jobcast.service.web.refusals import refusal
 from jobcast.service.web.visit import SCOPE_KEY, Lanes, Visit
+from jobcast.store.store import Store
 
 _log = logging.getLogger("jobcast.web")
 
@@ -29,10 +30,10 @@ _NOT_STORED = [*_HEADERS, (b"cache-control", b"no-store")]
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, settings: Settings, catalog: Catalog, watched: WatchedJobs, traffic: Traffic
+        self, app: ASGIApp, settings: Settings, store: Store, catalog: Catalog, watched: WatchedJobs, traffic: Traffic
     ) -> None:
-        self._app, self._settings, self._catalog, self._traffic = app, settings, catalog, traffic
-        self._watched, self._lanes = watched, Lanes()
+        self._app, self._settings, self._traffic = app, settings, traffic
+        self._visit = partial(Visit, settings, store, catalog, watched, Lanes())
         self._rate = RateLimit(settings.limits.requests_per_minute)
         self._identity_header = settings.privacy.identity_header.lower().encode()
         self._is_proxy = lru_cache(maxsize=1024)(self._is_trusted)
@@ -48,7 +49,7 @@ class Gate:
         address, user = self._sender(scope)
         # The server keeps its own scope, and so still leaves the body out of the reply to HEAD.
         scope = {**scope, "path": path, "root_path": "", "method": scope["method"].replace("HEAD", "GET")}
-        scope[SCOPE_KEY] = Visit(self._settings, self._catalog, self._watched, self._lanes, user, _bearer_token(scope))
+        scope[SCOPE_KEY] = self._visit(user, _bearer_token(scope))
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status

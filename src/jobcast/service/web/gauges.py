@@ -14,8 +14,8 @@ from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError
 from jobcast.records import requests
 from jobcast.records.durations import HOUR_S, format_duration
-from jobcast.records.statuses import Location
-from jobcast.service.catalog import Catalog
+from jobcast.service.catalog.catalog import Catalog
+from jobcast.service.catalog.views import Location
 from jobcast.service.web.summaries import ranking
 from jobcast.service.web.visit import Visiting
 
@@ -100,7 +100,7 @@ class _Forecasts:
             yield "used_cpus", place, queue.counts.used_cpus
             request = requests.Request(cpus=1, limit_s=min(HOUR_S, queue.longest_s or HOUR_S))
             offers = self._catalog.offers(request, [Location(system, queue.name)])
-            for offer in ranking(self._catalog, offers, View()).queues:
+            for offer in ranking(offers, View()).queues:
                 if wait := offer.wait:
                     for bound, wait_s in (("low", wait.low_s), ("median", wait.median_s), ("high", wait.high_s)):
                         yield "forecast_wait_seconds", (*place, bound), wait_s

@@ -13,9 +13,10 @@ from jobcast.api.forecasts.outlook import View
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records import requests
 from jobcast.records.durations import HOUR_S, MINUTE_S, WEEK_S
-from jobcast.records.statuses import TRACKED_CONFIDENCE, Location, QueueStatus, TrackRecord, WaitStatistics
+from jobcast.records.statuses import TRACKED_CONFIDENCE, QueueStatus, TrackRecord, WaitStatistics
+from jobcast.service.catalog.views import Location
 from jobcast.service.web import limits
-from jobcast.service.web.api import ROOT
+from jobcast.service.web.api import ROOT, as_json
 from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.service.web.visit import Visit, Visiting
@@ -62,7 +63,7 @@ async def queues(visit: Visiting, name: str, queue: str | None = None, window: i
     def reply() -> Response:
         from jobcast.service.web.plots import wait_histogram
 
-        plot = wait_histogram(waits.histogram) if (waits := _waits_in(chosen, window_s)) else None
+        plot = wait_histogram(tuple(waits.histogram.values())) if (waits := _waits_in(chosen, window_s)) else None
         shown = {"rows": rows, "chosen": chosen, "window_s": window_s, "plot": plot}
         return page(visit, "queues.html", 200, system=system, **shown)
 
@@ -128,7 +129,7 @@ async def hypothetical_job(visit: Visiting, form: Annotated[_JobForm, Query()]) 
     if form.cpus is not None:
         try:
             offers = await visit.offers(_request(visit, form), _locations(form.at))
-            shown["ranking"] = ranking(visit.catalog, offers, View(form.confidence / 100), group_names(form.format))
+            shown["ranking"] = ranking(offers, View(form.confidence / 100), group_names(form.format))
         except UsageError as error:
             shown["complaint"] = str(error)
     places = [(system, visit.catalog.queues(system.name)) for system in systems]
@@ -154,12 +155,12 @@ async def track_record(visit: Visiting, name: str) -> Response:
 
 @router.get("/api")
 async def api_reference(request: Request, visit: Visiting) -> Response:
-    return page(visit, "api.html", description=_openapi(request))
+    return page(visit, "api.html", description=request.app.state.description())
 
 
 @router.get(f"{ROOT}/openapi.json")
-async def openapi(request: Request) -> dict[str, Any]:
-    return _openapi(request)
+async def openapi(request: Request) -> Response:
+    return as_json(request.app.state.description())
 
 
 @router.get("/static/{name}")
@@ -167,14 +168,6 @@ async def static(name: str) -> Response:
     if name not in STATIC_TYPES:
         raise HTTPException(404, "there is no such file")
     return Response(static_file(name), headers={"Cache-Control": "max-age=86400"}, media_type=STATIC_TYPES[name])
-
-
-def _openapi(request: Request) -> dict[str, Any]:
-    description: dict[str, Any] = request.app.openapi()
-    description["components"]["securitySchemes"] = {
-        name: {"type": "http", "scheme": "bearer"} for name in ("systemToken", "watchToken")
-    }
-    return description
 
 
 def _latest_waits(queue: QueueStatus) -> WaitStatistics | None:

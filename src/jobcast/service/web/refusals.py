@@ -1,6 +1,7 @@
 """The one place where errors become statuses, in the form that each kind of client reads."""
 
 import json
+import logging
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -9,8 +10,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
 from jobcast.errors import InputError, JobcastError, UnavailableError, UsageError
+from jobcast.service.catalog.catalog import NO_DATABASE
 from jobcast.service.web.rendering import page
 from jobcast.service.web.visit import SCOPE_KEY
+from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 
 EXPECTED = (HTTPException, RequestValidationError, JobcastError, ClientDisconnect)
 
@@ -20,9 +23,11 @@ _IN_WORDS = {
     "Method Not Allowed": "this address does not take that method",
 }
 
+log = logging.getLogger(__name__)
+
 
 def refusal(scope: Scope, error: Exception) -> Response:
-    status, complaint = status_of(error)
+    status, complaint = _status_of(error)
     if scope["path"].startswith(("/api/", "/metrics")):
         reply = Response(json.dumps({"error": complaint}), status, media_type="application/json")
     elif scope["path"].startswith("/karnak/") and not scope["path"].endswith(".html"):
@@ -34,7 +39,7 @@ def refusal(scope: Scope, error: Exception) -> Response:
     return reply
 
 
-def status_of(error: Exception) -> tuple[int, str]:
+def _status_of(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
         return error.status_code, _IN_WORDS.get(error.detail, error.detail)
     if isinstance(error, RequestValidationError):
@@ -43,6 +48,9 @@ def status_of(error: Exception) -> tuple[int, str]:
         return 422, str(error)
     if isinstance(error, ClientDisconnect):
         return 400, "the body was cut short"
+    if isinstance(error, DatabaseUnavailableError | DamagedDatabaseError):  # Its address is for the log.
+        log.error(NO_DATABASE, extra={"cause": str(error)})
+        return 503, NO_DATABASE
     return 503 if isinstance(error, UnavailableError) else 404, str(error)
 
 

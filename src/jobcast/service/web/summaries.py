@@ -7,16 +7,14 @@ from functools import lru_cache
 
 from jobcast.api.forecasts.groups import cut_into_groups
 from jobcast.api.forecasts.outlook import View
-from jobcast.records.answers import Moment
-from jobcast.records.durations import MINUTE_S
+from jobcast.records.answers import TimeForecast
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.replies import JobForecast, QueueForecast, Ranking, Wait
 from jobcast.records.statuses import SystemStatus
-from jobcast.service.catalog import Catalog
-from jobcast.service.views import JobStatus, QueueOffer
+from jobcast.service.catalog.views import QueueOffer, ServedJob
 
 
-def job_forecast(job: JobStatus, system: SystemStatus, view: View) -> JobForecast:
+def job_forecast(job: ServedJob, system: SystemStatus, view: View) -> JobForecast:
     start = _moment(job.start, job.time, view)
     return JobForecast(
         system=job.system,
@@ -45,16 +43,11 @@ def job_forecast(job: JobStatus, system: SystemStatus, view: View) -> JobForecas
     )
 
 
-def ranking(catalog: Catalog, offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()) -> Ranking:
-    def preference(offer: QueueOffer) -> tuple[float, ...]:
-        """A quiet feed ranks below every fresh one. Between starts in the same minute, a default queue comes first."""
-        if offer.start is None:
-            return (2,)
-        wait_s = offer.start.median()[0]
-        return offer.stale, wait_s // MINUTE_S, not catalog.queue(offer.system, offer.queue).is_default, wait_s
-
+def ranking(offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()) -> Ranking:
+    """A quiet feed ranks below every fresh one."""
+    in_order = sorted(offers, key=lambda offer: (2,) if offer.start is None else (offer.stale, *offer.rank))
     now = float(round(time.time()))
-    queues = [_queue_forecast(offer, now, view) for offer in sorted(offers, key=preference)]
+    queues = [_queue_forecast(offer, now, view) for offer in in_order]
     if groups:
         for place, group in enumerate(cut_into_groups(sum(one.start is not None for one in queues), groups)):
             queues[place] = replace(queues[place], group=group)
@@ -79,7 +72,7 @@ def _queue_forecast(offer: QueueOffer, now: float, view: View) -> QueueForecast:
     )
 
 
-def _moment(remaining: Distributions | None, since: float, view: View) -> Moment | None:
+def _moment(remaining: Distributions | None, since: float, view: View) -> TimeForecast | None:
     """`View.moments` for one row, on plain floats: NumPy's overhead would be a third of the busiest route's time."""
     if remaining is None:
         return None
@@ -88,7 +81,7 @@ def _moment(remaining: Distributions | None, since: float, view: View) -> Moment
         max(float(round(since + row_s[below] + share * (row_s[below + 1] - row_s[below]))), since)
         for below, share in _places(view.confidence)
     ]
-    return Moment(
+    return TimeForecast(
         median, low, high, None if view.by is None else round(float(remaining.chance_by(view.by - since)[0]), 3)
     )
 
@@ -101,7 +94,7 @@ def _places(confidence: float) -> list[tuple[int, float]]:
     return [(below := min(int(place), len(LEVELS) - 2), place - below) for place in places]
 
 
-def _wait(start: Moment | None, now: float) -> Wait | None:
+def _wait(start: TimeForecast | None, now: float) -> Wait | None:
     if start is None:
         return None
     return Wait(max(round(start.time - now), 0), max(round(start.low - now), 0), max(round(start.high - now), 0))

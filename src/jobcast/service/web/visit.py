@@ -9,12 +9,12 @@ from fastapi import Depends, HTTPException, Request
 
 from jobcast.errors import UnavailableError, UsageError
 from jobcast.records import requests
-from jobcast.records.statuses import Location
-from jobcast.service.catalog import Catalog
+from jobcast.service.catalog.catalog import Catalog
+from jobcast.service.catalog.views import Location, QueueOffer
 from jobcast.service.settings import Settings
-from jobcast.service.views import QueueOffer
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.limits import check_length
+from jobcast.store.store import Store
 
 Result = TypeVar("Result")
 
@@ -51,6 +51,7 @@ class Lanes:
 @dataclass(slots=True)
 class Visit:
     settings: Settings
+    store: Store
     catalog: Catalog
     watched: WatchedJobs
     lanes: Lanes

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.responses import RedirectResponse
 
 from jobcast.records.flags import Cause
-from jobcast.service.catalog import NotFoundError
+from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.watched.jobs import CatchingUpError
 from jobcast.service.watched.playback import Picture
 from jobcast.service.web import passes
@@ -98,7 +98,7 @@ def _parts(job: StoredJob, picture: Picture) -> dict[str, object]:
     still_running = {flag.task for flag in current}
     past = [flag for flag in reversed(picture.flags) if flag.task not in still_running]
     weights = dict.fromkeys(Cause, 0.0)
-    for finding in (finding for flag in (*current, *past) for finding in flag.findings):
+    for finding in (finding for flag in (*current, *past) for finding in flag.causes):
         weights[finding.cause] += finding.weight
     began = min((attempt.start for attempt in picture.attempts), default=picture.status.time)
     return {

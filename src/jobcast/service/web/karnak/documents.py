@@ -12,7 +12,7 @@ from jobcast.api.forecasts.groups import cut_into_groups
 from jobcast.records.durations import MINUTE_S
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.records.statuses import Counts, JobMeans, QueueStatus, SystemStatus
-from jobcast.service.views import JobPage, JobStatus, QueueOffer
+from jobcast.service.catalog.views import JobPage, QueueOffer, ServedJob
 from jobcast.service.web.karnak.formats import TEXT, Document, Table, Tree, hms
 from jobcast.service.web.karnak.questions import Question
 from jobcast.service.web.limits import LATEST_TIME
@@ -140,7 +140,7 @@ class Predictions:
         cut = [f"These are the first {len(rows)} of {page.total} jobs."] * (len(rows) < page.total)
         return Document(table.caption, "System", tree, [table, *cut, *self._staleness(system)])
 
-    def queued(self, system: SystemStatus, job: JobStatus, percent: int) -> Document:
+    def queued(self, system: SystemStatus, job: ServedJob, percent: int) -> Document:
         tree = {"@time": instant(self._now), "System": job.system, "Queue": job.queue or "", **self._job_tree(job)}
         remarks = self._staleness(system)
         if job.started is not None:
@@ -212,11 +212,11 @@ class Predictions:
             return {"WaitTime": _in_minutes(start - self._now)}, hms(start - self._now)
         return {"StartTime": instant(start)}, self._clock(start)
 
-    def _job_tree(self, job: JobStatus) -> dict[str, object]:
+    def _job_tree(self, job: ServedJob) -> dict[str, object]:
         sizes = {"Processors": round(job.cpus or 0), "RequestedWallTime": _minutes(job.limit_s)}
         return {"Identifier": job.job, "SubmitTime": instant(job.submit), **sizes}
 
-    def _job_cells(self, job: JobStatus) -> list[str]:
+    def _job_cells(self, job: ServedJob) -> list[str]:
         return [self._clock(job.submit), str(round(job.cpus or 0)), hms(job.limit_s or 0)]
 
     def _clock(self, moment: float) -> str:

@@ -12,8 +12,9 @@ from starlette.datastructures import QueryParams
 
 from jobcast.errors import JobcastError, UsageError
 from jobcast.records import requests
-from jobcast.records.statuses import Location, SystemStatus
-from jobcast.service.catalog import NotFoundError
+from jobcast.records.statuses import SystemStatus
+from jobcast.service.catalog.catalog import NotFoundError
+from jobcast.service.catalog.views import Location
 from jobcast.service.web import limits
 from jobcast.service.web.karnak import documents, questions
 from jobcast.service.web.karnak.formats import Document, as_json, as_text, as_xml

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from jobcast.api.forecasts.saved_forecaster import current_forecaster
 from jobcast.errors import JobcastError
 from jobcast.records.durations import DAY_S, HOUR_S
-from jobcast.service.feeds.amqp import AmqpFeed
-from jobcast.service.feeds.files import FileFeed
-from jobcast.service.feeds.protocol import Feed, Post
-from jobcast.service.feeds.slurm import SlurmFeed
-from jobcast.service.feeds.synthetic import SyntheticFeed
-from jobcast.service.refresher import Refresher
+from jobcast.service.archive.sites import latest_site
+from jobcast.service.background.feeds.amqp import AmqpFeed
+from jobcast.service.background.feeds.files import FileFeed
+from jobcast.service.background.feeds.protocol import Assignment, Feed
+from jobcast.service.background.feeds.slurm import SlurmFeed
+from jobcast.service.background.feeds.synthetic import SyntheticFeed
+from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import Settings
-from jobcast.service.sites import latest_site
 from jobcast.store.claims import Claim
 from jobcast.store.store import Store
 
@@ -76,8 +76,8 @@ class Collector:
         return self._duties[system]
 
     def _feed(self, system: str, duty: _Duty) -> None:
-        post, retry_s = Post(system, self._settings, self._store, self._stop), _TICK_S
-        feed = FEEDS[post.own.feed](post)
+        assignment, retry_s = Assignment(system, self._settings, self._store, self._stop), _TICK_S
+        feed, poll_s = FEEDS[assignment.own.feed](assignment), assignment.own.poll_s
         while not self._stop.is_set():
             began, succeeded = time.monotonic(), False
             with _logged("the feed failed", system):
@@ -86,9 +86,7 @@ class Collector:
                     succeeded = True
             spent_s = time.monotonic() - began
             retry_s = _TICK_S if succeeded or spent_s > _LONGEST_RETRY_S else min(2 * retry_s, _LONGEST_RETRY_S)
-            self._stop.wait(
-                max(post.own.poll_s - spent_s, post.own.poll_s / 2) if succeeded else min(retry_s, post.own.poll_s)
-            )
+            self._stop.wait(max(poll_s - spent_s, poll_s / 2) if succeeded else min(retry_s, poll_s))
 
     def _forecast(self) -> None:
         while not self._stop.is_set():

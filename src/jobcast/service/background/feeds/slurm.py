@@ -7,8 +7,8 @@ from jobcast.api.feed_reports import Report
 from jobcast.api.slurm_sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
 from jobcast.errors import InputError
 from jobcast.records.durations import DAY_S
-from jobcast.service.archiver import archive
-from jobcast.service.feeds.protocol import Post
+from jobcast.service.archive.reports import archive
+from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import System
 from jobcast.sources.slurm_live.commands import run_command
 from jobcast.sources.slurm_live.slurm import Slurm
@@ -18,13 +18,17 @@ log = logging.getLogger(__name__)
 
 
 class SlurmFeed:
-    def __init__(self, post: Post) -> None:
-        self._post = post
-        self._slurm = _scheduler(post.own)
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._slurm = _scheduler(assignment.own)
         self._said: set[str] = set()
 
     def collect(self) -> None:
-        store, system, kept_days = self._post.store, self._post.system, self._post.settings.retention_days
+        store, system, kept_days = (
+            self._assignment.store,
+            self._assignment.system,
+            self._assignment.settings.retention_days,
+        )
         sync = SlurmSync(self._slurm, self._slurm.settings(), system)
         cluster = sync.cluster(store)
         archive(store, system, Report(cluster))

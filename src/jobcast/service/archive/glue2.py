@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import polars as pl
@@ -17,7 +17,7 @@ import polars as pl
 from jobcast.errors import InputError, JobcastError
 from jobcast.records.durations import DAY_S
 from jobcast.records.jobs import JOB_SCHEMA, JobState
-from jobcast.service.archiver import ended_unseen
+from jobcast.service.archive.reports import ended_unseen
 from jobcast.sources.logs.glue2 import Sighting, parse_glue2_message
 from jobcast.sources.logs.glue2_limits import QueueLimits, parse_glue2_limits, published_at
 from jobcast.store.store import Blob, Change, Store
@@ -31,6 +31,7 @@ _MOST_ID_LENGTH = 200
 _LIVE = (JobState.PENDING, JobState.RUNNING)
 _DETAILS = ("user", "account", "queue", "name", "cpus", "limit_s")
 _Attempt = dict[str, Any]
+Kept = TypeVar("Kept")
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +100,15 @@ def _archive_together(store: Store, system: str, messages: Sequence[Message]) ->
             _keep_if_newer(change, HEARD, None, max(message.time for message in activities))
 
 
+def unpacked(system: str, blob: Blob | None, kind: type[Kept]) -> Kept | None:
+    """What cannot be read is passed over, as later messages bring it again."""
+    try:
+        return msgspec.msgpack.decode(blob.data, type=kind) if blob else None
+    except msgspec.DecodeError as error:
+        log.warning("part of what earlier messages said cannot be read", extra={"system": system, "cause": str(error)})
+        return None
+
+
 def _keep_if_newer(change: Change, name: str, value: object, time: float) -> None:
     if (kept := change.blob(name)) is None or kept.saved_at <= time:
         change.save_blob(name, Blob(msgspec.msgpack.encode(value), time))
@@ -139,8 +149,7 @@ def _end_missing(change: Change, jobs: pl.DataFrame, listed: list[str], time: fl
 
 def _merge(change: Change, system: str, sightings: list[Sighting]) -> None:
     """An event without a time of submission is put by until its job is known."""
-    kept = change.blob(_EARLY_EVENTS)
-    early = msgspec.msgpack.decode(kept.data, type=list[Sighting]) if kept else []
+    early = unpacked(system, change.blob(_EARLY_EVENTS), list[Sighting]) or []
     ids = {one.job for one in sightings}
     stored = change.attempts_of(sorted(ids))
     attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)

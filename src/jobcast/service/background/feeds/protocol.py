@@ -9,7 +9,7 @@ from jobcast.store.store import Store
 
 
 @dataclass(frozen=True)
-class Post:
+class Assignment:
     """The system that a feed collects, and where its news goes."""
 
     system: str
@@ -23,7 +23,7 @@ class Post:
 
 
 class Feed(Protocol):
-    def __init__(self, post: Post) -> None: ...
+    def __init__(self, assignment: Assignment) -> None: ...
 
     def collect(self) -> None:
         """Store the news, or listen until `stop` is set. It is called again after a pause, even if it raises."""

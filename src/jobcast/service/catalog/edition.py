@@ -11,7 +11,7 @@ from jobcast.api.forecasts.job_answers import QueueForecasts
 from jobcast.api.forecasts.starts import Starts
 from jobcast.records.forecasts import Distributions, Floats
 from jobcast.service.bulletin import Bulletin
-from jobcast.service.views import JobStatus
+from jobcast.service.catalog.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
 from jobcast.waits.site.layout import Layout
 
@@ -29,20 +29,20 @@ class Edition:
         self.layout = Layout(bulletin.cluster)
         self.queues = {queue.name: queue for queue in bulletin.queues}
         jobs = bulletin.jobs
-        self.waiting = jobs.select("job", "queue", "user").with_row_index("row").head(jobs["position"].count())
+        self.waiting = jobs.select("job", "queue", "user").with_row_index("row").head(bulletin.queues[0].counts.waiting)
         self._shown = jobs.select(_SHOWN)
         self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
         self.prospects = WhatIfs(self.layout, bulletin.outlook)
 
-    def job(self, job: str, owner: str | None, now: float) -> JobStatus | None:
+    def job(self, job: str, owner: str | None, now: float) -> ServedJob | None:
         if (row := self._rows.get(job)) is None:
             return None
         values = self._shown.row(row)
         return self._status(row, values, now) if owner in (None, values[-1]) else None
 
-    def jobs_at(self, rows: Sequence[int], now: float) -> tuple[JobStatus, ...]:
+    def jobs_at(self, rows: Sequence[int], now: float) -> tuple[ServedJob, ...]:
         found = self._shown[list(rows)].rows() if rows else []
         return tuple(self._status(row, values, now) for row, values in zip(rows, found, strict=True))
 
@@ -61,10 +61,10 @@ class Edition:
 
         return QueueForecasts(self.system, now, jobs, jobs.clear(), starts, ends, notes=notes)
 
-    def _status(self, row: int, values: tuple[Any, ...], now: float) -> JobStatus:
+    def _status(self, row: int, values: tuple[Any, ...], now: float) -> ServedJob:
         job, queue, state, standing, position, submit, cpus, nodes, gpus, limit_s, *later = values
         started, ended, estimate, why, reasons, from_plan, _ = later
-        return JobStatus(
+        return ServedJob(
             *(self.system, job, now, queue, state, standing, position, submit, cpus, nodes, gpus),
             limit_s=None if limit_s == math.inf else limit_s,
             started=started,

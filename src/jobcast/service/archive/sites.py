@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import msgspec
 import polars as pl
 
 from jobcast.api.feed_reports import decode_report
@@ -12,8 +11,8 @@ from jobcast.api.login_node import FORECAST_REACH
 from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
 from jobcast.records.columns import conform
 from jobcast.records.jobs import JobState
-from jobcast.service.archiver import SNAPSHOT
-from jobcast.service.glue2_archiver import HEARD, QUEUE_LIMITS, QUEUE_ORDER
+from jobcast.service.archive.glue2 import HEARD, QUEUE_LIMITS, QUEUE_ORDER, unpacked
+from jobcast.service.archive.reports import SNAPSHOT
 from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Store
 
@@ -26,17 +25,14 @@ def latest_site(store: Store, system: str) -> Site | None:
     if snapshot and (not heard or heard.saved_at < snapshot.saved_at):
         cluster = decode_report(snapshot.data).cluster
         assert cluster is not None
-        return site_of(store, replace(cluster, settings=replace(cluster.settings, name=system)))
+        cluster = replace(cluster, settings=replace(cluster.settings, name=system))
+        return Site(cluster, _history(store, system, cluster.now))
     if (now := heard.saved_at if heard else _last_event(store, system)) is None:
         return None
     jobs = _history(store, system, now)
-    order, limits = store.blob(system, QUEUE_ORDER), store.blob(system, QUEUE_LIMITS)
-    stated = msgspec.msgpack.decode(limits.data, type=QueueLimits) if limits else None
-    return Site(bare_cluster(system, now, jobs, msgspec.msgpack.decode(order.data) if order else [], stated), jobs)
-
-
-def site_of(store: Store, cluster: Cluster) -> Site:
-    return Site(cluster, _history(store, cluster.settings.name, cluster.now))
+    order = unpacked(system, store.blob(system, QUEUE_ORDER), list[str]) or []
+    limits = unpacked(system, store.blob(system, QUEUE_LIMITS), QueueLimits)
+    return Site(bare_cluster(system, now, jobs, order, limits), jobs)
 
 
 def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], limits: QueueLimits | None) -> Cluster:

@@ -1,6 +1,7 @@
 """Each queue's counts, limits and recent record."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from jobcast.records.jobs import QUEUED_AT
 from jobcast.records.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics
 from jobcast.waits.site.hidden import IS_STAND_IN
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
-from jobcast.waits.statistics import PERCENTILES, recent_waits, wait_statistics
+from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, recent_waits
 
 COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "limit_s")
 _KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
@@ -20,13 +21,11 @@ _KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
 def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
     """The whole system, and then each visible queue. `jobs` has `COLUMNS`, and reaches back eight weeks."""
     now, statuses = site.now, []
-    fitted = wait_statistics(jobs, now).partition_by("queue", as_dict=True)
     for partition in (None, *(one for _, one in sorted(site.cluster.partitions.items()) if not one.hidden)):
         name = partition.name if partition else None
         own = jobs.filter(queue=name) if partition else jobs
         queue = site.queue.filter(~IS_STAND_IN, pl.col("queue") == name if partition else True)
         running = queue.filter(IS_RUNNING)
-        waits = fitted.get((name,), pl.DataFrame()).iter_rows(named=True)
         most_cpus = (
             min(partition.most_cpus, total_cpus(site, name) or math.inf) if partition else total_cpus(site, None)
         )
@@ -38,18 +37,7 @@ def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
                 _finite(most_cpus),
                 bool(partition and partition.is_default),
                 tuple(_job_statistics(own, now - window_s, now) for window_s in _KARNAK_WINDOWS_S),
-                tuple(
-                    WaitStatistics(
-                        row["window_s"],
-                        row["jobs"],
-                        row["mean_s"],
-                        {percentile: row[f"p{percentile}_s"] for percentile in PERCENTILES},
-                        _histogram(recent_waits(own, now, row["window_s"])["wait_s"]),
-                        tuple(row["fit_shares"]),
-                        tuple(row["fit_means_s"]),
-                    )
-                    for row in waits
-                ),
+                tuple(_wait_statistics(own, now)),
             )
         )
     return statuses
@@ -73,8 +61,13 @@ def _job_statistics(jobs: pl.DataFrame, since: float, until: float) -> JobStatis
     )
 
 
-def _histogram(waits_s: pl.Series) -> tuple[int, ...]:
-    return tuple(np.histogram(waits_s.to_numpy(), [*HISTOGRAM_EDGES_S, np.inf])[0].tolist())
+def _wait_statistics(jobs: pl.DataFrame, now: float) -> Iterator[WaitStatistics]:
+    for window_s in WINDOWS_S:
+        if len(waits_s := recent_waits(jobs, now, window_s)["wait_s"].to_numpy()):
+            percentiles_s = dict(zip(PERCENTILES, np.percentile(waits_s, PERCENTILES).tolist(), strict=True))
+            counts = np.histogram(waits_s, [*HISTOGRAM_EDGES_S, np.inf])[0].tolist()
+            histogram = dict(zip(HISTOGRAM_EDGES_S, counts, strict=True))
+            yield WaitStatistics(window_s, len(waits_s), float(waits_s.mean()), percentiles_s, histogram)
 
 
 def _finite(value: float | None) -> float | None:

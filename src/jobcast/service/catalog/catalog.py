@@ -1,39 +1,33 @@
-"""All that routes may read and write.
+"""All that routes may read.
 
-Reads come from the bulletins in memory, so they never wait for the database, train, or forecast a queued job. Only
-`ingest`, `answer_jobs`, `answer_request`, and `offers` at locations that are not `is_quick`, take long enough to need a
-thread. With an `owner`, other people's jobs do not exist.
+All comes from the bulletins in memory, so nothing waits for the database, trains, or forecasts a queued job. Only
+`answer_jobs`, `answer_request`, and `offers` at locations that are not `is_quick`, take long enough to need a thread.
+With an `owner`, other people's jobs do not exist.
 """
 
 import logging
-import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
-from jobcast.api.feed_reports import decode_report
-from jobcast.api.forecasts import job_answers, offers
+from jobcast.api.forecasts import job_answers
 from jobcast.api.forecasts.outlook import View
 from jobcast.errors import JobcastError, UnavailableError, UsageError
 from jobcast.records.answers import JobsAnswer, OffersAnswer
 from jobcast.records.durations import format_duration
 from jobcast.records.requests import Request
-from jobcast.records.statuses import Location, QueueStatus, Readiness, SystemStatus, TrackRecord
-from jobcast.service.archiver import archive
+from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.bulletin import BULLETIN, Bulletin
-from jobcast.service.edition import Edition
+from jobcast.service.catalog import offers
+from jobcast.service.catalog.edition import Edition
+from jobcast.service.catalog.views import JobPage, Location, QueueOffer, Readiness, ServedJob
 from jobcast.service.settings import Settings
-from jobcast.service.views import JobPage, JobStatus, QueueOffer
-from jobcast.service.wording import public_words
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.store import Store
-from jobcast.waits.site.fit import Placement, place
 
-_NO_DATABASE = "the database does not answer"
+NO_DATABASE = "the database does not answer"
 _MOST_QUICK_QUEUES = 8
 
 log = logging.getLogger(__name__)
@@ -53,10 +47,6 @@ class Catalog:
         self._has_database = False
         self.reload()
 
-    @property
-    def store(self) -> Store:
-        return self._store
-
     def reload(self) -> None:
         """Take up new bulletins. While the database is away, the last ones go on being served."""
         try:
@@ -66,7 +56,7 @@ class Catalog:
                 self._editions[system] = self._latest(system, published.get(system))
         except (DatabaseUnavailableError, DamagedDatabaseError) as error:
             if self._has_database:
-                log.error(_NO_DATABASE, extra={"cause": str(error)})
+                log.error(NO_DATABASE, extra={"cause": str(error)})
             self._has_database = False
         else:
             self._has_database = True
@@ -78,7 +68,7 @@ class Catalog:
             for one in self.systems()
             if one.stale
         ]
-        return Readiness(self._has_database, (*[_NO_DATABASE] * (not self._has_database), *problems))
+        return Readiness(self._has_database, (*[NO_DATABASE] * (not self._has_database), *problems))
 
     def systems(self) -> list[SystemStatus]:
         return [self.system(system) for system in self._editions]
@@ -129,7 +119,7 @@ class Catalog:
         rows = jobs["row"].slice(min(offset, jobs.height), min(limit, jobs.height)).to_list()
         return JobPage(jobs.height, offset, edition.jobs_at(rows, self._now(edition)))
 
-    def job(self, system: str, job: str, *, owner: str | None = None) -> JobStatus:
+    def job(self, system: str, job: str, *, owner: str | None = None) -> ServedJob:
         """One that is waiting, is running, or ended in the last day."""
         edition = self._edition(system)
         if (found := edition.job(job, owner, self._now(edition))) is None:
@@ -172,20 +162,8 @@ class Catalog:
 
     def answer_request(self, system: str, request: Request, view: View, groups: Sequence[str] = ()) -> OffersAnswer:
         edition = self._edition(system)
-        _check_request(edition, request)
-        answer = offers.answer_request(edition.prospects, request, view, groups, asked_at=self._now(edition))
-        qos_names = edition.bulletin.cluster.policies.qos
-        public = [
-            replace(offer, unavailable=offer.unavailable and public_words(offer.unavailable, qos_names))
-            for offer in answer.offers
-        ]
-        return replace(answer, offers=tuple(public), notes=(*self._notes(edition), *answer.notes))
-
-    def ingest(self, system: str, body: bytes) -> int:
-        """Store an agent's report, and give the number of jobs in it. The caller has checked the token."""
-        report = decode_report(body)
-        with _without_details():
-            return archive(self._store, system, report)
+        answer = offers.answer_request(edition, request, view, groups, self._now(edition))
+        return replace(answer, notes=(*self._notes(edition), *answer.notes))
 
     def _latest(self, system: str, published_at: float | None) -> Edition | None:
         edition = self._editions.get(system)
@@ -197,7 +175,7 @@ class Catalog:
         try:
             return Edition(system, Bulletin.from_bytes(saved.data))
         except JobcastError as error:
-            log.error("a bulletin cannot be read", extra={"system": system, "cause": str(error)})
+            log.warning("a bulletin cannot be read", extra={"system": system, "cause": str(error)})
         except Exception:  # It must not keep the other systems from being served.
             log.exception("a bulletin cannot be read", extra={"system": system})
         return edition
@@ -219,72 +197,10 @@ class Catalog:
 
     def _offers_at(self, location: Location, request: Request) -> list[QueueOffer]:
         edition = self._edition(location.system)
-        cluster, now, stale = edition.bulletin.cluster, self._now(edition), self._is_stale(edition)
         names = [location.queue] if location.queue is not None else request.partitions or filter(None, edition.queues)
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
-        _check_request(edition, request)
-        outcomes = [place(edition.layout, request, cluster.partitions[name]) for name in request.partitions]
-        forecasts = _forecasts(edition, request, [outcome for outcome in outcomes if isinstance(outcome, Placement)])
-        return [
-            QueueOffer(location.system, outcome.partition, now, stale=stale, **forecasts[outcome.partition])
-            if isinstance(outcome, Placement)
-            else QueueOffer(
-                location.system,
-                outcome.partition,
-                now,
-                stale=stale,
-                unavailable=public_words(outcome.reason, cluster.policies.qos),
-            )
-            for outcome in outcomes
-        ]
-
-
-def _forecasts(edition: Edition, request: Request, placements: list[Placement]) -> dict[str, dict[str, Any]]:
-    """The fields of each queue's offer. The best has advice, if the request has a user."""
-    if not placements:
-        return {}
-    waits, finishes = edition.prospects.what_ifs(request, placements)
-    best = int(waits.remaining.median().argmin())
-    advice = offers.advise(edition.prospects, request, placements[best], waits.remaining.median()[best])
-    found = {}
-    for row, placement in enumerate(placements):
-        partition = edition.bulletin.cluster.partitions[placement.partition]
-        is_restricted = partition.accounts.allowed is not None or partition.groups.allowed is not None
-        cautions = ["jobs in this partition may be preempted"] * partition.preempts
-        cautions += ["only some accounts or groups may use this partition"] * is_restricted
-        found[placement.partition] = {
-            "start": waits.remaining[row : row + 1],
-            "finish": finishes[row : row + 1],
-            "limit_s": placement.limit_s if math.isfinite(placement.limit_s) else None,
-            "reasons": (*waits.reasons[row], *cautions),
-            "from_plan": bool(waits.from_plan[row]),
-            "advice": advice if advice and advice.partition == placement.partition else None,
-        }
-    return found
-
-
-def _check_request(edition: Edition, request: Request) -> None:
-    """The usual refusal lists the names that there are, which may be those of projects or of hidden partitions."""
-    for name in request.partitions:
-        if name not in edition.queues:
-            raise UsageError(
-                f"there is no partition {name[:100]!r}; {edition.system} has {', '.join(filter(None, edition.queues))}"
-            )
-    try:
-        offers.check_request(edition.bulletin.cluster, request)
-    except UsageError as error:
-        raise UsageError(str(error).rpartition("; this cluster has")[0]) from None
+        return offers.queue_offers(edition, request, self._now(edition), stale=self._is_stale(edition))
 
 
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-@contextmanager
-def _without_details() -> Iterator[None]:
-    """The database's address is for the log."""
-    try:
-        yield
-    except (DatabaseUnavailableError, DamagedDatabaseError) as error:
-        log.error(_NO_DATABASE, extra={"cause": str(error)})
-        raise UnavailableError(_NO_DATABASE) from None

@@ -17,10 +17,10 @@ from jobcast.records.columns import conform
 from jobcast.records.durations import DAY_S, MINUTE_S
 from jobcast.records.forecasts import LEVELS
 from jobcast.records.statuses import TrackRecord
-from jobcast.service import queue_statistics
+from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
+from jobcast.service.background import queue_statistics
+from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.bulletin import BULLETIN, Bulletin
-from jobcast.service.sites import UNNAMED_QUEUE, latest_site
-from jobcast.service.track_record import keep_forecasts, track_record
 from jobcast.service.what_ifs import SavedOutlook
 from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
@@ -95,7 +95,9 @@ class Refresher:
         """The waiting jobs in the order of the queue, and their starts."""
         pending = outlook.site.queue.filter(IS_PENDING, ~IS_STAND_IN)
         in_order = pl.col("held"), -pl.col("priority"), pl.col("submit")
-        pending = pending.sort(in_order, nulls_last=True, maintain_order=True).with_row_index("position", 1)
+        # Without priorities the forecasts rest on a learned order, which a place by submission would contradict.
+        position = pl.when(pl.col("priority").filter(~pl.col("held")).count() > 0).then(pl.int_range(pl.len()) + 1)
+        pending = pending.sort(in_order, nulls_last=True, maintain_order=True).with_columns(position=position)
         starts = forecast_starts(outlook, pending["job"].to_list())
         if keep:
             rows = pending.with_row_index("row")

@@ -10,14 +10,26 @@ from jobcast.records.forecasts import Distributions
 
 
 @dataclass(frozen=True)
-class JobStatus:
+class Location:
+    system: str
+    queue: str | None = None  # None for all of its queues.
+
+
+@dataclass(frozen=True)
+class Readiness:
+    ready: bool
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ServedJob:
     system: str
     job: str
     time: float
     queue: str | None
     state: str  # A `JobState`.
     standing: str | None  # What a pending job waits for: a `Standing`.
-    position: int | None  # Among the system's waiting jobs, from 1.
+    position: int | None  # Among the system's waiting jobs, from 1, if the feed gives their order.
     submit: float
     cpus: float | None
     nodes: float | None
@@ -37,7 +49,7 @@ class JobStatus:
 class JobPage:
     total: int  # Of the jobs that match.
     offset: int
-    jobs: tuple[JobStatus, ...]
+    jobs: tuple[ServedJob, ...]
 
 
 @dataclass(frozen=True)
@@ -53,3 +65,4 @@ class QueueOffer:
     from_plan: bool = False
     stale: bool = False
     advice: Advice | None = None  # Only for a request with a user, on the best queue of a system.
+    rank: tuple[float, ...] = ()  # Of those with a start, the lowest is best.

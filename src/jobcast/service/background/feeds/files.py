@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobcast.errors import InputError
-from jobcast.service.feeds.protocol import Post
-from jobcast.service.glue2_archiver import Message, archive_messages, read_message
+from jobcast.service.archive.glue2 import Message, archive_messages, read_message
+from jobcast.service.background.feeds.protocol import Assignment
 
 MOST_FILE_BYTES = 256 * 1024**2
 _MESSAGES_PER_TRANSACTION = 200
@@ -30,12 +30,12 @@ class _Mark:
 
 
 class FileFeed:
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
         self._marks: dict[Path, _Mark] = {}
 
     def collect(self) -> None:
-        place = self._post.own.path or Path()
+        place = self._assignment.own.path or Path()
         if not place.exists():
             raise InputError(str(place), "there is no such file or folder")
         paths = sorted(place.glob("*.json")) if place.is_dir() else [place]
@@ -59,21 +59,23 @@ class FileFeed:
         for first, done in _documents(text, done):  # noqa: B020
             try:
                 batch.append(
-                    read_message(self._post.system, text[first:done].encode(), min(status.st_mtime, time.time()))
+                    read_message(self._assignment.system, text[first:done].encode(), min(status.st_mtime, time.time()))
                 )
             except InputError as error:
                 self._complain(path, f"line {text.count(chr(10), 0, first) + 1}: {error.cause}")
             if len(batch) == _MESSAGES_PER_TRANSACTION or done - first > 2**20:
-                archive_messages(self._post.store, self._post.system, batch)
+                archive_messages(self._assignment.store, self._assignment.system, batch)
                 batch.clear()
         if batch:
-            archive_messages(self._post.store, self._post.system, batch)
+            archive_messages(self._assignment.store, self._assignment.system, batch)
         if text[done:].strip():
             self._complain(path, "it ends in something that is not JSON, or not whole yet")
         return _Mark(version, done, zlib.crc32(text[:done].encode()))
 
     def _complain(self, path: Path, cause: str) -> None:
-        log.warning("a file cannot be used in full", extra={"system": self._post.system, "file": path, "cause": cause})
+        log.warning(
+            "a file cannot be used in full", extra={"system": self._assignment.system, "file": path, "cause": cause}
+        )
 
 
 def _documents(text: str, at: int) -> Iterator[tuple[int, int]]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jobcast.errors import InputError, UnavailableError
-from jobcast.service.feeds.protocol import Post
-from jobcast.service.glue2_archiver import Activities, Message, archive_messages, read_message
+from jobcast.service.archive.glue2 import Activities, Message, archive_messages, read_message
+from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import Broker
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class AmqpFeed:
-    def __init__(self, post: Post) -> None:
-        assert post.settings.amqp is not None
-        self._post, self._broker = post, post.settings.amqp
-        self._queue = f"{self._broker.queue_prefix}.{post.system}"
+    def __init__(self, assignment: Assignment) -> None:
+        assert assignment.settings.amqp is not None
+        self._assignment, self._broker = assignment, assignment.settings.amqp
+        self._queue = f"{self._broker.queue_prefix}.{assignment.system}"
 
     def collect(self) -> None:
         """On any failure the connection is dropped, and the broker delivers again what was not acknowledged."""
@@ -49,8 +49,8 @@ class AmqpFeed:
             inbox: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
             tag = await queue.consume(inbox.put)
             consumers = (await channel.get_underlay_channel()).consumers  # type: ignore[attr-defined]
-            log.info("listening to the broker", extra={"system": self._post.system, "queue": self._queue})
-            while not self._post.stop.is_set():
+            log.info("listening to the broker", extra={"system": self._assignment.system, "queue": self._queue})
+            while not self._assignment.stop.is_set():
                 if channel.is_closed or tag not in consumers:
                     raise ConnectionError("it has closed the connection or deleted the queue")
                 try:
@@ -69,16 +69,18 @@ class AmqpFeed:
         for exchange, key in BINDINGS.items():
             try:
                 async with connection.channel() as channel:
-                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._post.system))
+                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._assignment.system))
             except ChannelNotFoundEntity:
                 missing.append(exchange)
         if len(missing) == len(BINDINGS):
             raise ConnectionError(f"it has none of the exchanges {', '.join(BINDINGS)}")
         if missing:
-            log.warning("the broker lacks exchanges", extra={"system": self._post.system, "cause": ", ".join(missing)})
+            log.warning(
+                "the broker lacks exchanges", extra={"system": self._assignment.system, "cause": ", ".join(missing)}
+            )
 
     def _archive(self, batch: Sequence["AbstractIncomingMessage"]) -> None:
-        system, events = self._post.system, list[Message]()
+        system, events = self._assignment.system, list[Message]()
         for delivery in batch:
             try:
                 if len(delivery.body) > MOST_MESSAGE_BYTES:
@@ -90,11 +92,11 @@ class AmqpFeed:
             if not self._is_anothers(delivery.routing_key or "", message):
                 events.append(message)
         if events:
-            archive_messages(self._post.store, system, events)
+            archive_messages(self._assignment.store, system, events)
 
     def _is_anothers(self, routing_key: str, message: Message) -> bool:
         """An event's key is JOB.USER.SYSTEM, and all three may hold dots, so `oak.org` also hears `gpu.oak.org`."""
-        system = self._post.system
+        system = self._assignment.system
         if not isinstance(message, Activities) or message.is_snapshot:
             return False
         named = message.sightings[0].system

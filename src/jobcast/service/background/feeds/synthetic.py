@@ -11,10 +11,10 @@ from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.records.cluster import Partition
 from jobcast.records.durations import DAY_S, HOUR_S
 from jobcast.records.jobs import JobState
-from jobcast.service.archiver import archive
-from jobcast.service.feeds.protocol import Post
+from jobcast.service.archive.reports import archive
+from jobcast.service.archive.sites import bare_cluster
+from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import System
-from jobcast.service.sites import bare_cluster
 from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
@@ -31,8 +31,8 @@ _OPENED = "opened"
 
 
 class SyntheticFeed:
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
         self._jobs: pl.DataFrame | None = None
         self._told_until = 0.0
 
@@ -44,14 +44,14 @@ class SyntheticFeed:
             return  # The workload is over, and the system goes stale.
         site = self._site(self._jobs, now)
         archive(
-            self._post.store,
-            self._post.system,
+            self._assignment.store,
+            self._assignment.system,
             Report(site.cluster, self._jobs.filter(pl.col("end").is_between(self._told_until, now))),
         )
         self._told_until = now
 
     def _open(self, now: float) -> pl.DataFrame:
-        store, system = self._post.store, self._post.system
+        store, system = self._assignment.store, self._assignment.system
         opened = store.blob(system, _OPENED)
         at = opened.saved_at if opened else now
         times = (pl.col("submit", "start", "end") - FIRST_MONDAY - _PAST_DAYS * DAY_S) / _PACE + at
@@ -65,9 +65,9 @@ class SyntheticFeed:
     def _rehearse(self, jobs: pl.DataFrame, now: float) -> None:
         """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
         from jobcast.api.forecasts.saved_forecaster import current_forecaster
-        from jobcast.service.refresher import Refresher
+        from jobcast.service.background.refresher import Refresher
 
-        store, system = self._post.store, self._post.system
+        store, system = self._assignment.store, self._assignment.system
         refresher = Refresher(store, system)
         for then in np.linspace(now - _REHEARSED_S, now, _REHEARSALS, endpoint=False).tolist():
             site = self._site(jobs, then)
@@ -86,4 +86,4 @@ class SyntheticFeed:
             for name, limit_s, cpus in largest.iter_rows()
         }
         order = known.filter(pl.col("start").is_null()).sort("submit", maintain_order=True)["job"].to_list()
-        return Site(bare_cluster(self._post.system, now, known, order, QueueLimits(now, partitions, None)), known)
+        return Site(bare_cluster(self._assignment.system, now, known, order, QueueLimits(now, partitions, None)), known)

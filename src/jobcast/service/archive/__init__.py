@@ -1,0 +1,1 @@
+"""Storing what feeds and agents report, and reading a system's latest state back."""

@@ -1,0 +1,1 @@
+"""The half of the service that collects news, trains and publishes bulletins."""

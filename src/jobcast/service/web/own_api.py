@@ -1,0 +1,60 @@
+"""The routes of jobcast's own commands and agent. They are not public, but must go on serving earlier releases."""
+
+from dataclasses import dataclass, replace
+
+from fastapi import APIRouter, Request, Response
+
+from jobcast.api.feed_reports import decode_report
+from jobcast.api.forecasts.outlook import View
+from jobcast.records.answers import JobsAnswer, OffersAnswer
+from jobcast.service.archive.reports import archive
+from jobcast.service.web import api, bodies
+from jobcast.service.web.api import as_json
+from jobcast.service.web.limits import check_length
+from jobcast.service.web.visit import Visiting, needs_token
+
+ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
+
+router = APIRouter(prefix=api.ROOT, responses=api.router.responses)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    jobs: int
+
+
+@router.post("/systems/{system}/answers/wait", response_model=JobsAnswer)
+async def answer_wait(visit: Visiting, system: str, question: bodies.WaitQuestion) -> Response:
+    """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
+    check_length("jobs", question.jobs, visit.settings.limits.list_length)
+    view, owner = View(question.confidence, question.by), visit.owner(mine=not question.jobs)
+    answer = await visit.lanes.answers.run(
+        lambda: visit.catalog.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
+    )
+    return as_json(answer)
+
+
+@router.post("/systems/{system}/answers/would", response_model=OffersAnswer)
+async def answer_would(visit: Visiting, system: str, question: bodies.WouldQuestion) -> Response:
+    """What `jobcast would --json` prints. It is personal if there is an identity."""
+    check_length("partitions", question.partitions, visit.settings.limits.list_length)
+    view, groups = View(question.confidence, question.by), question.groups
+    request = replace(question.job.as_request(visit.user), partitions=tuple(question.partitions))
+    answer = await visit.lanes.answers.run(lambda: visit.catalog.answer_request(system, request, view, groups))
+    left_out = [ANONYMOUS_NOTE] if question.job.is_personal() and not visit.user else []
+    return as_json(replace(answer, notes=(*answer.notes, *left_out)))
+
+
+@router.post(
+    "/systems/{system}/reports",
+    response_model=Receipt,
+    openapi_extra={
+        "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}},
+    },
+)
+async def report(request: Request, visit: Visiting, system: str) -> Response:
+    """Store a report from `jobcast agent`. It needs the token of this system."""
+    if not visit.settings.may_write(system, visit.token):
+        raise needs_token("the token of this system")
+    body = await request.body()
+    return as_json(Receipt(await visit.lanes.reports.run(lambda: archive(visit.store, system, decode_report(body)))))
