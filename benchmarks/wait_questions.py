@@ -23,7 +23,7 @@ from jobcast.waits.evaluation.backtest import asks_after_warmup
 from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.table import MODELS
 from jobcast.waits.queue.timeline import timeline_of
-from jobcast.waits.rehearsal import calibrated, new_stretches, outcomes_of, rehearse
+from jobcast.waits.rehearsal import new_stretches, outcomes_of, rehearse
 
 FIGURES = ("mae", "log_error", "coverage_50", "coverage_80", "coverage_90", "coverage_95")
 SIMPLE = ("run", "by last-two")
@@ -32,25 +32,23 @@ SIMPLE = ("run", "by last-two")
 def measure(log: jobcast.JobLog) -> Iterator[tuple[str, str, dict[str, float]]]:
     timeline = timeline_of(log.jobs)
     asked = {moment: asks_after_warmup(timeline, moment, 8 * WEEK_S, seed=0) for moment in Moment}
-    raw, longest_s = {}, {}
+    rehearsals = []
     for target, moments in ((Target.WAIT, MOMENTS[:-1]), (Target.RUN, MOMENTS)):
         model = MODELS[target]["default"](Moment.SUBMISSION, 0)
         asks = merge(np.concatenate([asked[moment] for moment in moments]), model.lessons(timeline))
-        rehearsal = rehearse(model, target, timeline, asks, silent)
-        limits_s = model.longest_s(rehearsal.lessons.features)[asks["scored"]]
+        rehearsals.append((rehearse(model, target, timeline, asks, silent)[0], moments))
+    (waits, queued), (runs, _) = rehearsals
+    for whole, moments in (*rehearsals, (runs.after(waits), queued)):
         for moment in moments:
-            rows = rehearsal.asks["moment"] == MOMENTS.index(moment)
-            asked[moment], raw[target, moment] = rehearsal.asks[rows], rehearsal.raw[rows]
-            longest_s[target, moment] = limits_s[rows]
-    for moment in MOMENTS[:-1]:
-        raw[Target.FINISH, moment] = raw[Target.WAIT, moment].plus(raw[Target.RUN, moment])
-    for (target, moment), forecasts in raw.items():
-        forecasts = calibrated(forecasts, target, timeline, asked[moment], new_stretches())
-        if target is not Target.FINISH:
-            forecasts = forecasts.at_most(longest_s[target, moment])
-        outcomes = outcomes_of(timeline, asked[moment], target)
-        known = np.isfinite(outcomes.ends_at)
-        yield target, moment, score(outcomes.ends_at[known] - outcomes.begins_at[known], forecasts[known], 0.9)
+            rehearsal = whole.at(moment)
+            forecasts = rehearsal.calibrated(timeline, new_stretches())
+            outcomes = outcomes_of(timeline, rehearsal.asks, whole.target)
+            known = np.isfinite(outcomes.ends_at)
+            yield (
+                whole.target,
+                moment,
+                score(outcomes.ends_at[known] - outcomes.begins_at[known], forecasts[known], 0.9),
+            )
     yield *SIMPLE, jobcast.backtest(log, target="run", model="last-two").scores.to_dicts()[0]
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from jobcast.cli.clock import Clock
 from jobcast.cli.terminal import printable, say, show, show_table
-from jobcast.records.answers import Answer, JobAnswer, JobsAnswer, Moment, OffersAnswer
+from jobcast.records.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
 from jobcast.records.durations import format_duration
 
 MOST_EXPLAINED = 3
@@ -24,7 +24,7 @@ class AnswerText:
         by = [] if self._answer.by is None else [f"BY {self.time(self._answer.by)}"]
         return [event, span, f"{self._answer.confidence * 100:g}% INTERVAL", *by]
 
-    def cells(self, moment: Moment | None, otherwise: str = _NONE) -> list[str]:
+    def cells(self, moment: TimeForecast | None, otherwise: str = _NONE) -> list[str]:
         if moment is None:
             return [otherwise, _NONE, _NONE, *[_NONE] * (self._answer.by is not None)]
         interval = f"{self.time(moment.low)} to {self.time(moment.high)}"
@@ -78,7 +78,7 @@ def show_offers(answer: OffersAnswer, clock: Clock, *, why: bool) -> None:
 def show_groups(answer: OffersAnswer, clock: Clock, *, in_colour: bool) -> None:
     text = AnswerText(answer, clock)
 
-    def name(partition: str, start: Moment | None) -> str:
+    def name(partition: str, start: TimeForecast | None) -> str:
         if start is None or start.chance_by is None:
             return partition
         return f"{partition} ({_percent(start.chance_by)} by {text.time(answer.by)})"

@@ -24,22 +24,26 @@ from jobcast.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads
 
+_STYLE = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    context_settings=_STYLE,
     epilog="Each command has examples in its own help, as in: jobcast would --help",
 )
 
 # In the order that help lists them.
-_COMMANDS = (
-    *(wait, would, finish, doctor, backtest, stats),
-    *(watch, replay, experiments),
-    *(convert, import_, serve, agent, demo),
-)
-for _command in _COMMANDS:
-    _name = _command.__name__.removesuffix("_")
+_COMMANDS = {
+    command.__name__.removesuffix("_"): command
+    for command in (
+        *(wait, would, finish, doctor, backtest, stats),
+        *(watch, replay, experiments),
+        *(convert, import_, serve, agent, demo),
+    )
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name, short_help=summary(_name), epilog=epilog(_name))(_command)
 
 
@@ -58,13 +62,23 @@ def _before_any_command(
     ] = False,
 ) -> None:
     """Forecast when batch jobs will start, which of their tasks will straggle, and when they will finish."""
-    limit_threads()
+
+
+def _run(arguments: list[str]) -> None:
+    """A command is entered directly: to read the options before it, Typer would load pydantic even for help."""
+    if command := _COMMANDS.get(name := "".join(arguments[:1])):
+        alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+        alone.command(epilog=epilog(name), context_settings=_STYLE)(command)
+        alone(arguments[1:], prog_name=f"jobcast {name}")
+    else:
+        app(arguments, prog_name="jobcast")
 
 
 def main() -> None:
+    limit_threads()
     try:
         with explained_load_failures():
-            app(prog_name="jobcast")
+            _run(sys.argv[1:])
     except JobcastError as error:
         say(f"jobcast: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimeForecast:
     """When something is forecast to happen."""
 
     time: float  # The median.
@@ -27,9 +27,9 @@ class JobAnswer:
     slurm_start: float | None = None
     started: float | None = None
     ended: float | None = None
-    start: Moment | None = None  # Of the first task.
-    last_start: Moment | None = None
-    finish: Moment | None = None  # Of the last task.
+    start: TimeForecast | None = None  # Of the first task.
+    last_start: TimeForecast | None = None
+    finish: TimeForecast | None = None  # Of the last task.
     reasons: tuple[str, ...] = ()
     from_plan: bool = False
 
@@ -39,8 +39,8 @@ class Offer:
     """What a hypothetical job could expect of one partition."""
 
     partition: str
-    start: Moment | None = None
-    finish: Moment | None = None
+    start: TimeForecast | None = None
+    finish: TimeForecast | None = None
     unavailable: str | None = None  # Why there is no start.
     group: str | None = None
     limit_s: float | None = None

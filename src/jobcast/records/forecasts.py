@@ -17,6 +17,8 @@ LEVELS: Floats = np.array(
 )
 """The quantiles that are kept. They pair up into the 25, 50, 65, 80, 90, 95 and 99% intervals."""
 MEDIAN_COLUMN = len(LEVELS) // 2
+LONG_S = 3600
+"""Forecasts of more than this are calibrated and scored apart from the many short ones."""
 _MASSES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 _PAIRS = np.outer(_MASSES, _MASSES).ravel()
 _ROWS_PER_SUM = 2000

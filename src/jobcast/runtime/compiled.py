@@ -1,7 +1,8 @@
 """Compiling hot loops.
 
 Numba's cache misses a change to a function that is called from another file, so a kernel calls only kernels of its own
-file, and takes no constants from other files.
+file, and takes no constants from other files. A user's first call waits for the compiler, and sorting or assigning one
+array to another costs seconds of that, so kernels leave those to NumPy or to a plain loop.
 """
 
 from collections.abc import Callable

@@ -1,25 +1,25 @@
 """Taking one model through recorded history: it forecasts each ask, and learns each outcome only once it is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from jobcast.calibration.online import calibrate, unstretched
 from jobcast.records.backtests import Moment, Target
 from jobcast.records.durations import HOUR_S
-from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices, Mask
+from jobcast.records.forecasts import LEVELS, LONG_S, Distributions, Floats, Indices, Mask
 from jobcast.records.outcomes import Outcomes
 from jobcast.runtime.progress import Progress
 from jobcast.runtime.workers import ONE_CORE, Workers
-from jobcast.waits.asks import Asks
-from jobcast.waits.evaluation.refits import Refits
-from jobcast.waits.evaluation.scores import LONG_S
+from jobcast.waits.asks import MOMENTS, Asks
 from jobcast.waits.models.boosted import Boosted
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.observing import observe
 from jobcast.waits.past import Features, Lessons, Past
 from jobcast.waits.queue.timeline import Timeline
+from jobcast.waits.refits import Refits
 
 _TICK_S = HOUR_S  # How often a model is offered the chance to learn.
 _FEWEST_ASKS_PER_STRETCH = 5000
@@ -29,15 +29,40 @@ _MOST_STRETCHES = 32  # Each is sent the whole timeline.
 
 @dataclass(frozen=True)
 class Rehearsal:
-    asks: Asks  # The scored ones, as are the rows of `raw`.
+    """A row for each scored ask."""
+
+    target: Target
+    asks: Asks
     raw: Distributions
-    lessons: Lessons
-    guessed: Mask  # A default model had too little history, and used its rule of thumb.
+    guessed: Mask
+    longest_s: Floats
+
+    def at(self, moment: Moment) -> Self:
+        rows = self.asks["moment"] == MOMENTS.index(moment)
+        return type(self)(self.target, self.asks[rows], self.raw[rows], self.guessed[rows], self.longest_s[rows])
+
+    def after(self, waits: "Rehearsal | None") -> Self:
+        """These run times as finishes. `waits` has a row for each ask about a job that is not yet running."""
+        finishes = replace(self, target=Target.FINISH)
+        if waits is None:
+            return finishes
+        queued = self.asks["moment"] != MOMENTS.index(Moment.RUNNING)
+        quantiles_s, guessed = self.raw.quantiles_s.copy(), self.guessed.copy()
+        quantiles_s[queued] = waits.raw.plus(self.raw[queued]).quantiles_s
+        guessed[queued] |= waits.guessed
+        longest_s = np.where(queued, np.inf, self.longest_s)
+        return replace(finishes, raw=Distributions(quantiles_s), guessed=guessed, longest_s=longest_s)
+
+    def calibrated(self, timeline: Timeline, stretches: Floats, until: float = -np.inf) -> Distributions:
+        """`stretches` are updated in place."""
+        groups = calibration_groups(self.asks["moment"], self.raw, timeline.requests["gpus"][self.asks["job"]] > 0)
+        outcomes = outcomes_of(timeline, self.asks, self.target)
+        return calibrate(self.raw, groups, outcomes, stretches, until).at_most(self.longest_s)
 
 
 def rehearse(
     model: Model, target: Target, timeline: Timeline, asks: Asks, progress: Progress, workers: Workers = ONE_CORE
-) -> Rehearsal:
+) -> tuple[Rehearsal, Lessons]:
     features = _observed(model, timeline, asks, progress, workers)
     lessons = Lessons(features, outcomes_of(timeline, asks, target), asks["lesson"])
     scored = np.flatnonzero(asks["scored"])
@@ -53,12 +78,13 @@ def rehearse(
         if first > done:
             batch = features[scored[done:first]]
             quantiles_s[done:first] = model.predict(batch).quantiles_s
-            guessed[done:first] = model.lacks_history(batch) if isinstance(model, Boosted) else False
+            guessed[done:first] = model.lacks_history(batch)
         done = first
         progress("Learning and forecasting", done, len(scored))
         if tick is not None:
             learn(Past(lessons, tick))
-    return Rehearsal(asks[scored], Distributions(quantiles_s), lessons, guessed)
+    longest_s = model.longest_s(features)[scored]
+    return Rehearsal(target, asks[scored], Distributions(quantiles_s), guessed, longest_s), lessons
 
 
 def _observed(model: Model, timeline: Timeline, asks: Asks, progress: Progress, workers: Workers) -> Features:
@@ -93,10 +119,3 @@ def calibration_groups(moments: Indices, raw: Distributions, uses_gpus: Mask) ->
 
 def new_stretches() -> Floats:
     return unstretched(4 * len(Moment))
-
-
-def calibrated(
-    raw: Distributions, target: Target, timeline: Timeline, asks: Asks, stretches: Floats, until: float = -np.inf
-) -> Distributions:
-    groups = calibration_groups(asks["moment"], raw, timeline.requests["gpus"][asks["job"]] > 0)
-    return calibrate(raw, groups, outcomes_of(timeline, asks, target), stretches, until)

@@ -11,7 +11,7 @@ import polars as pl
 from jobcast.api.forecasts.outlook import FROM_PLAN_NOTE, Outlook, View
 from jobcast.api.forecasts.starts import Starts, forecast_ends, forecast_starts
 from jobcast.errors import JobcastError, UsageError
-from jobcast.records.answers import JobAnswer, JobsAnswer, Moment
+from jobcast.records.answers import JobAnswer, JobsAnswer, TimeForecast
 from jobcast.records.cluster import Cluster
 from jobcast.records.columns import conform
 from jobcast.records.forecasts import Distributions
@@ -159,12 +159,12 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: View) -> l
     ]
 
 
-def _not_before(first: Moment | None, last: Moment | None) -> Moment | None:
+def _not_before(first: TimeForecast | None, last: TimeForecast | None) -> TimeForecast | None:
     """Tasks are forecast one by one, but start in order."""
     if first is None or last is None:
         return last
     chance = last.chance_by and min(first.chance_by or 0, last.chance_by)
-    return Moment(max(first.time, last.time), max(first.low, last.low), max(first.high, last.high), chance)
+    return TimeForecast(max(first.time, last.time), max(first.low, last.low), max(first.high, last.high), chance)
 
 
 def _why(part: dict[str, Any]) -> str | None:

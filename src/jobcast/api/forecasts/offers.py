@@ -52,7 +52,7 @@ def answer_request(
         starts = view.moments(now, waits.remaining)
         finishes = replace(view, by=None).moments(now, ends)
         medians_s = waits.remaining.median().tolist()
-        ranking = sorted(range(len(placements)), key=lambda row: _preference(layout, placements[row], medians_s[row]))
+        ranking = sorted(range(len(placements)), key=lambda row: preference(layout, placements[row], medians_s[row]))
         names: Sequence[str | None] = cut_into_groups(len(ranking), groups) if groups else [None] * len(ranking)
         for row, group in zip(ranking, names, strict=True):
             partition = layout.cluster.partitions[placements[row].partition]
@@ -78,7 +78,7 @@ def place_everywhere(layout: Layout, request: Request) -> tuple[list[Placement],
     return [one for one in outcomes if isinstance(one, Placement)], [one for one in outcomes if isinstance(one, Misfit)]
 
 
-def _preference(layout: Layout, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
+def preference(layout: Layout, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
     """Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted."""
     partition = layout.cluster.partitions[placement.partition]
     idles_gpus = not placement.gpus and all(group.hardware.gpus for group in layout.groups_in(partition.name))
@@ -101,7 +101,7 @@ def advise(prospects: Prospects, request: Request, best: Placement, wait_s: floa
     if not placements:
         return None
     waits_s = prospects.what_ifs(request, placements)[0].remaining.median().tolist()
-    new_wait_s, placement = min(zip(waits_s, placements, strict=True), key=lambda it: _preference(layout, it[1], it[0]))
+    new_wait_s, placement = min(zip(waits_s, placements, strict=True), key=lambda it: preference(layout, it[1], it[0]))
     sooner_s = wait_s - new_wait_s
     if sooner_s < max(LEAST_GAIN_S, LEAST_GAIN_SHARE * wait_s):
         return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import polars as pl
 
-from jobcast.records.answers import Moment
+from jobcast.records.answers import TimeForecast
 from jobcast.records.cluster import Cluster
 from jobcast.records.columns import conform
 from jobcast.records.constraints import Constraints
@@ -154,10 +154,12 @@ class View:
     def __post_init__(self) -> None:
         check_confidence(self.confidence)
 
-    def moments(self, now: float, remaining: Distributions) -> list[Moment | None]:
+    def moments(self, now: float, remaining: Distributions) -> list[TimeForecast | None]:
         """None for each row that has no forecast."""
         times = np.round(now + np.column_stack([remaining.median(), *remaining.interval(self.confidence)]))
         chances = [None] * len(remaining) if self.by is None else remaining.chance_by(self.by - now).round(3).tolist()
         known = np.isfinite(times).all(axis=1).tolist()
         rows = zip(np.maximum(times, now).tolist(), chances, known, strict=True)
-        return [Moment(time, low, high, chance) if is_known else None for (time, low, high), chance, is_known in rows]
+        return [
+            TimeForecast(time, low, high, chance) if is_known else None for (time, low, high), chance, is_known in rows
+        ]

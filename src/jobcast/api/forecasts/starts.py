@@ -8,7 +8,7 @@ import polars as pl
 
 from jobcast.api.forecasts.outlook import Outlook, Site
 from jobcast.records.forecasts import LEVELS, Distributions, Floats
-from jobcast.waits.site.dependencies import AT_ONCE, UNKNOWN, Dependencies, one_after_another
+from jobcast.waits.site.dependencies import AT_ONCE, UNKNOWN, Dependencies
 from jobcast.waits.site.hidden import IS_STAND_IN
 from jobcast.waits.site.reasons import Standing
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
@@ -123,24 +123,27 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
         row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
         if job["standing"] in (Standing.DEPENDENCY, Standing.BEGIN_TIME) and row is not None:
             release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
-            start = one_after_another(release, fresh.remaining.quantiles_s[row])
-            reasons = (_NO_RELEASE,) if start is UNKNOWN else _assumptions(job)
-            found[name] = _Start(start, reasons, start is not UNKNOWN and bool(fresh.from_plan[row]))
-            if (tasks := later_tasks.get(name)) and start is not UNKNOWN and array_count < MOST_DEFERRED_ARRAYS:
+            start = _each_plus(fresh.remaining.quantiles_s[row], release)[0]
+            is_known = not np.isnan(start).any()
+            reasons = _assumptions(job) if is_known else (_NO_RELEASE,)
+            found[name] = _Start(start, reasons, is_known and bool(fresh.from_plan[row]))
+            if (tasks := later_tasks.get(name)) and is_known and array_count < MOST_DEFERRED_ARRAYS:
                 array_count += 1
                 # They will queue behind the earlier ones, which the present queue does not show.
                 waits = outlook.waits_if_released([name, *tasks]).remaining[1:]
-                starts_s = np.maximum(_after_each(waits, release), start)
+                starts_s = np.maximum(_each_plus(waits.quantiles_s, release), start)
                 starts.update(zip(tasks, starts_s, strict=True))
-                ends.update(zip(tasks, _after_each(Distributions(starts_s), run_s), strict=True))
+                ends.update(zip(tasks, _each_plus(starts_s, run_s), strict=True))
                 found.update((task, replace(found[name], quantiles_s=starts[task])) for task in tasks)
         if name in found:
             starts[name] = found[name].quantiles_s
-            ends[name] = one_after_another(starts[name], run_s)
+            ends[name] = _each_plus(starts[name], run_s)[0]
 
 
-def _after_each(durations: Distributions, more_s: Floats) -> Floats:
-    return durations.plus(Distributions(np.tile(more_s, (len(durations), 1)))).quantiles_s
+def _each_plus(quantiles_s: Floats, more_s: Floats) -> Floats:
+    """One or more rows of quantiles, each followed by the same duration. What is unknown stays so."""
+    rows_s = np.atleast_2d(quantiles_s)
+    return Distributions(rows_s).plus(Distributions(np.broadcast_to(more_s, rows_s.shape))).quantiles_s
 
 
 def _assumptions(job: dict[str, Any]) -> tuple[str, ...]:

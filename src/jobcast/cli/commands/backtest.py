@@ -17,10 +17,7 @@ from jobcast.runtime.progress import Progress
 if TYPE_CHECKING:
     from jobcast.records.jobs import JobLog
 
-_MODELS_HELP = (
-    "Repeat it to compare models. Waits: default, karnak, karnak-single-tree, karnak-no-simulated, karnak-linear, "
-    "karnak-network, plan, recent. Run times: default, last-two, limit. Finishes: default, plan."
-)
+_MODELS_HELP = "Such as default, karnak, plan or recent; any other name lists them all. Repeat it to compare models."
 
 
 @reads_files

@@ -9,12 +9,11 @@ from jobcast.records.forecasts import Distributions, Floats
 from jobcast.runtime.progress import Progress
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.waits.asks import Asks, asks_at, merge
-from jobcast.waits.models.boosted import Boosted
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.models.table import FINISH_MODELS, MODELS
 from jobcast.waits.past import Features
 from jobcast.waits.queue.timeline import Timeline
-from jobcast.waits.rehearsal import calibrated, new_stretches, outcomes_of, rehearse
+from jobcast.waits.rehearsal import Rehearsal, new_stretches, outcomes_of, rehearse
 
 
 @dataclass(frozen=True)
@@ -47,29 +46,22 @@ def try_model(
     progress: Progress,
     workers: Workers = ONE_CORE,
 ) -> Trial:
-    if target is not Target.FINISH:
-        parts = {target: name}
-    else:
-        wait_model, run_model = FINISH_MODELS[name]
-        parts = (
-            {Target.RUN: run_model} if moment is Moment.RUNNING else {Target.WAIT: wait_model, Target.RUN: run_model}
-        )
-    raws, guessed = [], np.zeros(len(scored), bool)
-    for part, part_name in parts.items():
+    def rehearsed(part: Target, part_name: str) -> tuple[Model, Rehearsal, Features]:
         model = MODELS[part][part_name](moment, seed)
         asks = merge(scored, model.lessons(timeline))
-        rehearsal = rehearse(model, part, timeline, asks, progress, workers)
-        raws.append(rehearsal.raw)
-        guessed |= rehearsal.guessed
-    forecasts = raws[0].plus(raws[1]) if len(raws) > 1 else raws[0]
-    features = rehearsal.lessons.features[asks["scored"]]
-    if isinstance(model, Boosted):
-        forecasts = calibrated(forecasts, target, timeline, rehearsal.asks, new_stretches())
-        if len(raws) == 1:
-            forecasts = forecasts.at_most(model.longest_s(features))
+        rehearsal, lessons = rehearse(model, part, timeline, asks, progress, workers)
+        return model, rehearsal, lessons.features[asks["scored"]]
+
+    if target is Target.FINISH:
+        wait_name, run_name = FINISH_MODELS[name]
+        waits = None if moment is Moment.RUNNING else rehearsed(Target.WAIT, wait_name)[1]
+        model, runs, features = rehearsed(Target.RUN, run_name)
+        rehearsal = runs.after(waits)
+    else:
+        model, rehearsal, features = rehearsed(target, name)
+    forecasts = rehearsal.calibrated(timeline, new_stretches()) if model.is_calibrated else rehearsal.raw
     outcomes = outcomes_of(timeline, rehearsal.asks, target)
     actual_s = np.where(np.isfinite(outcomes.ends_at), outcomes.ends_at, np.nan) - outcomes.begins_at
     # To the millisecond, as they are written to files, so that scores of the file agree with these.
-    return Trial(
-        rehearsal.asks, Distributions(forecasts.quantiles_s.round(3)), actual_s, model, features, int(guessed.sum())
-    )
+    rounded = Distributions(forecasts.quantiles_s.round(3))
+    return Trial(rehearsal.asks, rounded, actual_s, model, features, int(rehearsal.guessed.sum()))

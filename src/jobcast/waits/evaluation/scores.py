@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from jobcast.records.forecasts import Distributions, Floats, Mask
+from jobcast.records.forecasts import LONG_S, Distributions, Floats, Mask
 
 CONFIDENCES = (0.5, 0.8, 0.9, 0.95)
-LONG_S = 3600
 _SLACK_S = 1  # Logs round to seconds.
 _LOG_OFFSET_S = 60  # Without it, 1 s against 10 s would count as much as an hour against ten.
 

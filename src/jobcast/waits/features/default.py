@@ -6,7 +6,8 @@ from jobcast.records.forecasts import Floats, Indices
 from jobcast.waits.features import peers, rivals, simulated
 from jobcast.waits.past import Features
 from jobcast.waits.queue.pools import learned_demand, queues_share_nodes
-from jobcast.waits.queue.state import EXPECTED, Lineup, QueueState
+from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.time_left import EXPECTED, time_left_s
 from jobcast.waits.queue.timeline import Kind
 
 _PLAIN_PEERS = {
@@ -56,7 +57,7 @@ class WaitObserver:
     def __call__(self, wanted: Indices) -> Features:
         state = self._state
         lineup = state.lineup(wanted)
-        left_s, demand = state.time_left_s(lineup.jobs), learned_demand(state, lineup.jobs)
+        left_s, demand = time_left_s(state, lineup.jobs), learned_demand(state, lineup.jobs)
         favour = state.order_scores(lineup.jobs[lineup.running_count :])
         by_priority = self.by_priority(lineup, favour)
         parts = (

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from jobcast.records.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.past import Features
-from jobcast.waits.queue.state import LIMIT, QueueState
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.time_left import LIMIT, time_left_s
 from jobcast.waits.queue.timeline import Kind
 
 _AHEAD = ("countAhead", "workAhead")
@@ -36,7 +37,7 @@ _KINDS = (int(Kind.QUEUE), int(Kind.USER), int(Kind.ACCOUNT))
 
 def karnak_features(state: QueueState, wanted: Indices) -> Features:
     lineup = state.lineup(wanted)
-    return _describe(state.jobs, *lineup, state.time_left_s(lineup.jobs)[LIMIT], _KINDS)
+    return _describe(state.jobs, *lineup, time_left_s(state, lineup.jobs)[LIMIT], _KINDS)
 
 
 @kernel

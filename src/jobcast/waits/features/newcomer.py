@@ -13,7 +13,8 @@ from jobcast.waits.features.peers import NewcomerPeers
 from jobcast.waits.features.simulated import NewcomerSimulations
 from jobcast.waits.past import Features
 from jobcast.waits.queue.pools import LearnedPools, queues_share_nodes
-from jobcast.waits.queue.state import EXPECTED, Lineup, QueueState
+from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.time_left import EXPECTED, time_left_s
 from jobcast.waits.queue.timeline import NO_GROUP, Kind
 
 
@@ -23,7 +24,7 @@ class Line:
     def __init__(self, state: QueueState, priorities: Floats) -> None:
         self._state = state
         self.lineup = state.whole_lineup()
-        self.left_s = state.time_left_s(self.lineup.jobs)
+        self.left_s = time_left_s(state, self.lineup.jobs)
         self.favour = state.order_scores(state.pending)
         scores = WaitObserver(state, priorities).scores(state.pending, self.favour)
         self.by_priority = self.lineup.running_count + (-scores).argsort(kind="stable")
@@ -64,7 +65,7 @@ class NewcomerObserver:
         self._left_s, self._favour = np.pad(line.left_s, ((0, 0), (0, 1))), np.append(line.favour, 0)
 
     def describe(self, job: int, left_s: Floats, favour: float, turn: int) -> Features:
-        """`left_s` is its column of `QueueState.time_left_s`."""
+        """`left_s` is its column of `time_left_s`."""
         state, record = self._state, self._state.jobs[job]
         self._left_s[:, -1], self._favour[-1] = left_s, favour
         first_place = self._line.by_priority[0] if turn else self._joined.wanted_places[0]

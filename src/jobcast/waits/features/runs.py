@@ -9,6 +9,7 @@ from jobcast.records.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.past import Features
 from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.time_left import time_left_s
 from jobcast.waits.queue.timeline import Kind
 
 _KINDS = np.array([Kind.USER, Kind.USER_SHAPE, Kind.NAME, Kind.SHAPE])
@@ -23,7 +24,7 @@ _OWN_COUNT, _PER_GROUP_COUNT = len(_OWN), len(_PER_GROUP)
 
 def run_features(state: QueueState, wanted: Indices) -> Features:
     """Durations count from now for a running job, so that they can be compared with the time that it has left."""
-    return _describe(state.jobs, state.groups, wanted, state.time_left_s(wanted), _KINDS, state.now)
+    return _describe(state.jobs, state.groups, wanted, time_left_s(state, wanted), _KINDS, state.now)
 
 
 @kernel

@@ -9,7 +9,8 @@ from jobcast.waits.queue.bookings import FIRST_IN_LINE, Bookings
 from jobcast.waits.queue.bundles import Problem, Shrinker
 from jobcast.waits.queue.playout import playout_waits_s
 from jobcast.waits.queue.recorded_playout import RecordedPlayout
-from jobcast.waits.queue.state import EXPECTED, LIMIT, Lineup, QueueState
+from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.time_left import EXPECTED, LIMIT
 from jobcast.waits.queue.timeline import Kind
 
 NAMES = (

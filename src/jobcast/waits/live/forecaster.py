@@ -13,10 +13,8 @@ from jobcast.runtime.progress import Progress, silent
 from jobcast.waits.live import training
 from jobcast.waits.live.newcomer_forecaster import NewcomerForecaster
 from jobcast.waits.live.queue import LiveQueue, SavedQueue, known_at
-from jobcast.waits.live.queue_forecaster import QueueForecaster, WaitForecasts
+from jobcast.waits.live.queue_forecaster import QueueForecaster
 from jobcast.waits.queue.timeline import timeline_of
-
-__all__ = ["Forecaster", "QueueForecaster", "WaitForecasts"]
 
 FORMAT_VERSION = 1
 """Raise it when a feature, a bin or a calibration group changes its meaning."""

@@ -23,6 +23,7 @@ from jobcast.waits.queue.bundles import MOST_EXACT_JOBS
 from jobcast.waits.queue.newcomers import Newcomer
 from jobcast.waits.queue.state import QueueState
 from jobcast.waits.queue.stated import StatedBookings, StatedPlan
+from jobcast.waits.queue.time_left import time_left_s
 
 _ANONYMOUS, _PERSONAL = MOMENTS.index(Moment.HYPOTHETICAL), MOMENTS.index(Moment.SUBMISSION)
 
@@ -53,7 +54,7 @@ class NewcomerForecaster:
             for job, own_claims in zip(jobs, claims, strict=True):
                 number = state.imagine(self._groups.request(job, state.now))
                 rows = np.array([number])
-                left_s, favour = state.time_left_s(rows)[:, 0], state.order_scores(rows)[0]
+                left_s, favour = time_left_s(state, rows)[:, 0], state.order_scores(rows)[0]
                 turn = self._line.turn(number, favour)
                 if isinstance(observer, WaitObserver):
                     for_waits.append(observer(rows)[0])

@@ -15,6 +15,7 @@ from jobcast.waits.features.default import WaitObserver
 from jobcast.waits.queue.newcomers import GroupNumbers
 from jobcast.waits.queue.state import QueueState, SavedState
 from jobcast.waits.queue.stated import StatedPlan, StatedPools
+from jobcast.waits.queue.time_left import time_left_s
 from jobcast.waits.queue.timeline import NO_GROUP, Kind, timeline_of
 
 
@@ -84,4 +85,4 @@ class LiveQueue:
         slots = np.arange(len(lineup.jobs))
         slots[len(self._present) :] += request
         by_priority = self.observer.by_priority(lineup, self.state.order_scores(lineup.jobs[lineup.running_count :]))
-        return pools.plan(lineup, slots, self.state.time_left_s(lineup.jobs), by_priority)
+        return pools.plan(lineup, slots, time_left_s(self.state, lineup.jobs), by_priority)

@@ -12,7 +12,7 @@ from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.models.run_times import DefaultRunTimes
 from jobcast.waits.past import Past
 from jobcast.waits.queue.timeline import END, SUBMIT, Timeline
-from jobcast.waits.rehearsal import calibrated, new_stretches, rehearse
+from jobcast.waits.rehearsal import new_stretches, rehearse
 
 SEED = 0
 _MOST_LESSONS = 20_000  # Fewer than a backtest takes, since a user is waiting, on a shared machine.
@@ -43,21 +43,17 @@ def train(timeline: Timeline, now: float, progress: Progress) -> Trained:
         return trained
     held_out = merge(held_out[held_out["time"] >= np.quantile(held_out["time"], 1 - _HELD_OUT_SHARE)], [])
     running = held_out["moment"] == MOMENTS.index(Moment.RUNNING)
-    raw = {}
+    rehearsals = {}
     for target, model, scored in (
         (Target.WAIT, trained.waits, held_out[~running]),
         (Target.RUN, trained.runs, held_out),
     ):
         model.refit_share = np.inf
         if len(asks := merge(scored, [lessons[target]])):
-            rehearsal = rehearse(model, target, timeline, asks, progress)
-            calibrated(rehearsal.raw, target, timeline, rehearsal.asks, trained.stretches[target], now)
-            model.learn(Past(rehearsal.lessons, now))
-            raw[target] = rehearsal.raw
-    finishes = raw[Target.RUN]
-    if Target.WAIT in raw:
-        finishes.quantiles_s[~running] = raw[Target.WAIT].plus(finishes[~running]).quantiles_s
-    calibrated(finishes, Target.FINISH, timeline, held_out, trained.stretches[Target.FINISH], now)
+            rehearsals[target], seen = rehearse(model, target, timeline, asks, progress)
+            model.learn(Past(seen, now))
+    for rehearsal in (*rehearsals.values(), rehearsals[Target.RUN].after(rehearsals.get(Target.WAIT))):
+        rehearsal.calibrated(timeline, trained.stretches[rehearsal.target], now)
     return trained
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.models.hazards import CompiledHazards, HazardDesign, Hazards, fit_hazards
+from jobcast.waits.models.protocol import Model
 from jobcast.waits.past import Censored, Features, Past
 
 FEWEST_LESSONS = 300
 
 
-class Boosted(abc.ABC):
+class Boosted(Model):
     """Until it has enough to learn from, it spreads a wide distribution around a rule of thumb."""
 
+    is_calibrated = True
     design: HazardDesign
     most_lessons: int
     refit_share: float
@@ -38,9 +40,6 @@ class Boosted(abc.ABC):
 
     def lacks_history(self, features: Features) -> Mask:
         return np.full(len(features), self.hazards is None)
-
-    def longest_s(self, features: Features) -> Floats:
-        return np.full(len(features), np.inf)
 
     def tempered(self, learned: Distributions, features: Features) -> Distributions:
         """The trees' forecast, corrected where they are known to be weak."""

@@ -13,7 +13,7 @@ from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions, Floats
 from jobcast.waits.asks import Asks, asks_at, asks_when
 from jobcast.waits.features.karnak import QUEUED_FEATURES, UNSUBMITTED_FEATURES, karnak_features
-from jobcast.waits.models.protocol import Observer
+from jobcast.waits.models.protocol import Model, Observer
 from jobcast.waits.past import Experiences, Features, Past
 from jobcast.waits.queue.state import QueueState
 from jobcast.waits.queue.timeline import Timeline
@@ -43,7 +43,7 @@ class Window:
         return self.regressor.predict(_with_queue_waits(features, self.queue_codes, self.queue_waits_s))
 
 
-class Karnak:
+class Karnak(Model):
     def __init__(
         self,
         moment: Moment,

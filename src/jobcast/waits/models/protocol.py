@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from jobcast.records.forecasts import Distributions, Indices
+import numpy as np
+
+from jobcast.records.forecasts import Distributions, Floats, Indices, Mask
 from jobcast.waits.asks import Asks
 from jobcast.waits.past import Features, Past
 from jobcast.waits.queue.state import QueueState
@@ -14,6 +16,9 @@ Observer = Callable[[Indices], Features]
 
 
 class Model(Protocol):
+    is_calibrated: bool = False
+    """Whether its intervals are stretched by how often they have held."""
+
     def lessons(self, timeline: Timeline) -> list[Asks]:
         """The asks that it wants to learn from."""
 
@@ -26,3 +31,11 @@ class Model(Protocol):
 
     def predict(self, features: Features) -> Distributions:
         """It must answer even if it has learned nothing."""
+
+    def lacks_history(self, features: Features) -> Mask:
+        """Where its answer is only a guess, and users should be told so."""
+        return np.zeros(len(features), bool)
+
+    def longest_s(self, features: Features) -> Floats:
+        """What no stretched interval may exceed."""
+        return np.full(len(features), np.inf)

@@ -6,7 +6,7 @@ from jobcast.records.backtests import Moment
 from jobcast.records.durations import WEEK_S
 from jobcast.records.forecasts import LEVELS, Distributions
 from jobcast.waits.asks import Asks, asks_at
-from jobcast.waits.models.protocol import Observer
+from jobcast.waits.models.protocol import Model, Observer
 from jobcast.waits.past import Experiences, Features, Past
 from jobcast.waits.queue.state import QueueState
 from jobcast.waits.queue.timeline import Timeline
@@ -15,7 +15,7 @@ _WAITS_KEPT = 100
 _OLDEST_S = 8 * WEEK_S
 
 
-class RecentWaits:
+class RecentWaits(Model):
     def __init__(self, moment: Moment, seed: int) -> None:
         self._seed = seed
         self._starts = Experiences(np.empty((0, 1), np.float32), np.empty(0))

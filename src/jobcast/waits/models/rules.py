@@ -7,15 +7,16 @@ import numpy as np
 from jobcast.records.backtests import Moment
 from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices
 from jobcast.waits.asks import Asks
-from jobcast.waits.models.protocol import Observer
+from jobcast.waits.models.protocol import Model, Observer
 from jobcast.waits.past import Features, Past
 from jobcast.waits.queue.backfill import plan_waits_s
 from jobcast.waits.queue.pools import learned_demand
-from jobcast.waits.queue.state import LIMIT, QueueState
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.time_left import LIMIT, time_left_s
 from jobcast.waits.queue.timeline import Kind, Timeline
 
 
-class Rule:
+class Rule(Model):
     def __init__(self, moment: Moment, seed: int, *, rule: Callable[[QueueState, Indices], Floats]) -> None:
         self._rule = rule
 
@@ -39,12 +40,12 @@ def planned_wait_s(state: QueueState, wanted: Indices) -> Floats:
     """The backfill plan on time limits. A log keeps no priorities, so the order is that of arrival."""
     jobs, running_count, places = state.lineup(wanted)
     order = np.arange(running_count, places.max() + 1)
-    waits_s = plan_waits_s(learned_demand(state, jobs), state.time_left_s(jobs)[LIMIT], running_count, order)
+    waits_s = plan_waits_s(learned_demand(state, jobs), time_left_s(state, jobs)[LIMIT], running_count, order)
     return waits_s[places - running_count]
 
 
 def time_to_limit_s(state: QueueState, wanted: Indices) -> Floats:
-    left_s: Floats = state.time_left_s(wanted)[LIMIT]
+    left_s: Floats = time_left_s(state, wanted)[LIMIT]
     return left_s
 
 

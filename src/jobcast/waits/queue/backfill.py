@@ -53,7 +53,8 @@ def _plan(
     first = np.cumsum(steps) - steps
     last = first.copy()
     times, free = np.zeros(steps.sum()), np.zeros(steps.sum())
-    free[first] = sizes
+    for pool, size in enumerate(sizes):
+        free[first[pool]] = size
     for job in running:
         for claim in range(pools.shape[1]):
             free[first[pools[job, claim]]] -= amounts[job, claim]

@@ -7,7 +7,8 @@ import numpy as np
 from jobcast.records.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
-from jobcast.waits.queue.state import EXPECTED, Lineup, QueueState
+from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.time_left import EXPECTED
 from jobcast.waits.queue.timeline import Kind
 
 MOST_EXACT_JOBS = 200

@@ -12,14 +12,13 @@ from jobcast.waits.queue.timeline import EVENT, NO_GROUP, PERSONAL_KINDS, REQUES
 
 Records = NDArray[Any]
 
-LIMIT, EXPECTED, DRAWS = 0, 1, slice(2, None)
+UNKNOWN_LIMIT_S = 86400.0
 
 _RUNS_KEPT = 6
 _PEAK_DAYS = 14
 _FREAK_DAYS = 3  # Logs hold moments with more in use than the whole machine has.
 _PACE_MEMORY = 0.98
 _USAGE_MEMORY_S = 7 * 86400.0
-_UNKNOWN_LIMIT_S = 86400.0
 _RIVALS_PER_START = 48
 _ORDER_TRAITS = 8
 _ORDER_STEP = 0.02
@@ -146,7 +145,15 @@ class QueueState:
 
     def lineup(self, wanted: Indices) -> Lineup:
         """`wanted` is some pending jobs, or one job that is not yet submitted, which then joins the end of the line."""
-        return Lineup(*_lineup(self.jobs, self._lines, self._lengths, wanted))
+        running = self.running
+        if not self.jobs[wanted[0]]["submitted"]:
+            jobs = np.concatenate((running, self.pending, wanted))
+            return Lineup(jobs, len(running), np.array([len(jobs) - 1]))
+        jobs = np.concatenate((running, self.pending))
+        if len(wanted) == 1:
+            return Lineup(jobs, len(running), (jobs == wanted[0]).nonzero()[0])
+        by_number = jobs.argsort()
+        return Lineup(jobs, len(running), by_number[jobs[by_number].searchsorted(wanted)])
 
     def whole_lineup(self) -> Lineup:
         """With all the pending jobs wanted."""
@@ -157,14 +164,10 @@ class QueueState:
         """How much the scheduler favours each job, as learned from which jobs it started before which."""
         return _order_scores(self.jobs, self.groups, self._order_weights, jobs, self.now, _ROLES)
 
-    def time_left_s(self, jobs: Indices) -> Floats:
-        """Rows of run time left: to the `LIMIT`, as `EXPECTED` from similar jobs, and `DRAWS` from those jobs."""
-        return _time_left_s(self.jobs, self.groups, jobs, self.now, _ROLES)
-
 
 # Kernels take no constants from other files, so these are passed in.
-_ROLES = (SUBMIT, START, *map(int, (Kind.SYSTEM, Kind.QUEUE, Kind.USER, Kind.ACCOUNT, Kind.SHAPE, Kind.USER_SHAPE)))
-_SUBMIT, _START, _SYSTEM, _QUEUE, _USER, _ACCOUNT, _SHAPE, _USER_SHAPE = range(8)
+_ROLES = (SUBMIT, START, *map(int, (Kind.SYSTEM, Kind.QUEUE, Kind.USER, Kind.ACCOUNT)))
+_SUBMIT, _START, _SYSTEM, _QUEUE, _USER, _ACCOUNT = range(6)
 Roles = tuple[int, ...]
 
 
@@ -207,17 +210,6 @@ def _apply(
             else:
                 _count_end(group, job, now)
         groups[job["groups"][roles[_SYSTEM]]]["queue_sizes"] += queue["sizes"][0] - size_before
-
-
-@kernel
-def _lineup(jobs: Records, lines: Indices, lengths: Indices, wanted: Indices) -> tuple[Indices, int, Indices]:
-    present = np.concatenate((lines[1, : lengths[1]], lines[0, : lengths[0]]))
-    if not jobs[wanted[0]]["submitted"]:
-        return np.concatenate((present, wanted)), lengths[1], np.full(1, len(present))
-    if len(wanted) == 1:
-        return present, lengths[1], np.flatnonzero(present == wanted[0])
-    by_number = np.argsort(present)
-    return present, lengths[1], by_number[np.searchsorted(present[by_number], wanted)]
 
 
 @kernel
@@ -302,7 +294,7 @@ def _usage(group: Any, now: float) -> float:
 
 @kernel
 def _limit_s(job: Any) -> float:
-    return _UNKNOWN_LIMIT_S if np.isnan(job["limit_s"]) else job["limit_s"]
+    return UNKNOWN_LIMIT_S if np.isnan(job["limit_s"]) else job["limit_s"]
 
 
 @kernel
@@ -366,36 +358,3 @@ def _learn_order(
             for group in rival["groups"]:
                 if group != 0:
                     groups[group]["passed_over_at"] = now
-
-
-@kernel
-def _time_left_s(jobs: Records, groups: Records, wanted: Indices, now: float, roles: Roles) -> Floats:
-    left_s = np.empty((2 + _RUNS_KEPT, len(wanted)))
-    for i, number in enumerate(wanted):
-        job = jobs[number]
-        run_s = 0.0 if np.isnan(job["started_at"]) else now - job["started_at"]
-        limit_s = _limit_s(job)
-        if run_s >= limit_s:  # Some sites let jobs overrun.
-            for row in range(len(left_s)):
-                left_s[row, i] = max(60.0, (run_s - limit_s) / 2)
-            continue
-        spent = run_s / limit_s
-        share = (1 + spent) / 2
-        for role in (_SHAPE, _USER, _USER_SHAPE):
-            total, weight, recency = share, 1.0, 1.0 if role == _SHAPE else 3.0
-            for earlier in groups[job["groups"][roles[role]]]["run_shares"]:
-                if earlier >= spent:
-                    total += recency * earlier
-                    weight += recency
-                recency *= 0.75
-            share = total / weight
-        left_s[0, i], left_s[1, i] = limit_s - run_s, max(share * limit_s - run_s, 1.0)
-        # Jobs submitted together draw alike, since they tend to be long or short together.
-        turn = int(job["queued_at"] // 600 + job["cpus"])
-        for draw in range(_RUNS_KEPT):
-            left_s[2 + draw, i] = left_s[1, i]
-            for role in (_SHAPE, _USER, _USER_SHAPE):
-                earlier = groups[job["groups"][roles[role]]]["run_shares"][(turn + draw) % _RUNS_KEPT]
-                if earlier > spent:
-                    left_s[2 + draw, i] = max(earlier * limit_s - run_s, 1.0)
-    return left_s

@@ -9,7 +9,8 @@ from jobcast.records.constraints import Constraints
 from jobcast.records.forecasts import Floats, Indices, Mask
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.bookings import FIRST_IN_LINE, ON_EMPTY_MACHINE, Bookings
-from jobcast.waits.queue.state import EXPECTED, LIMIT, Lineup
+from jobcast.waits.queue.state import Lineup
+from jobcast.waits.queue.time_left import EXPECTED, LIMIT
 
 NOTABLE_DELAY_S = 5
 _NEVER_S = 365 * 86400.0

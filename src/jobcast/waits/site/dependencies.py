@@ -22,7 +22,6 @@ LAST_TASKS = 100
 _CONDITION = re.compile(
     r"(?P<kind>[a-z]+)(?::(?P<job>\d+(?:_\d+)?)(?:_\*)?(?:\+(?P<minutes>\d+))?)?(?P<state>\(\w+\))?"
 )
-_GRID = (np.arange(100) + 0.5) / 100
 
 
 class Condition(NamedTuple):
@@ -69,9 +68,3 @@ class Dependencies:
         if kind in ("after", "afterany", "afterok", "aftercorr") and target in self._named:
             return Condition(self._named[target][-LAST_TASKS:], kind == "after", int(parsed["minutes"] or 0) * MINUTE_S)
         return Condition(None)
-
-
-def one_after_another(first: Floats, second: Floats) -> Floats:
-    """The sum of two independent durations."""
-    sums = np.add.outer(np.interp(_GRID, LEVELS, first), np.interp(_GRID, LEVELS, second))
-    return np.quantile(sums, LEVELS) if np.isfinite(sums).all() else UNKNOWN
