@@ -32,4 +32,6 @@ class DefaultPredictor:
             # Once over a tenth of the tasks are slow, the estimated percentile climbs with them, and none passes it.
             model = checkpoint.outlook.model
             worth_it |= checkpoint.ages_s > model.typical_s + usual_delay_s(model.typical_s, model.spread)
+        if self._flags_overdue:
+            worth_it |= np.isfinite(checkpoint.outlook.least_location)
         return worth_it

@@ -9,6 +9,7 @@ from jobcast.stragglers.job import JobState
 from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
 from jobcast.stragglers.run_times import tails
 from jobcast.stragglers.run_times.durations import DurationModel, learn_durations
+from jobcast.stragglers.run_times.outgrowth import outgrowth
 from jobcast.stragglers.settings import Threshold
 
 _QUIET_RATIOS = (1.5, 4.5)
@@ -17,6 +18,7 @@ _DELAY_LEVEL = 0.25
 _LONGEST_LOG_RATIO = 7.0
 _RELEARNING_GROWTH = 1.05
 _RELEARNING_CHECKPOINTS = 16
+_OUTGROWTH_DOUBT = 0.15
 _LEAST_SLACK = 0.3
 _SLACK, _EARLY_SLACK = 4.0, 0.25
 
@@ -29,6 +31,8 @@ class Outlook:
     location: Floats
     scale: Floats
     chance: Floats
+    least_location: Floats
+    """What a task's totals so far call for. Minus infinity unless it has outgrown its finished siblings."""
 
     @classmethod
     def of(cls, model: DurationModel, job: JobState, now: float, threshold: Threshold) -> "Outlook":
@@ -36,10 +40,14 @@ class Outlook:
         log_age = np.log(ages_s)
         features = model.features(job.running.metrics, ages_s)
         location, scale = model.regression.predict(features, job.running.machine)
+        least = np.full(len(ages_s), -np.inf)
+        if (grown := outgrowth(job, ages_s)).any():
+            least = np.where(grown > 0, math.log(model.typical_s) + grown, least)
+            location, scale = np.maximum(location, least), np.maximum(scale, _OUTGROWTH_DOUBT * grown)
         chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
         if threshold.percentile is not None:
             chance = _fit_to_share(chance, job, model.threshold_s, 1 - threshold.percentile / 100)
-        return cls(model, features, log_age, location, scale, chance)
+        return cls(model, features, log_age, location, scale, chance, least)
 
     @property
     def threshold_s(self) -> float:
@@ -61,7 +69,7 @@ class Outlook:
 
         An eviction or a spill ranks a task among the slowest, but may cost little, so it is not counted here.
         """
-        sober = replace(self, location=self.location - self.setbacks)
+        sober = replace(self, location=np.maximum(self.location - self.setbacks, self.least_location))
         return sober.duration_s(_DELAY_LEVEL, rows) - self.model.typical_s
 
 
