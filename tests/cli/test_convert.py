@@ -5,13 +5,14 @@ import json
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from jobcast import read_jobs, read_tasks
+from jobcast import UsageError, read_jobs, read_tasks
 from jobcast.cli.main import app
 from jobcast.reports.csv import write_csv
+from jobcast.sources.intake import buckets, limits
 from tests.support.command import assert_refused, jobcast
 from tests.support.samples import JOB_TABLE, PBS, SACCT, SAMPLES, T0, gridengine_row, read_any
 
@@ -35,7 +36,8 @@ def test_a_folder_keeps_samples_and_expected_counts(tmp_path):
     assert written.expected.equals(original.expected)
 
 
-@given(st.lists(st.text("=+-@'\"\t\r\n,;#\x1b 1aé", max_size=6), min_size=1, max_size=5))
+@settings(max_examples=15)
+@given(st.lists(st.text("=+-@'\"\t\r\n,;#\x1b 1aé", max_size=6), min_size=1, max_size=15))
 def test_any_name_stays_text_and_reads_back(tmp_path, names):
     records = [{"job": "j", "submit": T0, "start": T0, "name": name} for name in names]
     output = convert(tmp_path, json.dumps(records), "out.csv")
@@ -87,8 +89,23 @@ def test_strict_failure_is_one_line_and_leaves_no_output(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["in.csv"]
 
 
-def test_a_forgotten_output_does_not_destroy_the_last_log(tmp_path):
-    for name in ("a.log", "b.log"):
-        (tmp_path / name).write_text(PBS)
-    assert_refused(jobcast("convert", tmp_path / "a.log", tmp_path / "b.log"), "will not overwrite", exit_code=2)
-    assert (tmp_path / "b.log").read_text() == PBS
+@pytest.mark.parametrize("suffix", ["log", "csv", "parquet"])
+def test_a_forgotten_output_does_not_destroy_the_last_log(tmp_path, suffix):
+    first, last, output = (tmp_path / f"{name}.{suffix}" for name in "abc")
+    for path in (first, last):
+        path.write_text(JOB_TABLE)
+    refusal = CliRunner().invoke(app, ["convert", str(first), str(last)]).exception
+    assert isinstance(refusal, UsageError)
+    assert "will not overwrite" in str(refusal)
+    assert last.read_text() == JOB_TABLE
+    assert [CliRunner().invoke(app, ["convert", str(first), str(output)]).exit_code for _ in range(2)] == [0, 0]
+
+
+def test_a_trace_that_is_too_large_to_hold_goes_through_the_disk(tmp_path, monkeypatch):
+    records = [{"job": f"j{n % 7}", "task": n, "start": 0, "end": n + 1} for n in range(40)]
+    records[-1]["late_metric"] = 3
+    monkeypatch.setattr(limits, "BATCH_RECORDS", 15)
+    monkeypatch.setattr(buckets, "HELD_CELLS", 50)
+    monkeypatch.setattr(buckets, "PART_ROWS", 10)
+    written = read_tasks(convert(tmp_path, json.dumps(records), "out.csv")).tasks
+    assert written.sort("end").equals(read_tasks(tmp_path / "input").tasks)

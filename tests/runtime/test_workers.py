@@ -3,7 +3,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -11,14 +10,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from jobcast import replay
 from jobcast.errors import InputError, UnavailableError, UsageError
-from jobcast.runtime import cluster as on_cluster
-from jobcast.runtime import processes
+from jobcast.runtime import dask_workers, processes
 from jobcast.runtime.processes import Processes
 from jobcast.runtime.workers import open_workers
 from tests.support.calls import meet, refuse
-from tests.support.command import assert_refused, jobcast
 from tests.support.dask_cluster import DaskCluster
+from tests.support.slurm_cluster import wait_until
 
 ROOT = Path(__file__).parents[2]
 SCRIPT_WITHOUT_GUARD = """
@@ -35,11 +34,9 @@ with closing(Processes(2)) as workers:
 """
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+@pytest.fixture(autouse=True)
+def helpers_join_at_once(monkeypatch):
+    monkeypatch.setattr(processes, "ALONE_S", 0)
 
 
 def is_gone(pid):
@@ -87,13 +84,13 @@ def test_a_script_needs_neither_guard_nor_dask_and_leaves_no_helper(tmp_path, en
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([sys.executable, script, folder, ROOT], preexec_fn=interruptible, **options) as parent:
         try:
-            wait_until(lambda: len(list(folder.iterdir())) == 2)
+            wait_until(lambda: len(list(folder.iterdir())) == 2, "the helper to start")
         finally:
             os.killpg(parent.pid, ending)
         output, errors = parent.communicate(timeout=60)
     assert output == "began\n"
     assert errors.count("Traceback") <= 1
-    wait_until(lambda: all(is_gone(int(file.name)) for file in folder.iterdir()))
+    wait_until(lambda: all(is_gone(int(file.name)) for file in folder.iterdir()), "the helper to end")
 
 
 @pytest.mark.parametrize("options", [{"jobs": 0}, {"jobs": 1.5}, {"scheduler": ""}, {"scheduler": "tcp://127.0.0.1:x"}])
@@ -103,17 +100,20 @@ def test_wrong_choices_are_refused(options):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, on_cluster.__name__)
+    monkeypatch.delitem(sys.modules, dask_workers.__name__)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UnavailableError, match=r"jobcast\[dask\]"), open_workers(scheduler="127.0.0.1:1"):
         pass
 
 
-def test_an_unreachable_scheduler_is_told_in_one_line(tmp_path):
+def test_an_unreachable_scheduler_is_told_in_one_line(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(dask_workers, "CONNECT_S", 0.5)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
-        assert_refused(jobcast("replay", tmp_path, "--scheduler", address), "cannot reach", address)
+        with pytest.raises(UnavailableError, match=f"^cannot reach .*{address}.*$"):
+            replay(tmp_path, scheduler=address)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_each_fault_of_a_cluster_is_named(tmp_path, monkeypatch):
@@ -122,7 +122,8 @@ def test_each_fault_of_a_cluster_is_named(tmp_path, monkeypatch):
     (other_release / "jobcast-9.9.dist-info" / "METADATA").write_text("Name: jobcast\nVersion: 9.9\n")
     no_jobcast.mkdir()
     (no_jobcast / "sitecustomize.py").write_text("import sys; sys.modules['jobcast'] = None")
-    monkeypatch.setattr(on_cluster, "CONNECT_S", 5)
+    monkeypatch.setattr(dask_workers, "CONNECT_S", 5)
+    monkeypatch.setattr(dask_workers, "_POLL_S", 0.2)
     with (
         DaskCluster(0, scheduler_env={"PYTHONPATH": str(no_jobcast)}) as cluster,
         open_workers(scheduler=cluster.address) as workers,
@@ -134,7 +135,7 @@ def test_each_fault_of_a_cluster_is_named(tmp_path, monkeypatch):
             assert "\n" not in str(raised.value)
 
         with monkeypatch.context() as patch:
-            patch.setattr(on_cluster, "WITHOUT_WORKERS_S", 0)
+            patch.setattr(dask_workers, "WITHOUT_WORKERS_S", 0)
             assert_fails("has had no workers")
         for path, words in ((other_release, r"has jobcast 9\.9; install"), (no_jobcast, "cannot load jobcast")):
             (name,) = cluster.add_workers(env={"PYTHONPATH": str(path)})

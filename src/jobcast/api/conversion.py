@@ -1,46 +1,50 @@
 """Turning any file that jobcast reads into its plain tables."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import polars as pl
 
-from jobcast.records.reading import ReadOptions
-from jobcast.records.tasks import TaskSet
-from jobcast.runtime.progress import Progress, silent
 from jobcast.sources.anonymize import Anonymizer
-from jobcast.sources.read import Paths, Reading
+from jobcast.sources.intake.buckets import Buckets
+from jobcast.sources.read import Reading, add_task_set, task_set_of
 
 
-@dataclass
 class Conversion:
-    """Take `tasks` if it is set, and otherwise `job_batches`. Then `summary` tells what was understood."""
+    """Take the batches of each table that is wanted, then the `summary`, and `close` it."""
 
-    reading: Reading
-    anonymizer: Anonymizer | None
-    tasks: TaskSet | None = None
-    _counts: list[int] = field(default_factory=lambda: [0, 0])
+    def __init__(self, reading: Reading, *, as_tasks: bool, anonymize: bool) -> None:
+        self.holds_tasks = as_tasks or reading.holds_tasks()
+        self._reading = reading
+        self._shown = Anonymizer().table if anonymize else lambda rows: rows
+        self._counts = Counter[str]()
+        self._buckets = Buckets()
 
     def job_batches(self) -> Iterator[pl.DataFrame]:
-        for jobs in self.reading.job_batches(keep_timeless=True):
-            self._counts = [self._counts[0] + jobs.height, self._counts[1] + jobs["start"].count()]
-            yield self.anonymizer.table(jobs) if self.anonymizer else jobs
+        for jobs in self._reading.job_batches(keep_timeless=True):
+            self._counts.update(jobs=jobs.height, started=jobs["start"].count())
+            yield self._shown(jobs)
+
+    def gather_tasks(self) -> set[str]:
+        """A trace's columns are known only at its end, so it is read first. Gives the tables that have rows."""
+        rows = Counter[str]()
+        for batch in self._reading.task_batches():
+            add_task_set(self._buckets, batch)
+            rows.update(tasks=batch.tasks.height, samples=batch.samples.height, expected=batch.expected.height)
+        self._counts.update({"jobs": 0, "task attempts": rows["tasks"], "samples": rows["samples"]})
+        return set(+rows)
+
+    def task_batches(self, table: str) -> Iterator[pl.DataFrame]:
+        """`table` is a field of `TaskSet`."""
+        for tables in self._buckets.groups():
+            rows = getattr(task_set_of("", tables), table)
+            if table == "tasks":
+                self._counts.update(jobs=rows["job"].n_unique())
+            yield self._shown(rows)
 
     def summary(self) -> list[str]:
-        if self.tasks:
-            tasks, samples = self.tasks.tasks, self.tasks.samples
-            counts = {"jobs": tasks["job"].n_unique(), "task attempts": tasks.height, "samples": samples.height}
-        else:
-            counts = dict(zip(("jobs", "started"), self._counts, strict=True))
-        found = ", ".join(f"{what}: {number:,}" for what, number in counts.items())
-        return [f"read {' and '.join(self.reading.format_names)} ({found})", *self.reading.notes().lines()]
+        found = ", ".join(f"{what}: {number:,}" for what, number in self._counts.items())
+        return [f"read {' and '.join(self._reading.format_names)} ({found})", *self._reading.notes().lines()]
 
-
-def convert(
-    paths: Paths, options: ReadOptions, *, as_tasks: bool, anonymize: bool, progress: Progress = silent
-) -> Conversion:
-    conversion = Conversion(Reading(paths, options, progress), Anonymizer() if anonymize else None)
-    if as_tasks or conversion.reading.holds_tasks():
-        tasks = conversion.reading.tasks()
-        conversion.tasks = conversion.anonymizer.task_set(tasks) if conversion.anonymizer else tasks
-    return conversion
+    def close(self) -> None:
+        self._buckets.close()

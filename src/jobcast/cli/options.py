@@ -79,7 +79,7 @@ def _read_options(
         timezone=timezone,
         strict=strict,
         columns=tuple(name.strip() for name in columns.split(",")) if columns else (),
-        column_map=_pairs("--map", column_map),
+        map=_pairs("--map", column_map),
         units=_pairs("--unit", units),
         date_order=date_order,
         decimal_mark=decimal_mark,

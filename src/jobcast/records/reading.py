@@ -22,7 +22,7 @@ class ReadOptions:
     """Stop at the first bad row, instead of counting it and going on."""
     columns: Sequence[str] = ()
     """The names of the columns of a file without a header."""
-    column_map: Mapping[str, str] = field(default_factory=dict)
+    map: Mapping[str, str] = field(default_factory=dict)
     """Which of the file's columns holds each of jobcast's, such as `{"submit": "created_at"}`."""
     units: Mapping[str, str] = field(default_factory=dict)
     """The unit of plain numbers in a column, such as `{"limit": "min"}`."""

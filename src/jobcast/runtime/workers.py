@@ -40,11 +40,11 @@ def open_workers(jobs: int | None = None, scheduler: str | None = None) -> Itera
                 yield processes
             return
         try:
-            from jobcast.runtime.cluster import connected
+            from jobcast.runtime.dask_workers import connected
         except ModuleNotFoundError as error:
             raise UnavailableError("a scheduler needs Dask; run pip install 'jobcast[dask]'") from error
-        with connected(scheduler) as cluster:
-            yield cluster
+        with connected(scheduler) as workers:
+            yield workers
 
 
 def _usable_cores() -> int:

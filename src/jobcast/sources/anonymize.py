@@ -1,11 +1,8 @@
 """Replacing the names in a log with numbered stand-ins, from which the names cannot be worked out."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import polars as pl
-
-from jobcast.records.tasks import TaskSet
 
 _NAMES = ("user", "account", "queue", "qos", "name", "machine")
 _IDS = ("job", "task")
@@ -21,10 +18,6 @@ class Anonymizer:
 
     def table(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(self._column(column) for column in rows if column.name in (*_NAMES, *_IDS))
-
-    def task_set(self, tasks: TaskSet) -> TaskSet:
-        tables = {name: self.table(getattr(tasks, name)) for name in ("tasks", "samples", "expected")}
-        return replace(tasks, tasks=tables["tasks"], samples=tables["samples"], expected=tables["expected"])
 
     def _column(self, column: pl.Series) -> pl.Series:
         if column.dtype != pl.String:

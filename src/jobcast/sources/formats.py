@@ -1,7 +1,6 @@
 """The table of file formats, and telling from a file's content which it is in."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,8 +8,6 @@ import polars as pl
 
 from jobcast.records.tasks import TaskSet
 from jobcast.sources.intake.source import Source
-from jobcast.sources.intake.tables import find_table
-from jobcast.sources.intake.vocabulary import listed
 from jobcast.sources.logs import glue2, gridengine, job_tables, lsf, pbs, swf
 from jobcast.sources.slurm import json_jobs, sacct_text
 from jobcast.sources.slurm.array_tasks import array_tasks
@@ -63,27 +60,3 @@ FORMATS = (
 
 def formats_of(source: Source) -> Iterator[Format]:
     return (each for each in FORMATS if each.recognises(source))
-
-
-def why_unrecognised(source: Source, *, wants_tasks: bool) -> str:
-    if not source.parquet and not source.head.strip():
-        return "the file is empty"
-    table = find_table(source, _could_be_header)
-    if table and " ".join(table.names) not in source.head:
-        vocabulary = task_tables.TASK_VOCABULARY if wants_tasks else job_tables.JOB_VOCABULARY
-        vocabulary.check_options(source, table.names, ["time"])
-        found = vocabulary.columns(table.names, source.options.column_map)
-        missing = [
-            field for field in (("task", "start", "end") if wants_tasks else ("submit", "start")) if field not in found
-        ]
-        if missing:
-            advice = f"name one with --map {missing[0]}=COLUMN"
-            return f"found no {' or '.join(missing)} among the columns {listed(table.names)}; {advice}"
-    if any(re.search(r"[|,;\t]\d{4}-\d\d-\d\d[T ]\d|\|\d{10}\|", line) for line in source.head_lines):
-        return "the table has no header; name its columns with --columns, such as --columns JobID,Submit,Start,End"
-    return "not a job log or task trace in a format that jobcast knows"
-
-
-def _could_be_header(names: Sequence[str]) -> bool:
-    words = [name for name in names if name]
-    return len(words) > 1 and all(re.fullmatch(r"[^\W\d][\w %()./\[\]-]{0,40}(?<!\.)", name) for name in words)

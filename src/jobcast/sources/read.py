@@ -12,29 +12,28 @@ from jobcast.records.jobs import JOB_SCHEMA, JobLog
 from jobcast.records.reading import ReadingNotes, ReadOptions
 from jobcast.records.tasks import TASK_SCHEMA, TaskSet
 from jobcast.runtime.progress import Progress, silent
-from jobcast.sources.formats import Format, formats_of, why_unrecognised
+from jobcast.sources.formats import Format, formats_of
 from jobcast.sources.intake.buckets import Buckets
 from jobcast.sources.intake.checks import checked_jobs, joined
 from jobcast.sources.intake.files import Paths, describe, open_sources
 from jobcast.sources.intake.ledger import Ledger
 from jobcast.sources.intake.source import Source
 from jobcast.sources.logs.overlaps import without_overlaps
+from jobcast.sources.refusals import refusal
 from jobcast.sources.traces.spark import SparkApplication, SparkTaskSet
 
 __all__ = ["Paths", "Reading", "add_task_set", "read_jobs", "read_tasks", "task_set_of"]
 
-_DEFAULTS = ReadOptions()
 
-
-def read_jobs(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> JobLog:
+def read_jobs(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> JobLog:
     """Read one or more job logs into one table, in the order of the files."""
-    reading = Reading(paths, options, progress)
-    return JobLog(reading.name, pl.concat(reading.job_batches()), reading.notes())
+    files = Reading(paths, reading, progress)
+    return JobLog(files.name, pl.concat(files.job_batches()), files.notes())
 
 
-def read_tasks(paths: Paths, options: ReadOptions = _DEFAULTS, *, progress: Progress = silent) -> TaskSet:
+def read_tasks(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> TaskSet:
     """Read one or more task traces into one task set."""
-    return Reading(paths, options, progress).tasks()
+    return Reading(paths, reading, progress).tasks()
 
 
 def add_task_set(buckets: Buckets, task_set: TaskSet) -> None:
@@ -51,7 +50,8 @@ def task_set_of(source: str, tables: Mapping[str, pl.DataFrame]) -> TaskSet:
 class Reading:
     """One pass over some files. Take either its jobs or its tasks, once, and then its notes."""
 
-    def __init__(self, paths: Paths, options: ReadOptions = _DEFAULTS, progress: Progress = silent) -> None:
+    def __init__(self, paths: Paths, options: ReadOptions | None = None, progress: Progress = silent) -> None:
+        options = options or ReadOptions()
         self.name = describe(paths)
         self.format_names: list[str] = []
         self.spark_applications: list[SparkApplication] = []
@@ -120,9 +120,9 @@ class Reading:
                     self.format_names.append(format_.name)
                 yield format_, source
             elif source.was_named:
-                raise _refusal(source, wants_tasks)
+                raise refusal(source, wants_tasks=bool(wants_tasks))
             elif source.parquet or source.head.strip():
-                self._passed_over.append(_refusal(source, wants_tasks))
+                self._passed_over.append(refusal(source, wants_tasks=bool(wants_tasks)))
 
     def _nothing(self, what: str) -> InputError:
         if self._passed_over and not self.format_names:
@@ -130,10 +130,3 @@ class Reading:
         notes = self._ledger.notes()
         causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
         return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))
-
-
-def _refusal(source: Source, wants_tasks: bool | None) -> InputError:
-    if other := next(formats_of(source), None):
-        held, wanted = ("jobs", "tasks") if wants_tasks else ("tasks", "jobs")
-        return source.error(f"this is {other.name}, which holds {held}, and here {wanted} are needed")
-    return source.error(why_unrecognised(source, wants_tasks=bool(wants_tasks)))

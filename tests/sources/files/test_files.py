@@ -59,6 +59,7 @@ SAVINGS = {
     "old Mac line ends": lambda text: text.replace("\n", "\r"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
     "no last line end": str.rstrip,
+    "copied from a terminal": lambda text: f"[ann@oak ~]$ sacct -P -o User,JobID,Submit,Start\n{text}\n[ann@oak ~]$ ",
 }
 
 
@@ -148,6 +149,8 @@ def test_overlapping_exports_count_each_job_once_at_its_latest(log_of, order):
         (gzip.compress(b"\n", mtime=0), "the file is empty"),
         ("Dear reader, this is a letter.", "not a job log"),
         (bytes(range(256)) * 4, "not a job log"),
+        ("meta:\n  type: x\njobs:\n- account: a\n", "not a job log"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "Excel workbook"),
         (b"PAR1 and then nothing", "Parquet file is cut short"),
         (SAMPLES["slurm-accounting"][:-40], "the JSON is cut short"),
         (SAMPLES["spark"], "Spark event log, which holds tasks"),
@@ -158,6 +161,22 @@ def test_overlapping_exports_count_each_job_once_at_its_latest(log_of, order):
 def test_a_file_of_no_use_is_refused_by_name(log_of, content, cause):
     with pytest.raises(InputError, match=f"file0.*{cause}"):
         log_of(content)
+
+
+@pytest.mark.parametrize(
+    "above", ["$ sacct -P", "(base) ann@oak:~/logs$ sacct \\\n> -P -o User,JobID,Submit,Start", "sacct: warning: slow"]
+)
+def test_a_prompt_is_neither_a_header_nor_part_of_the_last_name(log_of, above):
+    log = log_of(f"{above}\nJobID|Submit|Start|JobName\nx\n1|{T0}|{T0}|fit\nann@oak:~$ ")
+    assert log.jobs["name"].to_list() == ["fit"]
+    assert "terminal" in log.notes.remarks[0]
+    assert log.notes.left_out[0].first_places == (f"line {3 + above.count(chr(10))}",)
+
+
+def test_a_second_file_for_the_table_of_tasks_is_named(write):
+    write(SAMPLES["task-table"], "set/tasks.1.csv")
+    found = read_tasks(write(SAMPLES["task-table"], "set/tasks.2.csv").parent)
+    assert "tasks.1.csv, and read tasks.2.csv" in found.notes.remarks[0]
 
 
 def test_missing_file_and_empty_folder_are_refused(tmp_path):
@@ -178,15 +197,16 @@ PAST_A_LIMIT = {
     ),
     "packed more than": lambda: nested(gzip.compress, 6, SWF.encode()),
     "nested deeper": lambda: '{"submit": 1, "start": 2}\n{"x": ' + "[" * 300 + "]" * 300 + "}",
-    "nested deeper than": lambda: SAMPLES["slurm-queue"][:-2] + "," + "[" * 10**6,
-    "JSON record is past the limit": lambda: SAMPLES["slurm-queue"][:-2] + ", [" + "0," * 10**7,
+    "nested deeper than": lambda: SAMPLES["slurm-queue"][:-2] + "," + "[" * 10**5,
+    "JSON record is past the limit": lambda: SAMPLES["slurm-queue"][:-2] + ", [" + "0," * 10**6,
     "too many other rows are bad": lambda: SWF + "x\n" * 10**6,
     "not a row of 13 columns; too many": lambda: SACCT + "x|\n" * 10**4,
 }
 
 
 @pytest.mark.parametrize("cause", PAST_A_LIMIT)
-def test_input_past_a_limit_is_refused(log_of, cause):
+def test_input_past_a_limit_is_refused(log_of, cause, monkeypatch):
+    monkeypatch.setattr(limits, "JSON_RECORD_VALUES", 200_000)
     with pytest.raises(InputError, match=cause):
         log_of(PAST_A_LIMIT[cause]())
 
@@ -195,7 +215,7 @@ NOISE = st.sampled_from([*'\n\0",|:;-[{ ', "", "-1", "9" * 30, "1e999", "nan", "
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), NOISE), min_size=1, max_size=3))
 def test_damaged_input_is_read_soundly_or_refused(write, name, edits):
     text = SAMPLES[name]

@@ -90,11 +90,13 @@ def test_requeued_attempts_and_reused_ids_are_all_kept():
     assert parse_sacct("\n".join(["JobID|Submit|Start|State", *rows])).jobs.height == 3
 
 
-@given(st.text("ab1 |\n\"',#é", min_size=1, max_size=12).map(lambda name: f"x{name}x"))
-def test_delimiters_and_line_breaks_in_a_name_shift_no_columns(name):
-    log = parse_sacct(SACCT.replace("|plot|", f"|{name}|"), ReadOptions(strict=True))
-    assert log.jobs["name"][2] == name
-    assert log.jobs.drop("name").equals(parse_sacct(SACCT).jobs.drop("name"))
+@settings(max_examples=12)
+@given(st.lists(st.text("ab1 |\n\"',#é", min_size=1, max_size=12).map(lambda name: f"x{name}x"), min_size=5))
+def test_delimiters_and_line_breaks_in_a_name_shift_no_columns(names):
+    body = "".join(BODY.replace("|plot|", f"|{name}|") for name in names)
+    jobs = parse_sacct(f"{HEADER}\n{body}", ReadOptions(strict=True)).jobs
+    assert jobs["name"].to_list()[2::3] == names
+    assert jobs.drop("name").rows() == parse_sacct(SACCT).jobs.drop("name").rows() * len(names)
 
 
 def test_a_value_that_two_readings_disagree_about_is_unknown():
@@ -231,11 +233,18 @@ def test_a_loose_line_between_two_names_is_a_bad_row():
 
 
 @pytest.mark.parametrize("row", [f"1|{T0}|{T0}" + "|" * 400, "1|"], ids=["long", "short"])
-def test_a_flood_of_stray_delimiters_is_refused(row):
+def test_a_flood_of_stray_delimiters_is_refused(row, monkeypatch):
+    monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 50_000)
     header = "|".join(["JobID", "Submit", "Start", *(f"C{number}Comment" for number in range(300))])
     sound = f"1|{T0}|{T0}" + "|" * 300
     with pytest.raises(InputError, match=r"line \d+: too many stray delimiters"):
         parse_sacct("\n".join([header, *([row] * 200 + [sound]) * 50]))
+
+
+def test_tiny_broken_rows_count_against_the_limit_too(monkeypatch):
+    monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 1000)
+    with pytest.raises(InputError, match="too many stray delimiters"):
+        parse_sacct("JobID|JobName|Submit|Start\n" + "1||||\n" * 100)
 
 
 def test_a_stray_delimiter_in_every_row_is_within_the_limit(monkeypatch):

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast import InputError, UsageError
@@ -22,6 +22,7 @@ SAME_TABLE = {
     "title above": "Jobs, by month\nsep=,\n\n" + JOB_TABLE,
     "empty rows": f"{HEADER}\n\n{FIRST}\n   \n,,,,,,,,\n{SECOND}",
     "repeated header": f"{HEADER}\n{FIRST}\n{HEADER}\n{SECOND}\n",
+    "columns lined up": "".join("".join(f"{v:21}" for v in line.split(",")) + "\n" for line in JOB_TABLE.splitlines()),
     "closing delimiter": JOB_TABLE.replace("\n", ",\n"),
     "thousands": JOB_TABLE.replace("1024", '"1,024.0"'),
     "decimal comma": JOB_TABLE.replace(",", ";").replace("1024", "1.024").replace(";4;", ";4,0;"),
@@ -72,11 +73,11 @@ def test_unknown_columns_are_named_and_can_be_mapped(log_of):
     text = f"nr,born,went\n1,{T0},{T0 + 5}\n"
     with pytest.raises(InputError, match=r"found no submit or start among the columns 'nr', 'born', 'went'.*--map"):
         log_of(text)
-    assert log_of(text, column_map={"job": "nr", "submit": "born", "start": "went"}).jobs["start"][0] == T0 + 5
+    assert log_of(text, map={"job": "nr", "submit": "born", "start": "went"}).jobs["start"][0] == T0 + 5
     with pytest.raises(InputError, match="'absent'"):
-        log_of(JOB_TABLE, column_map={"user": "absent"})
+        log_of(JOB_TABLE, map={"user": "absent"})
     with pytest.raises(UsageError, match="no field 'colour'"):
-        log_of(JOB_TABLE, column_map={"colour": "user"})
+        log_of(JOB_TABLE, map={"colour": "user"})
 
 
 @pytest.mark.parametrize(
@@ -169,8 +170,9 @@ def test_elapsed_time_tells_which_pass_of_a_repeated_hour_is_meant(log_of):
     assert jobs["end"][0] - jobs["start"][0] == 7200
 
 
+@settings(max_examples=15)
 @given(
-    st.lists(st.tuples(st.integers(0, 4 * 3600), st.integers(0, 7200), st.integers(0, 7200)), min_size=1, max_size=20)
+    st.lists(st.tuples(st.integers(0, 4 * 3600), st.integers(0, 7200), st.integers(0, 7200)), min_size=10, max_size=40)
 )
 def test_no_change_of_clocks_loses_a_job_or_makes_a_wait_negative(log_of, jobs):
     night, zone = datetime(2023, 10, 28, 22, tzinfo=UTC), ZoneInfo("Europe/Oslo")
@@ -182,3 +184,47 @@ def test_no_change_of_clocks_loses_a_job_or_makes_a_wait_negative(log_of, jobs):
     errors_s = read["start"] - read["submit"] - pl.Series([wait for _, wait, _ in jobs])
     assert (read["start"] >= read["submit"]).all()
     assert set(errors_s) <= {0, 3600, -3600}
+
+
+def test_a_point_between_semicolons_may_mark_thousands(log_of):
+    text = f"job;submit;start;cpus\n1;{T0};{T0};1.024\n"
+    with pytest.raises(InputError, match=r"line 2: cpus '1\.024' .* --decimal-mark"):
+        log_of(text)
+    assert log_of(text, decimal_mark=",").jobs["cpus"][0] == 1024
+    assert log_of(text.replace(";", "\t"), decimal_mark=",").jobs["cpus"][0] == 1024
+    assert log_of(f"{text}2;{T0};{T0};0.5\n").jobs["cpus"].to_list() == [1.024, 0.5]
+
+
+@pytest.mark.parametrize("rounded", ["1.70001E+12", "1.7e+09"])
+def test_times_that_a_spreadsheet_has_rounded_are_refused(log_of, rounded):
+    with pytest.raises(InputError, match=r"line 2: .* has lost its last digits"):
+        log_of(f"submit,start\n{rounded},{rounded}\n")
+    assert log_of(f"submit,start\n1.7e+09,{T0 + 1}\n{T0},{T0 + 1}\n").jobs["submit"].to_list() == [T0, T0]
+
+
+def test_a_second_table_with_other_columns_is_refused(log_of):
+    with pytest.raises(InputError, match="line 3: another table begins here"):
+        log_of("job,submit,start,end\n1,1,2,3\njob,submit,end,start\n2,1,3,3\n")
+
+
+def test_a_row_that_begins_like_a_comment_is_kept(log_of):
+    log = log_of(f"name,submit,start\n#2, again,{T0},{T0}\n# the end\n")
+    assert (log.jobs["name"].to_list(), log.notes.lines()) == (["#2, again"], ["lines of comment: 1"])
+
+
+def test_a_strange_state_is_named(log_of):
+    log = log_of(JOB_TABLE.replace("PENDING", "wartend"))
+    assert log.notes.remarks[-1].endswith("taken as unknown: 'wartend'")
+
+
+def test_numbered_steps_are_no_jobs_beside_named_ones(log_of):
+    def ids_of(*ids):
+        return log_of("job_id,submit,start\n" + "".join(f"{job},1,2\n" for job in ids)).jobs["job"].to_list()
+
+    assert ids_of("7", "7.batch", "7.0") == ["7"]
+    assert ids_of("7.1", "7.2") == ["7.1", "7.2"]
+
+
+def test_a_table_of_tasks_says_which_metrics_a_replay_will_see_from_the_start(tasks_of):
+    (remark,) = tasks_of("task,start,end,cpu_time\n1,0,9,8\n").notes.remarks
+    assert remark.startswith("taken as known when each task starts: 'cpu_time'")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -16,9 +17,9 @@ from jobcast.records.reading import ReadOptions
 if TYPE_CHECKING:
     import polars as pl
 
-    from jobcast.records.tasks import TaskSet
-
 _STANDARD_OUTPUT = "-"
+_TASK_FILES = {"tasks": "tasks.csv", "samples": "samples.csv", "expected": "jobs.csv"}
+_CONVERTED_HEADERS = (b"job,submit,eligible,start,end,state,held,", b"job,task,start,end,duration,state,machine")
 
 
 @reads_files
@@ -38,44 +39,62 @@ def convert(
     reading: ReadOptions,
 ) -> None:
     """Write a job log or task trace as a plain table, and say what was understood."""
-    from jobcast.api import conversion
+    from jobcast.api.conversion import Conversion
+    from jobcast.sources.read import Reading
 
     is_folder = output.endswith("/") or (output != _STANDARD_OUTPUT and Path(output).is_dir())
     if is_folder:
         if Path(output).resolve() in (Path(file).resolve() for file in files):
             raise UsageError(f"{output} is already an input of this command; choose another name")
     elif output != _STANDARD_OUTPUT:
-        # With `jobcast convert *.log` the last log would be taken for the output.
-        if Path(output).is_file() and Path(output).stat().st_size and not _is_plain_table(Path(output)):
-            raise UsageError(f"will not overwrite {output}, which is no converted table; name the output last")
         check_outputs(Path(output), inputs=files)
-    with progress_bars() as progress:
-        result = conversion.convert(files, reading, as_tasks=tasks, anonymize=anonymize, progress=progress)
-        if is_folder and result.tasks is None:
+        if _may_be_a_log(Path(output), files):
+            raise UsageError(f"will not overwrite {output}, which is no converted table; name the output last")
+    tables = set[str]()
+    with (
+        progress_bars() as progress,
+        closing(Conversion(Reading(files, reading, progress), as_tasks=tasks, anonymize=anonymize)) as conversion,
+    ):
+        if conversion.holds_tasks:
+            tables = conversion.gather_tasks()
+            outputs = _files_in(Path(output), tables) if is_folder else {"tasks": output}
+            for table, file in outputs.items():
+                _write(conversion.task_batches(table), file)
+        elif is_folder:
             raise UsageError(f"jobs make one table, so name a file such as {Path(output) / 'jobs.csv'}")
-        if is_folder and result.tasks:
-            _write_task_set(result.tasks, Path(output))
         else:
-            _write([result.tasks.tasks] if result.tasks else result.job_batches(), output)
-    for line in result.summary():
+            _write(conversion.job_batches(), output)
+    for line in conversion.summary():
         say(line)
-    if result.tasks and result.tasks.samples.height and not is_folder:
+    if "samples" in tables and not is_folder:
         say("the samples are not in this table; name a folder, such as out/, to write them too")
 
 
-def _is_plain_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".parquet")
+def _may_be_a_log(output: Path, inputs: list[str]) -> bool:
+    """With `jobcast convert *.csv`, the last log is taken for the output."""
+    import polars as pl
+
+    if not (output.is_file() and output.stat().st_size):
+        return False
+    suffix = output.suffix.lower()
+    if suffix in {".csv", ".parquet"} - {Path(file).suffix.lower() for file in inputs}:
+        return False
+    try:
+        with output.open("rb") as file:
+            header = ",".join(pl.read_parquet_schema(file)).encode() if suffix == ".parquet" else file.readline(100)
+    except (OSError, pl.exceptions.PolarsError):
+        return True
+    return not header.startswith(_CONVERTED_HEADERS)
 
 
-def _write_task_set(tasks: "TaskSet", folder: Path) -> None:
-    tables = {"tasks.csv": tasks.tasks, "samples.csv": tasks.samples, "jobs.csv": tasks.expected}
+def _files_in(folder: Path, tables: set[str]) -> dict[str, str]:
+    """A table without rows is written only to replace an older one."""
     try:
         folder.mkdir(exist_ok=True)
     except OSError as error:
         raise JobcastError(f"cannot write {folder}: {error.strerror}") from error
-    for name, table in tables.items():
-        if table.height or (folder / name).exists():
-            _write([table], str(folder / name))
+    files = {table: folder / name for table, name in _TASK_FILES.items()}
+    return {table: str(file) for table, file in files.items() if table in tables or file.exists()}
 
 
 def _write(batches: Iterable["pl.DataFrame"], output: str) -> None:

@@ -16,6 +16,7 @@ DataType = pl.DataType | type[pl.DataType]
 
 _EVIDENCE_ROWS = 500
 _FEW_DISTINCT = 2_000
+_A_DURATION = "a duration"
 
 
 @dataclass
@@ -81,13 +82,22 @@ class Cells:
     def learn_decimal_mark(self, names: Iterable[str]) -> None:
         if self.habits.decimal_mark:
             return
-        samples = [self.rows[name].head(_EVIDENCE_ROWS) for name in names if self.rows.schema.get(name) == pl.String]
-        texts = pl.concat(samples) if samples else pl.Series(dtype=pl.String)
+        columns = {
+            name: self.rows[name].head(_EVIDENCE_ROWS) for name in names if self.rows.schema.get(name) == pl.String
+        }
+        texts = pl.concat(columns.values()) if columns else pl.Series(dtype=pl.String)
         texts = texts.filter(texts.str.contains(r"^[+-]?\d[\d\s.,]{0,40}$") & texts.str.contains("[.,]"))
-        if texts.str.contains(",", literal=True).any():
-            marks = [spellings.decimal_mark_of(spellings.plain(text)) for text in texts]
-            if marks.count(",") != marks.count("."):
-                self.habits.decimal_mark = max(",.", key=marks.count)
+        # Spreadsheets put semicolons between columns where the decimal mark is a comma, and then 1.024 may be whole.
+        has_semicolons = len(texts) > 0 and self.source.head.count(";") > self.source.head.count("\n")
+        if not (has_semicolons or texts.str.contains(",", literal=True).any()):
+            return
+        marks = [spellings.decimal_mark_of(spellings.plain(text)) for text in texts]
+        if marks.count(",") != marks.count("."):
+            self.habits.decimal_mark = max(",.", key=marks.count)
+        elif has_semicolons and (doubtful := texts.filter(texts.str.contains(r"^\d{1,3}\.\d{3}$")).first()):
+            name = next(name for name, column in columns.items() if doubtful in column)
+            doubt = "has a point that may mark thousands or decimals; give --decimal-mark . or ,"
+            raise self.ambiguity(name, str(doubtful), doubt)
 
     def number(self, name: str, *, essential: bool = False) -> pl.Series:
         def parse(text: str) -> float | None:
@@ -104,7 +114,7 @@ class Cells:
         def parse(text: str) -> float | None:
             return spellings.parse_duration_s(text, unit, self.habits.decimal_mark)
 
-        return self._quantity(name, TIME_UNITS_S[unit or "s"], parse, "a duration", essential)
+        return self._quantity(name, TIME_UNITS_S[unit or "s"], parse, _A_DURATION, essential)
 
     def size_bytes(self, name: str, unit: str = "b") -> pl.Series:
         unit = self.unit(name, SIZE_UNITS_BYTES) or unit
@@ -187,7 +197,7 @@ class Cells:
         numbers = scaled(self.plain_numbers(name), scale)
         if name not in self or numbers.null_count() == self.rows[name].null_count():
             return numbers
-        if expected == "a duration" and self.rows[name].head(_FEW_DISTINCT).n_unique() > _FEW_DISTINCT / 10:
+        if expected == _A_DURATION and self.rows[name].head(_FEW_DISTINCT).n_unique() > _FEW_DISTINCT / 10:
             numbers = numbers.fill_null(_clock_durations_s(self.text(name)))
         others = self.parsed(name, parse, pl.Float64, expected, essential=essential, only=numbers.is_null())
         return numbers.zip_with(numbers.is_not_null(), others)

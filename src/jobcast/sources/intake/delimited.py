@@ -18,9 +18,10 @@ from jobcast.sources.intake.source import Block, Source
 
 _STAND_IN = "\x1f"
 _PADDING = " \t\r\xa0\0"
-_NUMBER = re.compile(r"-?[\d.]+(?:e[-+]?\d+)?|")
+_NUMBER = re.compile(r"-?[\d.]*")
 _STEPS_PER_LINE = 4
-_DECORATION = re.compile(r"\s*(?:#.*|[\W_]*)")
+_STEPS_PER_ROW = 20
+_RULE = re.compile(r"[\W_]*")
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,27 @@ def split_rows(
     splitter = _Splitter(source, layout, sorted(set(wanted.values())), shapes or [ONE_LINE] * len(layout.names))
     for rows in splitter.loose_ends.joined(splitter.batches(), layout.delimiter):
         rows = rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
-        unwanted = pl.all_horizontal(pl.col(*wanted).is_null())
-        if all(rows[name].dtype == pl.String for name in wanted):  # Files joined end to end repeat their header.
-            unwanted |= pl.all_horizontal(
-                pl.col(name).eq_missing(layout.names[at]) for name, at in [*wanted.items()][:2]
-            )
-        is_unwanted = rows.select(unwanted).to_series()
-        rows = rows.filter(~is_unwanted) if is_unwanted.any() else rows
+        is_empty = rows.select(pl.all_horizontal(pl.col(*wanted).is_null())).to_series()
+        rows = _without_headers(rows.filter(~is_empty) if is_empty.any() else rows, source, layout, wanted)
         if rows.height:
             yield rows
+
+
+def _without_headers(rows: pl.DataFrame, source: Source, layout: Layout, wanted: Mapping[str, int]) -> pl.DataFrame:
+    """Files that were joined end to end repeat their header."""
+    if any(rows.schema[name] != pl.String for name in wanted):
+        return rows
+    headers = rows
+    for name in wanted:
+        if (headers := headers.filter(pl.col(name).is_in(layout.names))).is_empty():
+            return rows
+    differing = headers.filter(pl.any_horizontal(pl.col(name) != layout.names[at] for name, at in wanted.items()))
+    if differing.height:
+        raise source.error(
+            "another table begins here, with other columns; give it as a file of its own", differing[LINE][0]
+        )
+    source.ledger.remark("the header is repeated; if the parts overlap, give them as separate files to count rows once")
+    return rows.filter(~pl.col(LINE).is_in(headers[LINE].implode()))
 
 
 class _UnfinishedError(Exception):
@@ -136,7 +149,9 @@ class _Splitter:
 
     def _parsed_with_numbers(self, block: Block, has_quotes: bool) -> pl.DataFrame:
         """Numbers are read far sooner without the detour through text, where every value of their column is one."""
-        if not has_quotes and (self.separator == "," or b"," not in block.data):
+        may_group_by_points = self.separator == ";" or self.source.options.decimal_mark == ","
+        marks = {",", "." if may_group_by_points else ","} - {self.separator}
+        if not has_quotes and not any(mark.encode() in block.data for mark in marks):
             first = block.line(0).split(self.separator)
             numbers = [at for at in self.columns if self.shapes[at].is_quantity and _NUMBER.fullmatch(first[at])]
             with suppress(pl.exceptions.ComputeError):
@@ -171,8 +186,12 @@ class _Splitter:
                 if len(values) >= width and not any(values[width:]):
                     self._credit(block, index, end)
                     return values, end
-            if _DECORATION.fullmatch(line):
+            if _RULE.fullmatch(line):
                 return None, index + 1
+            if line.lstrip().startswith("#") and line.count(self.separator) < width - 1:
+                self.source.ledger.count("lines of comment", 1)
+                return None, index + 1
+            self._spend(_STEPS_PER_ROW)
             pieces, end = self._continued(block, index, is_last)
             if realigned := realign(pieces, self.shapes, self.separator, self._spend):
                 self._credit(block, index, end)

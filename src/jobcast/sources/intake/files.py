@@ -26,6 +26,8 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 STANDARD_INPUT = "-"
 _TASK_SET_TABLES = ("tasks", "samples", "jobs")
 _TAR_MAGIC_AT = 257
+_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
+_WORKBOOK = "this is an Excel workbook; save the sheet as CSV"
 
 
 def path_names(paths: Paths) -> list[str]:
@@ -44,7 +46,7 @@ def open_sources(
     paths: Paths, options: ReadOptions, ledger: Ledger, progress: Progress = silent
 ) -> Generator[Source, None, None]:
     """Each source is open only until the next is asked for."""
-    files = [(file, file == name) for name in path_names(paths) for file in _files_at(name)]
+    files = [(file, file == name) for name in path_names(paths) for file in _files_at(name, ledger)]
     sizes = [Path(file).stat().st_size if Path(file).is_file() else 0 for file, _ in files]
     done, total = 0, sum(sizes)
 
@@ -70,31 +72,35 @@ def _packed_bytes(stream: Stream, size: int) -> int:
     return stream.bytes_read or size
 
 
-def _files_at(name: str) -> list[str]:
+def _files_at(name: str, ledger: Ledger) -> list[str]:
     if name == STANDARD_INPUT:
         return [name]
     with input_errors(name):
         Path(name).stat()
         if not Path(name).is_dir():
             return [name]
-        files = [str(file) for file in _files_in(Path(name))]
+        files = [str(file) for file in _files_in(Path(name), ledger)]
     if not files:
         raise InputError(name, "the folder holds no files")
     return files
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _files_in(folder: Path, ledger: Ledger) -> Iterator[Path]:
     entries = sorted((entry for entry in folder.iterdir() if not _is_hidden(entry.name)), key=_in_number_order)
     # A task set often has results lying beside it, or its tables in two formats.
-    tables = {entry.name.partition(".")[0].lower(): entry for entry in entries if entry.is_file()}
-    if "tasks" in tables:
-        yield from (tables[name] for name in _TASK_SET_TABLES if name in tables)
+    tables = {entry: entry.name.partition(".")[0].lower() for entry in entries if entry.is_file()}
+    if "tasks" in tables.values():
+        for name in _TASK_SET_TABLES:
+            files = [file for file, table in tables.items() if table == name]
+            for other in files[:-1]:
+                ledger.remark(f"passed over {other}, and read {files[-1].name} as that table")
+            yield from files[-1:]
         return
     for entry in entries:
         if entry.is_file():
             yield entry
         elif entry.is_dir() and not entry.is_symlink():
-            yield from _files_in(entry)
+            yield from _files_in(entry, ledger)
 
 
 def _is_hidden(path: str) -> bool:
@@ -147,6 +153,8 @@ class _Unpacking:
         elif start.startswith(b"PAR1"):
             with _on_disk(stream, path) as parquet:
                 yield self._source(stream, parquet)
+        elif start.startswith(_OFFICE_MAGIC) and self.was_named:
+            raise InputError(stream.label, _WORKBOOK)
         else:
             yield self._source(stream)
 
@@ -164,7 +172,7 @@ class _Unpacking:
     def _zipped(self, name: str, path: Path) -> Iterator[Source]:
         with _archive_errors(name), zipfile.ZipFile(path) as archive:
             if "xl/workbook.xml" in archive.namelist():
-                raise InputError(name, "this is an Excel workbook; save the sheet as CSV")
+                raise InputError(name, _WORKBOOK)
             for member in sorted(archive.infolist(), key=lambda member: _in_number_order(PurePath(member.filename))):
                 if member.file_size and not _is_hidden(member.filename):
                     # The library caps its output only for the usual method.

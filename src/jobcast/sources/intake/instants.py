@@ -71,6 +71,7 @@ def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
         times = column.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
         found["fixed" if spelling.endswith("z") else "local"] = read = _epoch_s(times)
     else:
+        _refuse_rounded(cells, name)
         read = cells.plain_numbers(name)
         is_date = read.is_between(*_DIGITS_ONLY_DATES)
         found["number"] = read = read.set(is_date.fill_null(False), None) if is_date.any() else read
@@ -143,6 +144,15 @@ def _by_size(numbers: pl.Series) -> pl.Series:
     assert isinstance(typical, float)
     thousands = min(3, max(0, math.floor(math.log10(typical / _LATEST_S) / 3) + 1))
     return scaled(numbers, 1000.0**-thousands)
+
+
+def _refuse_rounded(cells: Cells, name: str) -> None:
+    """Spreadsheets and awk write a long number as 1.70001E+12, which has lost hours."""
+    if cells.rows[name].dtype == pl.String:
+        texts = cells.rows[name].head(100).drop_nulls()
+        rounded = texts.filter(texts.str.contains(r"^\d(?:[.,]\d{1,5})?[eE]\+(?:09|1\d)$"))
+        if len(rounded) > len(texts) / 2:
+            raise cells.ambiguity(name, rounded[0], "has lost its last digits; export the times in full")
 
 
 def _refuse_spreadsheet_days(cells: Cells, name: str, columns: list[pl.Series]) -> None:

@@ -16,7 +16,7 @@ BAD_LINES_IN_A_ROW = 5_000
 """The same for lines that cannot even be split into their values, which take far longer to rule out."""
 MENDING_FREE_STEPS = 1_000_000
 MENDING_STEPS_PER_BYTE = 1.5
-"""Of finding the columns in rows with stray delimiters. A step is one try of a piece in a column, or of a line."""
+"""Of finding the columns in rows with stray delimiters. A step is one try of a piece in a column."""
 
 BATCH_BYTES = 10 * MIB
 BATCH_ROWS = 200_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 _MAX_SURPLUS = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """What each delimited piece of a column's value looks like."""
 
@@ -16,6 +16,9 @@ class Shape:
     holds_commas: bool = False
     is_quantity: bool = False
     """Whether a value that is a plain number means no more than that number, unlike an id such as 007."""
+
+    def fits(self, piece: str) -> bool:
+        return self.pattern.fullmatch(piece.strip(" ")) is not None
 
 
 FREE_TEXT = Shape(re.compile(r"(?s).*"))
@@ -37,10 +40,15 @@ def realign(
     surplus = len(pieces) - len(shapes)
     if not 0 <= surplus <= _MAX_SURPLUS:
         return None
+    spreading = [shape is FREE_TEXT or (shape.holds_commas and delimiter == ",") for shape in shapes]
+    if sum(spreading) == 1 and FREE_TEXT in shapes:  # The usual case, in which there is nothing to search for.
+        spend(len(shapes))
+        first = spreading.index(True)
+        row = [*pieces[:first], delimiter.join(pieces[first : first + surplus + 1]), *pieces[first + surplus + 1 :]]
+        return [*row] if all(map(Shape.fits, shapes, row)) else None
     spans: list[list[tuple[int, int]]] = []
     entries, states = [0], 0
-    for column, shape in enumerate(shapes):
-        can_spread = shape is FREE_TEXT or (shape.holds_commas and delimiter == ",")
+    for column, (shape, can_spread) in enumerate(zip(shapes, spreading, strict=True)):
         span, exits, stop = [], list[int](), 0
         for entry in entries:
             if entry >= stop:
@@ -68,6 +76,6 @@ def _stop(pieces: Sequence[str], column: int, entry: int, last: int, shape: Shap
     """The first state from `entry` on whose piece the column cannot take."""
     if shape is FREE_TEXT:
         return last + 1
-    while entry <= last and shape.pattern.fullmatch(pieces[column + entry].strip(" ")):
+    while entry <= last and shape.fits(pieces[column + entry]):
         entry += 1
     return entry

@@ -15,6 +15,7 @@ from jobcast.errors import InputError
 from jobcast.records.reading import ReadOptions
 from jobcast.sources.intake import limits
 from jobcast.sources.intake.ledger import LINE, Ledger
+from jobcast.sources.intake.pastes import without_shell_lines
 from jobcast.sources.intake.streams import Stream, chunks_of
 
 TEXT_PIECE_BYTES = 64 * 1024
@@ -98,7 +99,7 @@ class Source:
         """Whether the user named it, as opposed to a folder or archive that holds it."""
         self.has_apostrophes = False
         """Whether the lines read so far have any. They may guard text against a spreadsheet."""
-        self._stream = _as_utf8(stream)
+        self._stream = Stream(self.name, without_shell_lines(chunks_of(_as_utf8(stream).read), ledger))
         ledger.begin(self.name, alone=alone, has_lines=parquet is None)
 
     @classmethod
@@ -150,12 +151,12 @@ class Source:
         last = b"".join(unfinished).rstrip(b"\r\x1a")
         yield b"".join([*ready, last, line_end if last else b""])
 
-    def lines(self, comment: str) -> Iterator[pl.DataFrame]:
+    def lines(self, comment: str | None = None) -> Iterator[pl.DataFrame]:
         """Batches with the column `text`, without blank lines and those that begin with `comment`."""
         text = pl.col("text")
         for block in self.blocks():
             lines = pl.DataFrame([block.numbers(), block.texts()]).with_columns(text.str.strip_chars())
-            lines = lines.filter(text != "", ~text.str.starts_with(comment))
+            lines = lines.filter((text != "") & ~text.str.starts_with(comment) if comment else text != "")
             if lines.height:
                 yield lines
 

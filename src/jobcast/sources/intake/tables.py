@@ -102,15 +102,25 @@ def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | 
         return [_headerless_layout(lines, columns, delimiter)]
     layouts = []
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
-        if not delimiter and number < len(lines) and re.fullmatch(r"-+(?: -+)+ *", lines[number]):
+        if not delimiter and number < len(lines) and re.fullmatch(r" *-+(?: -+)+ *", lines[number]):
             spans = tuple(rule.span() for rule in re.finditer("-+", lines[number]))[: limits.COLUMNS]
             layouts.append(Layout(tuple(line[start:end].strip() for start, end in spans), " ", False, number, spans))
         if len(line) > 50 * limits.COLUMNS:
             continue
         candidates = [delimiter] if delimiter else [each for each in _delimiters([line]) if each in line]
         found = [Layout(_split_line(line, each), each, lines_above=number) for each in candidates]
-        layouts += sorted(found, key=lambda layout: (layout.delimiter == " ", -len(layout.names)))
+        layouts += sorted((each for each in found if each.delimiter != " "), key=lambda each: -len(each.names))
+        if not delimiter and "  " in line.strip():
+            layouts.append(_padded_layout(line, number))
+        layouts += (each for each in found if each.delimiter == " ")
     return [layout for layout in layouts if 1 < len(layout.names) <= limits.COLUMNS]
+
+
+def _padded_layout(header: str, number: int) -> Layout:
+    """Each column begins under its name, as `column -t` sets them."""
+    starts = [0, *(gap.end() for gap in re.finditer(r"(?<=\S) {2,}(?=\S)", header))]
+    spans = tuple(zip(starts, [*(start - 1 for start in starts[1:]), limits.LINE_BYTES], strict=True))
+    return Layout(tuple(header[start:end].strip() for start, end in spans), " ", False, number, spans)
 
 
 def _delimiters(lines: Sequence[str]) -> list[str]:

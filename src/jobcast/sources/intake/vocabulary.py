@@ -57,7 +57,7 @@ class Vocabulary:
         return next((field for field in self.usual_names if field in (name_key(name), stem)), name)
 
     def check_options(self, source: Source, names: Sequence[str], other_units: Collection[str] = ()) -> None:
-        for field, name in source.options.column_map.items():
+        for field, name in source.options.map.items():
             if self.field(field) not in self.usual_names:
                 raise UsageError(f"--map knows no field {field!r} here; use one of {', '.join(self.usual_names)}")
             if name_key(name) not in map(name_key, names):

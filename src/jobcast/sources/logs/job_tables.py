@@ -12,8 +12,8 @@ from jobcast.sources.intake.realign import FREE_TEXT, ONE_LINE, QUANTITY, Shape
 from jobcast.sources.intake.source import Source
 from jobcast.sources.intake.spellings import UNKNOWN_WORDS, plain
 from jobcast.sources.intake.tables import Table, find_table, name_key
-from jobcast.sources.intake.vocabulary import Vocabulary
-from jobcast.sources.slurm.fields import parse_state
+from jobcast.sources.intake.vocabulary import Vocabulary, listed
+from jobcast.sources.slurm.fields import STEP_ID, parse_state
 
 _TIMES = ("submit", "eligible", "start", "end")
 _LABELS = ("user", "account", "queue", "qos", "name", "gpu_type")
@@ -31,7 +31,7 @@ JOB_VOCABULARY = Vocabulary(
         "wait": "wait waittime waitingtime queuewait queuewaittime queuetime waitduration",
         "run": "run runtime elapsed elapsedtime elapsedraw duration runduration executiontime walltimeused "
         "wallclockused usedwalltime",
-        "state": "state jobstate status jobstatus finalstate newstatus",
+        "state": "state jobstate status jobstatus finalstate newstatus st",
         "held": "held",
         "user": "user username owner userid iduser uid login",
         "account": "account accountname project projectname projectid allocation group groupname groupid",
@@ -78,7 +78,7 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
     habits = Habits.of(source)
 
     def choose(names: Sequence[str]) -> dict[str, str]:
-        found = JOB_VOCABULARY.candidates(names, source.options.column_map)
+        found = JOB_VOCABULARY.candidates(names, source.options.map)
         columns = {field: choices[0] for field, choices in found.items()}
         habits.units |= JOB_VOCABULARY.units(columns, source.options.units)
         if name_key(columns.get("limit", "")) == "timelimitraw":
@@ -100,7 +100,7 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
 
 def _table(source: Source) -> Table | None:
     def fits(names: Sequence[str]) -> bool:
-        fields = JOB_VOCABULARY.columns(names, source.options.column_map).keys()
+        fields = JOB_VOCABULARY.columns(names, source.options.map).keys()
         return "submit" in fields and bool({"start", "wait"} & fields or {"end", "run"} <= fields)
 
     return find_table(source, fits)
@@ -116,7 +116,6 @@ def _jobs(cells: Cells) -> pl.DataFrame:
         start = submit + wait_s if "wait" in cells else end - run_s
     if "end" not in cells:
         end = start + run_s
-    state, other_state = (cells.parsed(name, _state, pl.String, "a state") for name in ("state", "other_state"))
     _settle_units(cells, end - start)
     rows = cells.frame(
         job=cells.label("job") if "job" in cells else cells.line_numbers(),
@@ -124,7 +123,7 @@ def _jobs(cells: Cells) -> pl.DataFrame:
         eligible=eligible,
         start=start,
         end=end,
-        state=other_state.fill_null(state) if other_state.count() > state.count() else state,
+        state=_states(cells),
         held=cells.parsed("held", _yes_or_no, pl.Boolean, "true or false"),
         memory_mb=cells.size_bytes("memory", "mb") / 2**20,
         limit_s=cells.duration_s("limit"),
@@ -133,8 +132,10 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     )
     if "held" in cells:  # Only jobcast's own tables have this column, and their starts are all real.
         return rows
-    is_step = pl.col("job").str.ends_with(".batch") | pl.col("job").str.ends_with(".extern")
-    rows = cells.source.ledger.without(rows, "a step of a job", is_step, is_fault=False)
+    # Only beside Slurm's named steps is 12.3 a step, and not a task of Grid Engine's.
+    if (rows["job"].str.ends_with(".batch") | rows["job"].str.ends_with(".extern")).any():
+        is_step = pl.col("job").str.contains(rf"{STEP_ID}|\.(?:batch|extern)$")
+        rows = cells.source.ledger.without(rows, "a step of a job", is_step, is_fault=False)
     withdrawn = (pl.col("state") == JobState.CANCELLED.value) & (pl.col("start") == pl.col("end"))
     return rows.with_columns(start=pl.when(~withdrawn.fill_null(False)).then("start"))
 
@@ -166,6 +167,17 @@ def _settle_units(cells: Cells, run_s: pl.Series) -> None:
         units["limit"] = unit = next(fitting, "s")
         name, other = {"s": ("seconds", "min"), "min": ("minutes", "s"), "h": ("hours", "s")}[unit]
         ledger.remark(f"plain numbers for the time limit were read as {name}; --unit limit={other} changes that")
+
+
+def _states(cells: Cells) -> pl.Series:
+    """A word that is not understood could stand for a waiting job, whose start is a projection."""
+    state, other = (cells.parsed(name, _state, pl.String, "a state") for name in ("state", "other_state"))
+    name, state = ("other_state", other.fill_null(state)) if other.count() > state.count() else ("state", state)
+    if "state" in cells and state.has_nulls():
+        words = cells.text(name).filter(state.is_null()).drop_nulls().unique(maintain_order=True)
+        if strange := [word for word in words.head(20) if word.lower() not in UNKNOWN_WORDS]:
+            cells.source.ledger.remark(f"states that jobcast does not know were taken as unknown: {listed(strange)}")
+    return state
 
 
 def _state(text: str) -> str | None:

@@ -50,7 +50,7 @@ def lsf_jobs(source: Source) -> Iterator[pl.DataFrame]:
 def _records(source: Source) -> Iterator[list[tuple[int, str]]]:
     """Join the lines of a record whose name or command holds line breaks."""
     first_line, parts, quotes = 0, list[str](), 0
-    for lines in source.lines(comment="\n"):
+    for lines in source.lines():
         records = []
         for line, text in lines.iter_rows():
             if parts and (quotes % 2 == 0 or _RECORD.match(text) or len(parts) > 10_000):

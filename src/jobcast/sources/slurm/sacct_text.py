@@ -52,7 +52,7 @@ def parse_sacct(content: str | bytes, options: ReadOptions | None = None) -> Job
 
 
 def is_sacct(source: Source) -> bool:
-    return not source.options.column_map and _table(source) is not None
+    return not source.options.map and _table(source) is not None
 
 
 def sacct_jobs(source: Source) -> Iterator[pl.DataFrame]:

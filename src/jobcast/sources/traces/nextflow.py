@@ -49,7 +49,7 @@ def parse_nextflow(
 
 
 def is_nextflow(source: Source) -> bool:
-    return not source.options.column_map and _table(source) is not None
+    return not source.options.map and _table(source) is not None
 
 
 def nextflow_tasks(source: Source) -> Iterator[TaskSet]:

@@ -54,7 +54,7 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
     assert kind is not None
 
     def choose(names: Sequence[str]) -> dict[str, str]:
-        found = TASK_VOCABULARY.candidates(names, source.options.column_map)
+        found = TASK_VOCABULARY.candidates(names, source.options.map)
         columns = {field: found[field][0] for field in _FIELDS[kind] if field in found}
         habits.units |= TASK_VOCABULARY.units(columns, source.options.units)
         # A second name for the end or the duration would give the answer away as a metric.
@@ -82,7 +82,7 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
 
 
 def _kind(source: Source, names: Sequence[str]) -> Literal["tasks", "samples", "expected"] | None:
-    fields = TASK_VOCABULARY.columns(names, source.options.column_map).keys()
+    fields = TASK_VOCABULARY.columns(names, source.options.map).keys()
     if {"task", "time"} <= fields and not {"start", "end"} & fields:
         return "samples"
     if "task" in fields and ("duration" in fields or {"start", "end"} <= fields):
@@ -97,6 +97,9 @@ def _table(source: Source) -> Table | None:
 def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
     ledger, duration_s = cells.source.ledger, cells.duration_s("duration", essential=True)
     start, end = read_instants(cells, ["start", "end"], duration_s)
+    if (metrics := _metrics(cells)) and cells.source.was_named:
+        advice = "what is known only later belongs in a table of samples"
+        ledger.remark(f"taken as known when each task starts: {listed(list(metrics))}; {advice}")
     tasks = cells.frame(
         job=job,
         task=cells.label("task"),
@@ -105,7 +108,7 @@ def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
         duration=duration_s,
         state=cells.parsed("state", _state, pl.String, "a known state", essential=True),
         machine=cells.label("machine"),
-        **_metrics(cells),
+        **metrics,
     )
     state = pl.col("state")
     tasks = ledger.without(tasks, "the task was cached, or has not run", state.is_in(_NOT_RUNS), is_fault=False)

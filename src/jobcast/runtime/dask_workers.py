@@ -30,7 +30,7 @@ _FEWEST_THREADS_ASSUMED = 2
 
 
 @contextmanager
-def connected(address: str) -> Iterator["Cluster"]:
+def connected(address: str) -> Iterator["DaskWorkers"]:
     _check_address(address)
     with _quiet():
         try:
@@ -39,14 +39,14 @@ def connected(address: str) -> Iterator["Cluster"]:
             cause = _first_line(error.__cause__ or error).rpartition(">: ")[2]
             raise UnavailableError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
         try:
-            cluster = Cluster(client, address)
-            cluster.on_every_worker(int)
-            yield cluster
+            workers = DaskWorkers(client, address)
+            workers.on_every_worker(int)
+            yield workers
         finally:
             client.close()
 
 
-class Cluster:
+class DaskWorkers:
     def __init__(self, client: Any, address: str) -> None:
         self._client = client
         self._address = address
