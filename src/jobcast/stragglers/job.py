@@ -118,9 +118,9 @@ class JobState:
 
     def _sample(self, event: TaskSample) -> None:
         if (row := self._rows.get(event.task)) is not None:
-            if event.time >= self.running.start_of(row):
+            if (age_s := event.time - self.running.start_of(row)) >= 0:
                 for column, value in self._usable(event.metrics):
-                    self.running.add_sample(row, column, event.time, value)
+                    self.running.add_sample(row, column, age_s, value)
             return
         # Within one instant a task's samples come first, so its start may be the next event.
         waiting = self._samples_before_start

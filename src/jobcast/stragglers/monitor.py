@@ -186,7 +186,8 @@ class Monitor:
         self._witness(event)
         if watcher.due < due:
             heapq.heappush(self._checkpoints, (watcher.due, event.job))
-        self._note_activity(watcher.job)
+        if event.job in self._idle or not watcher.job.running.ids:
+            self._note_activity(watcher.job)
 
     def _check(self, time: float, name: str) -> list[Flag]:
         watcher = self._watchers.get(name)

@@ -11,7 +11,7 @@ from jobcast.stragglers.diagnosis.causes import Findings, Siblings, first_eviden
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
-from jobcast.stragglers.rows import AT_START, Indices
+from jobcast.stragglers.rows import AT_START, Indices, median
 from jobcast.stragglers.run_times.durations import learn_durations
 from jobcast.stragglers.run_times.finish import forecast_finish
 from jobcast.stragglers.run_times.outlook import Lookout, Outlook, usual_delay_s
@@ -87,7 +87,7 @@ class JobWatcher:
 
     def _schedule(self, checkpoint: Checkpoint, youngest_s: float) -> None:
         if checkpoint.threshold.is_auto and not (self.job.succeeded or self.job.earlier):
-            step_s = _UNTIMED_STEP_SHARE * float(np.median(checkpoint.ages_s))
+            step_s = _UNTIMED_STEP_SHARE * median(checkpoint.ages_s)
         else:
             step_s = STEP_SHARE * checkpoint.threshold_s
         now = checkpoint.now

@@ -74,14 +74,24 @@ def _trial(
     start: Floats, end: Floats, flag: Floats, policy: Policy, random: np.random.Generator
 ) -> tuple[float, float]:
     duration_s = end - start
-    again_s = random.choice(duration_s, len(start)) if policy.fresh else duration_s
+    again_s = duration_s[random.integers(len(start), size=len(start))] if policy.fresh else duration_s
     launch = flag
     if policy.machines is not None:
         launch = _launch_times(start, end, flag, again_s, policy.machines, policy.keep_original)
-    acted = launch < end
-    new_end = np.where(acted, np.minimum(launch + again_s, end) if policy.keep_original else launch + again_s, end)
-    work_s = (new_end - start).sum() + policy.keep_original * (new_end - launch)[acted].sum()
-    return (end.max() - new_end.max()) / (end.max() - start.min()), work_s / duration_s.sum() - 1
+    return _saving(start, end, launch, again_s, policy.keep_original)
+
+
+@kernel
+def _saving(start: Floats, end: Floats, launch: Floats, again_s: Floats, keep_original: bool) -> tuple[float, float]:
+    first, last, new_last, work_s, extra_s = np.inf, -np.inf, -np.inf, 0.0, 0.0
+    for task in range(len(start)):
+        new_end = end[task]
+        if launch[task] < end[task]:
+            new_end = min(launch[task] + again_s[task], end[task] if keep_original else np.inf)
+            extra_s += new_end - end[task] + keep_original * (new_end - launch[task])
+        first, last, new_last = min(first, start[task]), max(last, end[task]), max(new_last, new_end)
+        work_s += end[task] - start[task]
+    return (last - new_last) / (last - first), extra_s / work_s
 
 
 @kernel

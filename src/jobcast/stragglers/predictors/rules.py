@@ -4,7 +4,7 @@ import numpy as np
 
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.predictors.base import Checkpoint
-from jobcast.stragglers.rows import LATEST, Floats, Mask, TaskRows
+from jobcast.stragglers.rows import LATEST, Floats, Mask, TaskRows, median
 
 _SPARK_SHORTEST_S = 0.1  # spark.speculation.minTaskRuntime
 _SPARK_SLOW_RATE = 0.75  # spark.speculation.efficiency.processRateMultiplier
@@ -35,7 +35,7 @@ class Speculation:
         job, ages_s = checkpoint.job, checkpoint.ages_s
         if job.succeeded < max(int(self._quantile * job.size), 1):
             return np.zeros(len(ages_s), dtype=bool)
-        limit_s = max(self._multiplier * float(np.median(job.finished.duration_s)), _SPARK_SHORTEST_S)
+        limit_s = max(self._multiplier * median(job.finished.duration_s), _SPARK_SHORTEST_S)
         return (ages_s > limit_s) & (~_keeps_pace(job, ages_s) | (ages_s > _SPARK_LONG_RUN * limit_s))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.job import KEPT_FINISHED, JobState
-from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, start_metrics
+from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, median, start_metrics
 from jobcast.stragglers.run_times import tails
 from jobcast.stragglers.run_times.features import Design
 from jobcast.stragglers.run_times.regression import fit_censored
@@ -21,7 +21,6 @@ _EARLIER_TASKS = 30.0
 """An earlier run weighs as much as this many tasks of the present one."""
 _EFFECT_SPREAD = 0.8
 """How far a feature's effect may lie from the first guess, in scales per standard deviation of the feature."""
-_LEVEL_PENALTY = 1e-4
 _TRUSTED_AGE_SHARE = 0.5
 _GUESS_SCALE = 0.015
 _GUESS_DOUBT_AT_START, _GUESS_DOUBT_SAMPLED = 0.15, 0.3
@@ -115,9 +114,9 @@ class _Sample:
             metrics=np.concatenate([earlier, job.finished.metrics, job.running.metrics[thin]]),
             run_s=run_s,
             log_s=np.log(run_s),
-            weights=np.repeat(weights, counts),
+            weights=np.array(weights).repeat(counts),
             machines=np.concatenate([unplaced, job.finished.machine, job.running.machine[thin]]),
-            ended=np.repeat([True, True, False], counts),
+            ended=np.arange(len(run_s)) < counts[0] + counts[1],
             finished=slice(counts[0], counts[0] + counts[1]),
             running=slice(counts[0] + counts[1], None),
         )
@@ -126,10 +125,11 @@ class _Sample:
 def learn_durations(job: JobState, now: float, threshold: Threshold) -> DurationModel:
     """The job must have a task that is running or has succeeded."""
     sample = _Sample.of(job, now)
-    design = Design.learn(job.meanings, sample.metrics)
-    trusted_age_s = _TRUSTED_AGE_SHARE * float(sample.run_s[sample.finished.start :].mean())
-    x = design.features(sample.metrics, np.where(sample.ended, 1.0, np.minimum(sample.run_s / trusted_age_s, 1.0)))
-    timed = bool(sample.ended.any())
+    own_s = sample.run_s[sample.finished.start :]
+    trusted_age_s = _TRUSTED_AGE_SHARE * float(own_s.sum()) / len(own_s)
+    trust = np.maximum(sample.ended, np.minimum(sample.run_s / trusted_age_s, 1.0))
+    design, x = Design.learn(job.meanings, sample.metrics, trust)
+    timed = sample.running.start > 0
     if timed:
         regression = _fit(design, x, sample, np.zeros(len(job.machines) + 1))
         if len(job.machines) > 1 and (effects := _machine_effects(regression, x, sample)).any():
@@ -156,7 +156,7 @@ def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> 
     doubts = np.where(design.sampled, _GUESS_DOUBT_SAMPLED, _GUESS_DOUBT_AT_START) * design.first_guess * design.spread
     scale = math.hypot(_GUESS_SCALE, *doubts)
     to_p90 = math.hypot(_NORMAL_P90 * (x @ design.first_guess).std(), _TAILS_P90 * scale)
-    level = float(np.median(sample.log_s)) + 2 * to_p90
+    level = median(sample.log_s) + 2 * to_p90
     if threshold.seconds is not None:
         level = max(level, math.log(threshold.seconds) - to_p90)
     return Regression(level, design.first_guess, scale, np.zeros((x.shape[1] + 1,) * 2), np.zeros(1))
@@ -165,19 +165,10 @@ def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> 
 def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) -> Regression:
     """Learn what the first guess leaves unexplained."""
     y = sample.log_s - x @ design.first_guess - machine_effects[sample.machines]
-    origin = float(y[sample.ended].mean())
-    units = np.concatenate([[1.0], design.spread])
-    columns = np.concatenate([np.ones((len(x), 1)), x], axis=1) / units
-    penalties = np.full(len(units), _EFFECT_SPREAD**-2)
-    penalties[0] = _LEVEL_PENALTY
-    parameters, covariance = fit_censored(
-        columns, y - origin, sample.ended, sample.weights, penalties, _PRIOR_SCALE, _PRIOR_TASKS
+    level, slopes, scale, covariance = fit_censored(
+        x, design.spread, y, sample.ended, sample.weights, _EFFECT_SPREAD, _PRIOR_SCALE, _PRIOR_TASKS
     )
-    scale = 1 / parameters[-1]
-    effects = parameters[:-1] * scale / units
-    jacobian = np.concatenate([np.diag(scale / units), -scale * effects[:, None]], axis=1)
-    slopes = design.first_guess + effects[1:]
-    return Regression(origin + effects[0], slopes, scale, jacobian @ covariance @ jacobian.T, machine_effects)
+    return Regression(level, design.first_guess + slopes, scale, covariance, machine_effects)
 
 
 def _machine_effects(regression: Regression, x: Floats, sample: _Sample) -> Floats:

@@ -39,25 +39,27 @@ class Design:
     first_guess: Floats
 
     @classmethod
-    def learn(cls, meanings: list[Meaning], metrics: Floats) -> "Design":
-        start_scale = _mean(np.abs(metrics[:, AT_START]))
+    def learn(cls, meanings: list[Meaning], metrics: Floats, trust: Floats) -> tuple["Design", Floats]:
+        """The design that suits these tasks, and their features."""
+        start_scale, _ = _mean_and_spread(np.abs(metrics[:, AT_START]))
         raw = _raw(metrics, _PARTS, start_scale)
-        (centre,) = quantiles(raw, (0.5,))
-        spread = np.sqrt(_mean((raw - _mean(raw)) ** 2))
+        _, spread = _mean_and_spread(raw)
         varying = np.flatnonzero(spread > _CONSTANT).tolist()
         features = [(column, _SETBACK_REACH if _is_setback(meanings, column) else _REACH) for column in varying]
         features += [(column, _MEMORY_REACH) for column in varying if _is_memory_use(meanings[column % len(meanings)])]
         columns = np.array([column for column, _ in features], dtype=np.intp)
         reach = np.array([reach for _, reach in features])
-        return cls(
+        (centre,) = quantiles(raw.take(columns, axis=1), (0.5,))
+        design = cls(
             start_scale=start_scale,
             columns=columns,
             sampled=columns >= len(meanings),
-            centre=centre[columns],
+            centre=centre,
             reach=reach,
             spread=np.minimum(spread[columns], reach),
             first_guess=_first_guess(meanings, features, spread),
         )
+        return design, _features(raw, columns, centre, reach, trust)
 
     @property
     def setbacks(self) -> Mask:
@@ -65,7 +67,7 @@ class Design:
 
     def features(self, metrics: Floats, trust: Floats) -> Floats:
         """`trust` is how far each task's samples are believed, from 0 to 1. What is missing counts as usual."""
-        return _features(metrics, _PARTS, self.start_scale, self.columns, self.centre, self.reach, trust)
+        return _features(_raw(metrics, _PARTS, self.start_scale), self.columns, self.centre, self.reach, trust)
 
 
 def _is_setback(meanings: list[Meaning], column: int) -> bool:
@@ -97,24 +99,15 @@ def _first_guess(meanings: list[Meaning], features: list[tuple[int, float]], spr
 
 
 @kernel
-def _features(
-    metrics: Floats,
-    parts: tuple[int, int, int],
-    start_scale: Floats,
-    columns: Indices,
-    centre: Floats,
-    reach: Floats,
-    trust: Floats,
-) -> Floats:
-    raw = _raw(metrics, parts, start_scale)
+def _features(raw: Floats, columns: Indices, centre: Floats, reach: Floats, trust: Floats) -> Floats:
     features = np.zeros((len(raw), len(columns)))
     for row in range(len(raw)):
-        for place, column in enumerate(columns):
-            if not np.isnan(raw[row, column]):
-                believed = trust[row] if column >= len(start_scale) else 1.0
-                features[row, place] = (
-                    reach[place] * np.tanh((raw[row, column] - centre[place]) / reach[place]) * believed
-                )
+        for place in range(len(columns)):
+            offset = raw[row, columns[place]] - centre[place]
+            if not np.isnan(offset):
+                believed = trust[row] if 2 * columns[place] >= raw.shape[1] else 1.0
+                tanh = 1 - 2 / (np.exp(2 * offset / reach[place]) + 1)  # Several times as quick as the library's.
+                features[row, place] = reach[place] * tanh * believed
     return features
 
 
@@ -132,17 +125,25 @@ def _raw(metrics: Floats, parts: tuple[int, int, int], start_scale: Floats) -> F
 
 @kernel
 def _log_like(ratio: float) -> float:
-    return ratio if np.isnan(ratio) else float(np.arcsinh(min(max(ratio, -1e9), 1e9) / _KNEE))
+    """The inverse hyperbolic sine, written out because the library's is slow."""
+    if np.isnan(ratio):
+        return ratio
+    size = min(abs(ratio), 1e9) / _KNEE
+    return float(np.copysign(np.log(size + np.sqrt(size * size + 1)), ratio))
 
 
 @kernel
-def _mean(table: Floats) -> Floats:
+def _mean_and_spread(table: Floats) -> tuple[Floats, Floats]:
     """Of each column's known values, or 0 if it has none."""
-    means = np.empty(table.shape[1])
+    means, spreads = np.empty(table.shape[1]), np.empty(table.shape[1])
     for column in range(len(means)):
-        total, known = 0.0, 0
+        total, squares, known = 0.0, 0.0, 0
         for row in range(len(table)):
-            if not np.isnan(table[row, column]):
-                total, known = total + table[row, column], known + 1
+            value = table[row, column]
+            if not np.isnan(value):
+                total += value
+                squares += value * value
+                known += 1
         means[column] = total / max(known, 1)
-    return means
+        spreads[column] = np.sqrt(max(squares / max(known, 1) - means[column] ** 2, 0.0))
+    return means, spreads

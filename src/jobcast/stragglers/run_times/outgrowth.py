@@ -11,7 +11,7 @@ import numpy as np
 from jobcast.records.flags import Cause
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.metrics import HIGH, Kind
-from jobcast.stragglers.rows import AT_START, LATEST, Floats
+from jobcast.stragglers.rows import AT_START, COUNT, LATEST, Floats
 
 _FEWEST_FINISHED = 3
 _TELLING = math.log(2)
@@ -26,7 +26,10 @@ def outgrowth(job: JobState, ages_s: Floats) -> Floats:
         is_spill = meaning.cause is Cause.MEMORY
         if meaning.kind is not Kind.TOTAL or meaning.bad != HIGH or not (is_spill or meaning.elasticity):
             continue
-        running, finished = job.running.metrics[:, :, column], job.finished.metrics[:, LATEST, column]
+        running = job.running.metrics[:, :, column]
+        if not np.count_nonzero(running[:, COUNT]):
+            continue
+        finished = job.finished.metrics[:, LATEST, column]
         so_far = np.where(np.isnan(running[:, AT_START]), running[:, LATEST], np.nan)
         if not (so_far > 0).any() or np.count_nonzero(known := finished >= 0) < _FEWEST_FINISHED:
             continue

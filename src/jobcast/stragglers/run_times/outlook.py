@@ -12,7 +12,7 @@ from jobcast.stragglers.run_times.durations import DurationModel, learn_duration
 from jobcast.stragglers.run_times.outgrowth import outgrowth
 from jobcast.stragglers.settings import Threshold
 
-_QUIET_RATIOS = (1.5, 4.5)
+_LEAST_QUIET_RATIO, _MOST_QUIET_RATIO = 1.5, 4.5
 _QUIET_SPREADS = 3.3
 _DELAY_LEVEL = 0.25
 _LONGEST_LOG_RATIO = 7.0
@@ -41,7 +41,7 @@ class Outlook:
         features = model.features(job.running.metrics, ages_s)
         location, scale = model.regression.predict(features, job.running.machine)
         least = np.full(len(ages_s), -np.inf)
-        if (grown := outgrowth(job, ages_s)).any():
+        if np.count_nonzero(grown := outgrowth(job, ages_s)):
             least = np.where(grown > 0, math.log(model.typical_s) + grown, least)
             location, scale = np.maximum(location, least), np.maximum(scale, _OUTGROWTH_DOUBT * grown)
         chance = tails.chances_beyond(math.log(model.threshold_s), log_age, location, scale)
@@ -75,7 +75,7 @@ class Outlook:
 
 def usual_delay_s(typical_s: float, spread: float) -> float:
     """The longest delay behind the median task that a healthy job with this spread of log run times would show."""
-    ratio = float(np.clip(math.exp(min(_QUIET_SPREADS * spread, 9)), *_QUIET_RATIOS))
+    ratio = min(max(math.exp(min(_QUIET_SPREADS * spread, 9)), _LEAST_QUIET_RATIO), _MOST_QUIET_RATIO)
     return (ratio - 1) * typical_s
 
 

@@ -11,17 +11,48 @@ from jobcast.stragglers.rows import Floats, Mask
 
 _MOST_STEPS = 40
 _CLOSE_ENOUGH = 1e-3
+_LEVEL_PENALTY = 1e-4
 
 
 @kernel
 def fit_censored(
+    x: Floats,
+    spreads: Floats,
+    y: Floats,
+    ended: Mask,
+    weights: Floats,
+    effect_spread: float,
+    prior_scale: float,
+    prior_tasks: float,
+) -> tuple[float, Floats, float, Floats]:
+    """Return the level, the slopes, the scale, and the covariance of the level and the slopes.
+
+    A feature is expected to move `y` by up to `effect_spread` scales for each of its `spreads`. The scale is drawn to
+    `prior_scale` as if by `prior_tasks` tasks.
+    """
+    width, origin = x.shape[1] + 1, (y * ended).sum() / ended.sum()
+    columns, units, penalties = np.ones((len(x), width)), np.ones(width), np.full(width, _LEVEL_PENALTY)
+    for column in range(1, width):
+        units[column], penalties[column] = spreads[column - 1], effect_spread**-2
+        for row in range(len(x)):
+            columns[row, column] = x[row, column - 1] / units[column]
+    parameters, doubt = _maximise(columns, y - origin, ended, weights, penalties, prior_scale, prior_tasks)
+    scale = 1 / parameters[-1]
+    effects, covariance = parameters[:-1] * scale, np.empty((width, width))
+    for one in range(width):
+        for other in range(width):
+            shared = (
+                effects[one] * (doubt[-1, other] - effects[other] * doubt[-1, -1]) + effects[other] * doubt[one, -1]
+            )
+            covariance[one, other] = (doubt[one, other] - shared) * scale**2 / (units[one] * units[other])
+    return origin + effects[0], effects[1:] / spreads, scale, covariance
+
+
+@kernel
+def _maximise(
     x: Floats, y: Floats, ended: Mask, weights: Floats, penalties: Floats, prior_scale: float, prior_tasks: float
 ) -> tuple[Floats, Floats]:
-    """Return the coefficients followed by the precision, and their covariance.
-
-    `penalties` are the inverse prior variances of the coefficients. The scale, which is one over the precision, is
-    drawn to `prior_scale` as if by `prior_tasks` tasks.
-    """
+    """The coefficients followed by the precision, and their covariance. `penalties` are inverse prior variances."""
     width = x.shape[1] + 1
     parameters = np.zeros(width)
     parameters[-1] = 1 / max(prior_scale, np.abs(y).mean())
@@ -68,7 +99,7 @@ def _add_up(
         tail = np.exp(-abs(z))
         below = (1.0 if z > 0 else tail) / (1 + tail)
         event = 1.0 if ended[row] else 0.0
-        value += weights[row] * (event * z - (1 + event) * (max(z, 0.0) + np.log1p(tail)))
+        value += weights[row] * (event * z - (1 + event) * (max(z, 0.0) + np.log(1 + tail)))
         pull = weights[row] * (event - (1 + event) * below)
         bend = weights[row] * (1 + event) * below * (1 - below)
         for column in range(width):

@@ -8,7 +8,7 @@ import numpy as np
 from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.rows import Floats
 
-_TAIL_INDEX = 3.0
+_TAIL_INDEX = 3
 
 
 def log_survival(z: Floats) -> Floats:
@@ -24,18 +24,23 @@ def beyond(z: Floats, level: float | Floats) -> Floats:
 
 
 @kernel
-def _survival(z: float) -> float:
-    return float(1 / (1 + np.exp(_TAIL_INDEX * np.arcsinh(z / _TAIL_INDEX))))
+def _rarity(z: float) -> float:
+    """One over the chance of exceeding `z`: `log_survival` with its exponentials and logarithms cancelled."""
+    u = z / _TAIL_INDEX
+    return float(1 + (u + np.sqrt(u * u + 1)) ** _TAIL_INDEX)
+
+
+@kernel
+def _chance_beyond(limit: float, reached: float, location: float, scale: float) -> float:
+    return _rarity((reached - location) / scale) / _rarity((limit - location) / scale) if reached < limit else 1.0
 
 
 @kernel
 def chances_beyond(limit: float, reached: Floats, location: Floats, scale: Floats) -> Floats:
     """The chance that each value exceeds `limit`, given that it exceeds `reached`."""
-    chances = np.ones(len(reached))
+    chances = np.empty(len(reached))
     for row in range(len(reached)):
-        if reached[row] < limit:
-            passed = _survival((reached[row] - location[row]) / scale[row])
-            chances[row] = _survival((limit - location[row]) / scale[row]) / passed
+        chances[row] = _chance_beyond(limit, reached[row], location[row], scale[row])
     return chances
 
 
@@ -45,12 +50,20 @@ def upper_quantile(
 ) -> float:
     """The value that `share` of all tasks are expected to exceed, counting those that have ended and the others."""
     wanted = share * (len(ended) * ended_weight + len(reached) * weight)
-    known = np.concatenate((ended, reached, location + 8 * scale, location - 8 * scale))
-    low, high = known.min(), known.max() + 1.0
+    low, high = np.inf, -np.inf
+    for value in ended:
+        low, high = min(low, value), max(high, value)
+    for row in range(len(reached)):
+        low = min(low, reached[row], location[row] - 8 * scale[row])
+        high = max(high, reached[row], location[row] + 8 * scale[row])
+    high += 1.0
     while high - low > 1e-3:
-        middle = (low + high) / 2
-        above = (ended > middle).sum() * ended_weight + chances_beyond(middle, reached, location, scale).sum() * weight
-        low, high = (middle, high) if above > wanted else (low, middle)
+        middle, ended_above, others_above = (low + high) / 2, 0, 0.0
+        for row in range(len(ended)):
+            ended_above += ended[row] > middle
+        for row in range(len(reached)):
+            others_above += _chance_beyond(middle, reached[row], location[row], scale[row])
+        low, high = (middle, high) if ended_above * ended_weight + others_above * weight > wanted else (low, middle)
     return float(high)
 
 
