@@ -69,7 +69,7 @@ class LoginNode:
             return Outlook(site, forecaster)
 
         outlook = replace(self._with_cache(build), notes=self.notes())
-        self._progress("Forecasting (slow only the first time, while code is compiled)", 0, 1)
+        self._progress("Forecasting", 0, 1)
         return outlook
 
     def history(self) -> JobLog:

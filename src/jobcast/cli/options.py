@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,9 +32,13 @@ Scheduler = Annotated[
 ]
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+def reads_job_logs(command: Callable[..., None]) -> Callable[..., None]:
+    return reads_files(command, without={"paper_subset"})
+
+
+def reads_files(command: Callable[..., None], without: Collection[str] = ()) -> Callable[..., None]:
     """Give a command the flags for reading files. It gets them as one argument, `*, reading: ReadOptions`."""
-    flags = inspect.signature(_read_options).parameters
+    flags = {name: flag for name, flag in inspect.signature(_read_options).parameters.items() if name not in without}
     own = inspect.signature(command, eval_str=True).parameters
 
     @functools.wraps(command)

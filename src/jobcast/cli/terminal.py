@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jobcast.runtime.progress import Progress, silent
+from jobcast.runtime.progress import COMPILER_PROGRESS, Progress, silent
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNBOUNDED_COLUMNS = 10_000
@@ -70,7 +70,11 @@ def progress_bars() -> Iterator[Progress]:
                 steps[step] = bars.add_task(printable(step))
             bars.update(steps[step], completed=done, total=total, visible=done < total)
 
-        yield update
+        token = COMPILER_PROGRESS.set(update)
+        try:
+            yield update
+        finally:
+            COMPILER_PROGRESS.reset(token)
 
 
 def _finite(value: object) -> object:

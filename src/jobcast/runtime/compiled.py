@@ -9,9 +9,29 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 import numba
+from numba.core import event
+
+from jobcast.runtime.progress import COMPILER_PROGRESS
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    depth = 0
+
+    def on_start(self, _: object) -> None:
+        self._announce(1)
+
+    def on_end(self, _: object) -> None:
+        self._announce(-1)
+
+    def _announce(self, change: int) -> None:
+        self.depth += change
+        COMPILER_PROGRESS.get()("Compiling, once after installing", int(self.depth == 0), 1)
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jobcast.cli.forecast_options import Confidence
-from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_files
+from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_job_logs
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.errors import UsageError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MODELS_HELP = "Such as default, karnak, plan or recent; any other name lists them all. Repeat it to compare models."
 
 
-@reads_files
+@reads_job_logs
 def backtest(
     log: Annotated[
         list[Path] | None,

@@ -22,7 +22,7 @@ def demo(
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise JobcastError(f"cannot make the folder {output}: {error.strerror}") from error
-    say("Running on synthetic data. The first run also compiles the hot loops.")
+    say("Running on synthetic data.")
     from jobcast.api.backtest import backtest
     from jobcast.api.replaying.replay import replay
     from jobcast.reports.backtest import backtest_page

@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from jobcast.cli.commands.serve import Config, DatabaseUrl, configured_database
-from jobcast.cli.options import reads_files
+from jobcast.cli.options import reads_job_logs
 from jobcast.cli.terminal import progress_bars, say, show
 from jobcast.records.reading import ReadOptions
 from jobcast.records.systems import check_system_name
 
 
-@reads_files
+@reads_job_logs
 def import_(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Job logs or folders; - is standard input.")],
     system: Annotated[str, typer.Option(metavar="NAME", help="The system that ran these jobs.")],

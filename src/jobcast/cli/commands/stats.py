@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from jobcast.cli.options import Json, Report, reads_files
+from jobcast.cli.options import Json, Report, reads_job_logs
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import say, show, show_json, show_table
 from jobcast.records.reading import ReadOptions
 
 
-@reads_files
+@reads_job_logs
 def stats(
     log: Annotated[list[Path], typer.Argument(metavar="LOG...", help="A job log, in any known format.")],
     report: Report = None,
