@@ -69,7 +69,8 @@ class SparkCluster:
             port = self.master.rpartition(":")[2]
             self._daemon("master.Master", "127.0.0.1", "--host", "127.0.0.1", "--port", port, "--webui-port", "0")
         for host in self.hosts:
-            size = ("--cores", str(SLOTS_PER_WORKER), "--memory", "16g", "--work-dir", str(self.folder / host))
+            # Room for two applications at once.
+            size = ("--cores", str(2 * SLOTS_PER_WORKER), "--memory", "16g", "--work-dir", str(self.folder / host))
             place = ("--host", host, "--webui-port", "0")
             self._workers[host] = self._daemon("worker.Worker", host, *place, *size, self.master)
         return self
@@ -92,6 +93,7 @@ class SparkCluster:
             "spark.driver.extraJavaOptions": _QUICK_JVM,
             "spark.executor.extraJavaOptions": _QUICK_JVM,
             "spark.executor.memory": "512m",
+            "spark.executor.cores": SLOTS_PER_WORKER,
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.scheduler.maxRegisteredResourcesWaitingTime": f"{_PATIENCE_S}s",
             "spark.cores.max": max(SLOTS_PER_WORKER * len(self.hosts), 1),
@@ -113,15 +115,17 @@ class SparkCluster:
         return url
 
     @contextmanager
-    def taking_turns(self):
+    def taking_turns(self, application, shares=()):
         """Run the executors one at a time, so that each is like a machine of its own and an idle one helps no other.
 
-        Yields each host's share of its turn, which can be lowered to slow the host down.
+        `shares` slows hosts down, by giving them only a share of their turns.
         """
-        executors = {host: _executor_of(worker) for host, worker in self._workers.items()}
-        shares, over = dict.fromkeys(self.hosts, 1.0), threading.Event()
+        executors = {host: _executor_of(worker, application) for host, worker in self._workers.items()}
+        shares, over = dict.fromkeys(self.hosts, 1.0) | dict(shares), threading.Event()
 
         def take_turns():
+            for executor in executors.values():
+                os.kill(executor, signal.SIGSTOP)
             while not over.is_set():
                 for host, executor in executors.items():
                     os.kill(executor, signal.SIGCONT)
@@ -132,7 +136,7 @@ class SparkCluster:
         thread = threading.Thread(target=take_turns)
         thread.start()
         try:
-            yield shares
+            yield
         finally:
             over.set()
             thread.join()
@@ -192,6 +196,6 @@ class Application:
         return json.loads(line)
 
 
-def _executor_of(worker):
-    search = ["pgrep", "--parent", str(worker.pid), "--full", "ExecutorBackend"]
+def _executor_of(worker, application):
+    search = ["pgrep", "--parent", str(worker.pid), "--full", f"ExecutorBackend.*{application.id}"]
     return wait_for(lambda: int(subprocess.run(search, capture_output=True, check=False).stdout), "an executor")

@@ -64,15 +64,11 @@ def sleeping(spark, seconds, failing=(), hanging=()):
     spark.sparkContext.parallelize([], len(seconds)).mapPartitionsWithIndex(work).count()
 
 
-def counting(spark, tasks):
-    consume(spark.range(0, tasks, numPartitions=tasks))
-
-
 def main():
     builder = SparkSession.builder.appName("jobcast test")
     for name, value in json.loads(sys.argv[1]).items():
         builder = builder.config(name, str(value))
-    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping, counting)}
+    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping)}
     with builder.getOrCreate() as spark:
         print(json.dumps(spark.sparkContext.applicationId), flush=True)
         for line in sys.stdin:

@@ -166,6 +166,8 @@ def _add_memory(case: Case) -> Tuning:
     needed = (spilled + case.amount("peak_memory_bytes")) * slots / case.number("spark.memory.fraction", 0.6)
     wanted = max(needed + _RESERVED_BYTES, 2 * heap)
     trouble = f"it spilled {_readable(spilled)}" if spilled else "it was short of memory"
+    if on_disk := case.amount("disk_spill_bytes"):
+        trouble += f" ({_readable(on_disk)} on disk)"
     trouble += f" with {_readable(heap)} for {slots:g} {'task' if slots == 1 else 'tasks'} at a time"
     if wanted <= min(_MOST_GROWTH * heap, _LARGEST_HEAP_BYTES):
         return Tuning(f"{trouble}; give it more", {name: f"{math.ceil(wanted / _GIB)}g"})
