@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from jobcast.api.watching.session import Notice
 from jobcast.records.durations import format_duration
 from jobcast.records.flags import Flag, Interval, JobStatus
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
@@ -53,12 +52,10 @@ def why(flag: Flag) -> str:
     return f"{flag.cause.label}: {flag.evidence}" if flag.cause else flag.evidence
 
 
-def flag_lines(notice: Notice) -> list[str]:
-    flag = notice.flag
+def flag_heading(flag: Flag) -> str:
     place = f" on {flag.machine}" if flag.machine else ""
     if flag.left_s and not flag.left_s.high:
         state = f"took {format_duration(flag.age_s)}"
     else:
         state = f"has run {format_duration(flag.age_s)}" + (f", {span(flag.left_s)} left" if flag.left_s else "")
-    line = f"job {flag.job}: task {flag.task}{place} is flagged: {state}; {why(flag)}; advice: {flag.advice}"
-    return [f"{moment(flag.time)}  {line}", *([f"    {notice.command}"] if notice.command else [])]
+    return f"job {flag.job}: task {flag.task}{place} is flagged: {state}"

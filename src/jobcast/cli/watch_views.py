@@ -15,11 +15,13 @@ from jobcast.api.watching.session import Notice, Update, WatchSession
 from jobcast.cli import watch_text
 from jobcast.cli.terminal import printable, say, show, show_json
 from jobcast.records.durations import format_duration
+from jobcast.records.flags import Flag
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
 
 _JOBS_SHOWN = 8
 _JOBS_SUMMED_UP = 40
 _LINES_PER_FLAG = 3
+_NAME_CHARACTERS = 18
 _REDRAW_S = 0.5
 _PLAIN_LOOK_S = 2.0
 _PLAIN_REPEAT_S = 300.0
@@ -57,8 +59,14 @@ class PlainView:
     def show(self, update: Update) -> None:
         for line in update.remarks:
             say(line)
-        for line in _event_lines(update, self._session):
-            show(line)
+        for notice in update.notices:
+            flag = notice.flag
+            parts = watch_text.flag_heading(flag), watch_text.why(flag), f"advice: {flag.advice}"
+            show(f"{watch_text.moment(flag.time)}  {'; '.join(parts)}")
+            if notice.command:
+                show(f"    {notice.command}")
+        for action in update.actions:
+            show(f"{watch_text.moment(self._session.clock)}  {action}")
         if (now := time.monotonic()) - self._looked_at >= _PLAIN_LOOK_S:
             self._looked_at = now
             self._show_progress(now)
@@ -87,13 +95,16 @@ class LiveView:
         self._console = Console(highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
         self._drawn_at = -math.inf
+        self._last_advice: tuple[str, str | None] | None = None
 
     def show(self, update: Update) -> None:
         self._live.start()
         for line in update.remarks:
             self._console.print(_text(line, "dim"))
-        for line in _event_lines(update, self._session):
-            self._console.print(_text(line), soft_wrap=True)
+        for notice in update.notices:
+            self._show_notice(notice)
+        for action in update.actions:
+            self._console.print(_text(f"{watch_text.moment(self._session.clock)}  {action}"), soft_wrap=True)
         if (now := time.monotonic()) - self._drawn_at >= _REDRAW_S:
             self._drawn_at = now
             self._live.update(self._panel(), refresh=True)
@@ -101,6 +112,21 @@ class LiveView:
     def close(self) -> None:
         self._live.stop()
         _show_summary(self._session)
+
+    def _show_notice(self, notice: Notice) -> None:
+        flag, lines = notice.flag, Table.grid(padding=(0, 2))
+        lines.add_column(no_wrap=True)
+        lines.add_column(overflow="fold")
+        lines.add_row(watch_text.moment(flag.time), _text(watch_text.flag_heading(flag), "yellow"))
+        lines.add_row("", _text(watch_text.why(flag)))
+        is_news = (flag.advice, notice.command) != self._last_advice
+        self._last_advice = flag.advice, notice.command
+        if is_news:
+            lines.add_row("", _text(flag.advice, "cyan"))
+        self._console.print(lines)
+        if is_news and notice.command:
+            # Left to the terminal to wrap, so that it can be copied.
+            self._console.print(_text(f"    {notice.command}", "bold"), soft_wrap=True)
 
     def _panel(self) -> RenderableType:
         session = self._session
@@ -120,18 +146,17 @@ class LiveView:
         parts: list[RenderableType] = [Text(), table]
         if len(running) > len(jobs):
             parts.append(_text(f"and {len(running) - len(jobs):,} more running jobs", "dim"))
-        if notices := [notice for job in jobs for notice in session.current_notices(job)]:
+        if flags := [flag for job in jobs for flag in session.current_flags(job)]:
             room = max((self._console.height - 2 * len(jobs) - 6) // _LINES_PER_FLAG, 1)
-            parts += [Text(), *_flag_table(notices, room, named=len(jobs) > 1)]
+            parts += [Text(), *_flag_table(flags, room, named=len(jobs) > 1)]
         return Group(*parts)
 
 
-def _flag_table(notices: list[Notice], room: int, *, named: bool) -> list[RenderableType]:
+def _flag_table(flags: list[Flag], room: int, *, named: bool) -> list[RenderableType]:
     table = Table("FLAGGED", "MACHINE", "RAN", "LEFT", "CAUSE AND ADVICE", box=None, pad_edge=False)
-    longest_first = sorted(notices, key=lambda notice: -(notice.flag.left_s or (0, 0))[1])
-    for flag in (notice.flag for notice in longest_first[:room]):
+    for flag in sorted(flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0)[:room]:
         table.add_row(
-            _text(f"{flag.job} {flag.task}" if named else flag.task, "yellow"),
+            _text(f"{_cut(flag.job)} {_cut(flag.task)}" if named else _cut(flag.task), "yellow"),
             _text(flag.machine or "-"),
             format_duration(flag.age_s),
             watch_text.span(flag.left_s) if flag.left_s else "unknown",
@@ -139,16 +164,16 @@ def _flag_table(notices: list[Notice], room: int, *, named: bool) -> list[Render
         )
     for column in table.columns:
         column.overflow = "fold"
-    return [table, _text(f"and {len(notices) - room:,} more", "dim")] if len(notices) > room else [table]
+    return [table, _text(f"and {len(flags) - room:,} more", "dim")] if len(flags) > room else [table]
+
+
+def _cut(name: str) -> str:
+    """The end tells tasks apart, as in Dask's keys. The whole name has scrolled by above."""
+    return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 9]}...{name[-6:]}"
 
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
-
-
-def _event_lines(update: Update, session: WatchSession) -> list[str]:
-    flags = [line for notice in update.notices for line in watch_text.flag_lines(notice)]
-    return flags + [f"{watch_text.moment(session.clock)}  {action}" for action in update.actions]
 
 
 def _show_summary(session: WatchSession) -> None:

@@ -56,6 +56,9 @@ class WatchSession:
         self._in_doubt: set[str] = set()
         self._looks_again_at = 0.0
         self._reported: Counter[str] = Counter()
+        # Each takes milliseconds, and views, remedies and the mitigator all ask. They hold until the monitor moves.
+        self._statuses: dict[str, JobStatus] = {}
+        self._current_flags: dict[str, list[Flag]] = {}
 
     @property
     def clock(self) -> float:
@@ -76,12 +79,17 @@ class WatchSession:
     def status(self, job: str) -> JobStatus:
         if job not in self.jobs:
             return JobStatus(job, self.clock, None, 0, 0, 0, 0, True, None, None, None)
-        return self._monitor.status(job)
+        if job not in self._statuses:
+            self._statuses[job] = self._monitor.status(job)
+        return self._statuses[job]
 
-    def current_notices(self, job: str) -> list[Notice]:
-        return self._notices(self._monitor.current_flags(job))
+    def current_flags(self, job: str) -> list[Flag]:
+        if job not in self._current_flags:
+            self._current_flags[job] = self._monitor.current_flags(job)
+        return self._current_flags[job]
 
     def take(self, poll: Poll) -> Update:
+        self._statuses, self._current_flags = {}, {}
         if poll.after_the_fact:
             flags = self._monitor.review(poll.events)
         else:
@@ -95,6 +103,7 @@ class WatchSession:
         return Update(self._notices([*flags, *poll.flags]), remarks, self._mitigate(poll.flags))
 
     def finish(self) -> Update:
+        self._statuses, self._current_flags = {}, {}
         flags = self._monitor.flush()
         remarks = self._troubles(final=True)
         try:
@@ -118,10 +127,9 @@ class WatchSession:
         return []
 
     def _notices(self, flags: Sequence[Flag]) -> list[Notice]:
-        if not (self._remedies and flags):
+        if not self._remedies:
             return [Notice(flag, None) for flag in flags]
-        statuses = {job: self.status(job) for job in {flag.job for flag in flags}}
-        remedies = [self._remedies.for_flag(flag, statuses[flag.job]) for flag in flags]
+        remedies = [self._remedies.for_flag(flag, self.status(flag.job)) for flag in flags]
         return [Notice(flag, remedy.command if remedy else None) for flag, remedy in zip(flags, remedies, strict=True)]
 
     def _mitigate(self, engine_flags: Sequence[Flag]) -> list[str]:
@@ -129,7 +137,7 @@ class WatchSession:
         actions: list[str] = []
         if self._mitigator and self._remedies:
             self._mitigator.keep_only(self.jobs)
-            flags = {job: self._monitor.current_flags(job) for job in self.running_jobs}
+            flags = {job: list(self.current_flags(job)) for job in self.running_jobs}
             for flag in engine_flags:
                 flags.setdefault(flag.job, []).append(flag)
             for job in filter(flags.get, flags):
@@ -146,7 +154,7 @@ class WatchSession:
         if not self._in_doubt or time.monotonic() < self._looks_again_at:
             return []
         self._looks_again_at, remarks = time.monotonic() + _SECOND_LOOK_S, []
-        flags = [flag for job in self._in_doubt.intersection(self.jobs) for flag in self._monitor.current_flags(job)]
+        flags = [flag for job in self._in_doubt.intersection(self.jobs) for flag in self.current_flags(job)]
         self._in_doubt = {flag.job for flag in flags}
         for flag in flags:
             if flag.machine and flag.cause is Cause.SLOW_MACHINE and flag.machine not in self._named:
@@ -157,9 +165,7 @@ class WatchSession:
     def _troubles(self, *, final: bool) -> list[str]:
         """Each kind is told when it first happens, and with its total at the end."""
         counts = {f"ignored {reason}": count for reason, count in self._monitor.ignored.items()}
-        counts["events that came after the clock had passed them, and that a replay would know sooner"] = (
-            self._monitor.late_events
-        )
+        counts["events that arrived late, and count only from their arrival"] = self._monitor.late_events
         counts["tasks that were started again"] = self._monitor.retries
         news = {
             what: count
