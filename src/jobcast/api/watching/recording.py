@@ -1,6 +1,5 @@
 """Saving what a watch saw as a task set, with the settings under which a replay gives the same flags."""
 
-import json
 import math
 import os
 import tempfile
@@ -44,7 +43,7 @@ class Recorder:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"cannot record in {folder}: it is not a new or empty folder")
         self._folder = folder
-        self._lines: list[str] = []
+        self._lines: list[bytes] = []
         self._choices = Choices(
             model=settings.model,
             threshold=settings.threshold.seconds or "auto",
@@ -55,7 +54,7 @@ class Recorder:
         )
 
     def add(self, event: Event) -> None:
-        self._lines.append(json.dumps(line_of(event)) + "\n")
+        self._lines.append(msgspec.json.encode(line_of(event)) + b"\n")
 
     def save(self) -> None:
         lines, self._lines = self._lines, []
@@ -65,7 +64,7 @@ class Recorder:
             if not (self._folder / _SETTINGS).exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
                 (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._choices))
-            with (self._folder / _EVENTS).open("a") as log:
+            with (self._folder / _EVENTS).open("ab") as log:
                 log.writelines(lines)
 
     def finish(self, hung: tuple[str, str] | None, clock: float) -> None:

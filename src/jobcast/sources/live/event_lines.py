@@ -14,12 +14,14 @@ from jobcast.sources.traces.task_states import STATE_WORDS
 LONGEST_NAME = 1_000
 MOST_METRICS = 256
 _LARGEST = 1e15
+# The plain types come first, since a check against an abstract one takes ten times as long.
+_SCALARS, _OBJECTS = (str, float, int, Real), (dict, Mapping)
 _LONGEST_LEAP_S = 366 * DAY_S
 
 
 def events_of(record: object) -> list[Event]:
     """Raises ValueError with the cause. An end with metrics gives a sample too."""
-    if not isinstance(record, Mapping):
+    if not isinstance(record, _OBJECTS):
         raise ValueError("not a JSON object")
     kind = _text(record, "event").lower()
     if kind not in ("start", "sample", "end", "job"):
@@ -63,7 +65,7 @@ def line_of(event: Event) -> dict[str, object]:
 def _text(record: Mapping[str, object], field: str) -> str:
     if (value := record.get(field)) is None:
         raise ValueError(f"{field} is missing")
-    if isinstance(value, bool) or not isinstance(value, str | Real):
+    if isinstance(value, bool) or not isinstance(value, _SCALARS):
         raise ValueError(f"{field} must be text or a number")
     return _name(str(value), field)
 
@@ -88,7 +90,7 @@ def _number(record: Mapping[str, object], field: str) -> float:
 
 def _as_float(value: object) -> float | None:
     try:
-        return float(value) if isinstance(value, float | int | str | Real) else None
+        return float(value) if isinstance(value, _SCALARS) else None
     except (ValueError, OverflowError):
         return None
 
@@ -97,7 +99,7 @@ def _metrics(values: object) -> dict[str, float | None]:
     """A value that is no number becomes NaN, which the monitor counts and reports, so that the event is not lost."""
     if values is None:
         return {}
-    if not isinstance(values, Mapping):
+    if not isinstance(values, _OBJECTS):
         raise ValueError("metrics must be an object of names and numbers")
     if len(values) > MOST_METRICS:
         raise ValueError(f"there are more metrics than the limit of {MOST_METRICS}")

@@ -10,6 +10,8 @@ import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 
+import msgspec
+
 from jobcast.errors import InputError, UsageError
 from jobcast.records.task_events import Event, JobSize, TaskStart
 from jobcast.records.task_feeds import FeedOptions, Poll
@@ -79,7 +81,7 @@ class StandardInputFeed:
         try:
             if len(text) > LONGEST_LINE:
                 raise ValueError(f"the line is longer than the limit of {LONGEST_LINE:,} characters")
-            events = events_of(json.loads(text))
+            events = events_of(_parsed(text))
             if self._job and not (isinstance(events[0], TaskStart) and events[0].job != self._job):
                 check_leap(events[0], self._latest)
             return events
@@ -91,6 +93,14 @@ class StandardInputFeed:
         except ValueError as error:
             self._faults.add(str(error), number)
         return []
+
+
+def _parsed(text: str) -> object:
+    """msgspec is several times as quick, but refuses the NaN that Python writes."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return json.loads(text)
 
 
 def _read_into(chunks: queue.Queue[bytes]) -> None:
