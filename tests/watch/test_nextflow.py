@@ -1,5 +1,6 @@
 """Nextflow itself is not run. The trace and the messages are written here, in the forms that its manual gives."""
 
+import os
 import signal
 import time
 
@@ -43,7 +44,8 @@ def test_a_growing_trace_names_a_straggler_once_it_has_ended(tmp_path):
 
 def test_the_web_log_shows_a_task_that_hangs_and_the_watch_ends_with_the_run():
     secret = {"Authorization": "Basic bmY6c2VjcmV0"}
-    with Watching("nextflow:http://127.0.0.1:0", "--authorization", secret["Authorization"]) as watching:
+    environment = os.environ | {"JOBCAST_WATCH_AUTHORIZATION": secret["Authorization"]}
+    with Watching("nextflow:http://127.0.0.1:0", env=environment) as watching:
         url = watching.wait_for("-with-weblog").split()[-1]
         began_ms = 1000 * time.time() - 300_000
 
@@ -73,7 +75,7 @@ def test_the_web_log_shows_a_task_that_hangs_and_the_watch_ends_with_the_run():
 
 
 def test_refusals(tmp_path):
-    with pytest.raises(UsageError, match="JOBCAST_AUTHORIZATION"):
+    with pytest.raises(UsageError, match="JOBCAST_WATCH_AUTHORIZATION"):
         PostBox("http://0.0.0.0:8765", None)  # Only entering it would listen.
     assert_refused(jobcast("watch", f"nextflow:{tmp_path}/no/trace.txt"), "a folder that exists")
     (tmp_path / "notes.txt").write_text("these are notes\n")

@@ -1,5 +1,6 @@
 """`jobcast watch`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -44,15 +45,6 @@ def watch(
     interval: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Between polls.  [default: what suits the engine]")
     ] = None,
-    authorization: Annotated[
-        str | None,
-        typer.Option(
-            metavar="VALUE",
-            envvar="JOBCAST_AUTHORIZATION",
-            help="The header to send to Spark, or to demand of Nextflow. Others on this host can see a flag, "
-            "so prefer the variable.",
-        ),
-    ] = None,
     model: Annotated[
         str, typer.Option(metavar="NAME", help="default, agatha, spark3, spark4, or another that needs no hindsight.")
     ] = DEFAULT_MODEL,
@@ -70,7 +62,10 @@ def watch(
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Stop at the first bad line.")] = False,
 ) -> None:
-    """Flag the stragglers of a running job, with their causes, and forecast its finish."""
+    """Flag the stragglers of a running job, with their causes, and forecast its finish.
+
+    JOBCAST_WATCH_AUTHORIZATION holds the header to send to Spark, or to demand of Nextflow.
+    """
     from jobcast.actions.hooks import command_hook, web_hook
     from jobcast.actions.mitigator import Mitigator
     from jobcast.api.watching.engines import open_engine
@@ -93,7 +88,9 @@ def watch(
     )
     reading = ReadOptions(timezone=timezone, strict=strict)
     options = FeedOptions(
-        interval_s=parse_interval_s(interval) if interval else None, authorization=authorization, reading=reading
+        interval_s=parse_interval_s(interval) if interval else None,
+        authorization=os.environ.get("JOBCAST_WATCH_AUTHORIZATION") or None,
+        reading=reading,
     )
     hooks = [make(target) for make, target in ((command_hook, on_flag), (web_hook, webhook)) if target is not None]
     sender = EventSender(server, read_token(token_file), _run_label(source)) if server else None

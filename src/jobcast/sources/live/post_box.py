@@ -30,7 +30,7 @@ class PostBox:
         if not self._host or self._port is None or not url.startswith("http://") or "@" in url:
             raise UsageError("the address to listen on must be written like http://127.0.0.1:8765")
         if not (authorization or _is_loopback(self._host)):
-            raise UsageError("to listen beyond loopback, set JOBCAST_AUTHORIZATION to the header that posts must bear")
+            raise UsageError("to listen beyond loopback, set JOBCAST_WATCH_AUTHORIZATION to the header to demand")
         self.authorization = authorization
         self.bodies: queue.Queue[bytes] = queue.Queue(MOST_WAITING)
         self.refusals: queue.Queue[str] = queue.Queue(MOST_WAITING)

@@ -127,8 +127,8 @@ class SparkApi:
     def _check(self, reply: httpx.Response, path: str) -> None:
         if reply.status_code in (401, 403):
             sent = "Authorization" in reply.request.headers
-            cause = "refuses the authorization header" if sent else "needs an authorization header"
-            raise UnavailableError(f"{reply.url.host} {cause} (HTTP {reply.status_code})")
+            cause = f"{reply.url.host} {'refuses the' if sent else 'needs an'} authorization header"
+            raise UnavailableError(f"{cause} (HTTP {reply.status_code}); JOBCAST_WATCH_AUTHORIZATION gives it")
         if not reply.is_success:
             kind = NotFoundError if reply.status_code == 404 else UnavailableError
             raise kind(f"{self.server} answers HTTP {reply.status_code} for /api/v1/{path.partition('?')[0]}")
@@ -145,7 +145,7 @@ class SparkApi:
 def _split(address: str) -> tuple[str, str | None, str | None]:
     """The server, and the application and attempt if it names them. Any page's address will do."""
     if "@" in address:
-        raise UsageError("the address of Spark takes no login; give an authorization header instead")
+        raise UsageError("the address of Spark takes no login; set JOBCAST_WATCH_AUTHORIZATION to a header instead")
     try:
         parts = urlsplit(address if "://" in address else f"http://{address}")
         usable = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
