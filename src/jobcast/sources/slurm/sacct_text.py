@@ -122,7 +122,7 @@ def _batches(source: Source, needed: Sequence[str], more: Sequence[str] = ()) ->
 
 def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
     """An aligned column ends what it cannot hold with a plus. A step taken for a job would be one that never waited."""
-    if rows.schema["JobID"] != pl.String or not rows["JobID"].str.ends_with("+").any():
+    if rows.schema.get("JobID") != pl.String or not rows["JobID"].str.ends_with("+").any():
         return rows
     reason = "the id is cut short, so this may be a job or a step; run sacct with -P"
     return source.ledger.without(rows, reason, pl.col("JobID").str.contains(r"^[\d_]+\+$"))
