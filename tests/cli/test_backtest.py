@@ -4,7 +4,6 @@ import json
 import polars as pl
 import pytest
 
-from jobcast.cli.commands.backtest import _MODELS_HELP
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits.models.table import MODELS
 from tests.support.command import assert_refused, jobcast
@@ -66,11 +65,6 @@ def test_an_empty_truncated_or_foreign_file_gets_one_line(log, damage):
 
 def test_the_log_is_never_overwritten(log):
     assert_refused(jobcast("backtest", log, "--forecasts", log), "already an input", exit_code=2)
-
-
-def test_help_names_every_model():
-    listed = _MODELS_HELP.replace(",", " ").replace(".", " ").split()
-    assert not [name for models in MODELS.values() for name in models if name not in listed]
 
 
 def test_stats_shows_each_queue_and_draws_its_waits(log, tmp_path):

@@ -11,6 +11,8 @@ from jobcast.records.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
 
+_Numbers = NDArray[np.uint64]
+
 _BACKFILL_DEPTH = 500  # As Slurm's bf_max_job_test.
 _NO_RECORD = np.empty(0), np.empty(0, np.int64), np.empty((0, 0, 4), np.float32)
 
@@ -19,8 +21,7 @@ def playout_waits_s(
     demand: Demand, limits_s: Floats, runs_s: Floats, running_count: int, order: Indices, wanted: Indices
 ) -> Floats:
     """Seconds to the start of each `wanted` job: one column per job, and one row per row of `runs_s`."""
-    pools, amounts, sizes, _ = demand
-    return _play_each(pools, amounts, sizes, limits_s, runs_s, running_count, order, wanted, *_NO_RECORD)
+    return _play_each(*_unsigned(demand, order), limits_s, runs_s, running_count, wanted, *_NO_RECORD)
 
 
 def record_playout(
@@ -32,26 +33,31 @@ def record_playout(
     - how many places in the line the scheduler would have looked at;
     - for each pool, what was left free, and the time, the spare amount and the holder of its reservation.
     """
-    pools, amounts, sizes, _ = demand
+    pools, _, sizes, _ = demand
     most_rounds, order = len(pools) + 1, np.arange(running_count, len(pools))
     times_s, reaches = np.full(most_rounds, np.inf), np.empty(most_rounds, np.int64)
     states = np.empty((most_rounds, len(sizes), 4), np.float32)
     played_s = _play_each(
-        pools, amounts, sizes, limits_s, runs_s[None], running_count, order, order, times_s, reaches, states
+        *_unsigned(demand, order), limits_s, runs_s[None], running_count, order, times_s, reaches, states
     )
     count = times_s.searchsorted(np.inf)
     return np.concatenate([np.zeros(running_count), played_s[0]]), times_s[:count], reaches[:count], states[:count]
 
 
+def _unsigned(demand: Demand, order: Indices) -> tuple[_Numbers, Floats, Floats, _Numbers]:
+    """Numba checks at every use whether a signed index counts from the end."""
+    return demand.pools.view(np.uint64), demand.amounts, demand.sizes, order.view(np.uint64)
+
+
 @kernel
 def _play_each(
-    pools: Indices,
+    pools: _Numbers,
     amounts: Floats,
     sizes: Floats,
+    order: _Numbers,
     limits_s: Floats,
     runs_s: Floats,
     running_count: int,
-    order: Indices,
     wanted: Indices,
     times_s: Floats,
     reaches: Indices,
@@ -60,40 +66,41 @@ def _play_each(
     count, claims = pools.shape
     waits_s, started_s = np.empty((len(runs_s), len(wanted))), np.empty(count)
     is_wanted, wanted_count = np.zeros(count, np.bool_), 0
-    for job in wanted:
-        wanted_count += not is_wanted[job]
-        is_wanted[job] = True
-    running, due_s, end_s = np.empty(count, np.int64), np.empty(count), np.empty(count)  # In the order of `due_s`.
+    for number in wanted:
+        wanted_count += not is_wanted[number]
+        is_wanted[number] = True
+    running, due_s, end_s = np.empty(count, np.uint64), np.empty(count), np.empty(count)  # In the order of `due_s`.
     reserved_s, spare, holders = np.empty(len(sizes)), np.zeros(len(sizes)), np.zeros(len(sizes))
     recorded = 0
     for play in range(len(runs_s)):
         free, line = sizes.copy(), order.copy()
         now_s, active, head, left = 0.0, 0, 0, wanted_count
-        for job in range(running_count):
-            active = _admit(running, due_s, end_s, active, job, limits_s[job], runs_s[play, job])
+        for number in range(running_count):
+            active = _admit(running, due_s, end_s, active, number, limits_s[number], runs_s[play, number])
             for claim in range(claims):
-                free[pools[job, claim]] -= amounts[job, claim]
+                free[pools[number, claim]] -= amounts[number, claim]
         while left or recorded < len(times_s):
-            for pool in range(len(sizes)):
-                reserved_s[pool] = np.inf
+            reserved_s.fill(np.inf)
             turn, passed = head, 0
             while turn < len(line) and passed < _BACKFILL_DEPTH and free[0] > 0:
-                job, fits = line[turn], True
+                # Nearly all the time goes on jobs that do not fit, so these pass without a branch.
+                job, is_blocked, reserves = line[turn], False, False
                 for claim in range(claims):
                     pool, amount = pools[job, claim], amounts[job, claim]
-                    if amount > free[pool]:
-                        fits = False
-                        if reserved_s[pool] == np.inf:
-                            reserved_s[pool], spare[pool], holders[pool] = now_s, free[pool] - amount, job
-                            for place in range(active):
-                                if spare[pool] >= 0:
-                                    break
-                                reserved_s[pool] = due_s[place]
-                                if pools[running[place], claim] == pool:
-                                    spare[pool] += amounts[running[place], claim]
-                    elif now_s + limits_s[job] > reserved_s[pool] and amount > spare[pool]:
-                        fits = False
-                if fits:
+                    is_short = amount > free[pool]
+                    reserves |= is_short & (reserved_s[pool] == np.inf)
+                    is_blocked |= is_short | ((now_s + limits_s[job] > reserved_s[pool]) & (amount > spare[pool]))
+                for claim in range(claims if reserves else 0):
+                    pool, amount = pools[job, claim], amounts[job, claim]
+                    if amount > free[pool] and reserved_s[pool] == np.inf:
+                        reserved_s[pool], spare[pool], holders[pool] = now_s, free[pool] - amount, job
+                        for place in range(active):
+                            if spare[pool] >= 0:
+                                break
+                            reserved_s[pool] = due_s[place]
+                            if pools[running[place], claim] == pool:
+                                spare[pool] += amounts[running[place], claim]
+                if not is_blocked:
                     for claim in range(claims):
                         pool = pools[job, claim]
                         free[pool] -= amounts[job, claim]
@@ -112,9 +119,9 @@ def _play_each(
                 turn += 1
             if recorded < len(times_s):
                 times_s[recorded], reaches[recorded] = now_s, turn + (passed < _BACKFILL_DEPTH and free[0] > 0)
-                for pool in range(len(sizes)):
-                    for column, value in enumerate((free[pool], reserved_s[pool], spare[pool], holders[pool])):
-                        states[recorded, pool, column] = value
+                for row in range(len(sizes)):
+                    for column, value in enumerate((free[row], reserved_s[row], spare[row], holders[row])):
+                        states[recorded, row, column] = value
                 recorded += 1
             if active == 0:  # Only rounding can leave a job that does not fit on an empty machine.
                 for job in line[head:]:
@@ -132,14 +139,14 @@ def _play_each(
                     running[kept], due_s[kept], end_s[kept] = running[place], due_s[place], end_s[place]
                     kept += 1
             active = kept
-        for column, job in enumerate(wanted):
-            waits_s[play, column] = started_s[job]
+        for column, number in enumerate(wanted):
+            waits_s[play, column] = started_s[number]
     return waits_s
 
 
 @kernel
 def _admit(
-    running: Indices, due_s: Floats, end_s: Floats, active: int, job: int, due_at_s: float, end_at_s: float
+    running: _Numbers, due_s: Floats, end_s: Floats, active: int, job: int, due_at_s: float, end_at_s: float
 ) -> int:
     place = active
     while place and due_s[place - 1] > due_at_s:
