@@ -45,7 +45,11 @@ def python_row(name, thing):
 
 
 def command_row(name, command):
-    arguments = [each.metavar or each.name.upper() for each in command.params if each.param_type_name == "argument"]
+    arguments = [
+        (each.metavar if each.required else f"[{each.metavar}]") + "..." * (each.nargs != 1)
+        for each in command.params
+        if each.param_type_name == "argument"
+    ]
     flags = [flag for each in command.params if each.param_type_name == "option" for flag in each.opts]
     return f"| `{' '.join([name, *arguments])}` | {', '.join(f'`{flag}`' for flag in flags)} |"
 

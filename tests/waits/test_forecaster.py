@@ -137,3 +137,15 @@ def test_a_running_job_ends_within_its_limit(forecaster):
     _, high_s = forecaster.prepared(JOBS, NOW).finishes(running).interval(0.99)
     assert len(running) > 5
     assert (NOW + high_s <= (running["start"] + running["limit_s"]).to_numpy() + 91).all()
+
+
+def test_a_job_that_can_start_beside_those_ahead_is_told_why(forecaster):
+    def reasons(cpus):
+        claims = [("new", "CPUs", 1), *((job, "CPUs", 1) for job in PENDING)]
+        rules = constraints([("CPUs", cpus, False)], claims)
+        queue = forecaster.prepared(JOBS.with_columns(priority=1), NOW)
+        request = REQUEST.with_columns(queue=JOBS.filter(job=PENDING[0])["queue"])
+        return " ".join(queue.hypothetical_waits(request, rules).reasons[0])
+
+    assert "room for it now" in reasons(1000)
+    assert "room for it now" not in reasons(1)

@@ -68,7 +68,8 @@ def progress_bars() -> Iterator[Progress]:
         def update(step: str, done: int, total: int) -> None:
             if step not in steps:
                 steps[step] = bars.add_task(printable(step))
-            bars.update(steps[step], completed=done, total=total, visible=done < total)
+            # A step may come again, and Rich would stop its clock for good once it is complete.
+            bars.update(steps[step], completed=min(done, total - 1), total=total, visible=done < total)
 
         token = COMPILER_PROGRESS.set(update)
         try:

@@ -24,7 +24,7 @@ _MODELS_HELP = "Such as default, karnak, plan or recent; any other name lists th
 def backtest(
     log: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[LOG]...", help="A job log, in any known format.  [default: this cluster's history]"),
+        typer.Argument(metavar="LOG", help="A job log, in any known format.  [default: this cluster's history]"),
     ] = None,
     model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODELS_HELP)] = None,
     warmup: Annotated[

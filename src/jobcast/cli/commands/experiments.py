@@ -13,7 +13,7 @@ from jobcast.records.reading import ReadOptions
 
 @reads_files
 def experiments(
-    traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Each one is studied on its own.")],
+    traces: Annotated[list[Path], typer.Argument(metavar="TRACE", help="Each one is studied on its own.")],
     sample: Annotated[
         int, typer.Option(min=1, metavar="N", help="Jobs to draw from each trace. Each is replayed about 40 times.")
     ] = 10,

@@ -13,7 +13,7 @@ from jobcast.records.systems import check_system_name
 
 @reads_job_logs
 def import_(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Job logs or folders; - is standard input.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Job logs or folders; - is standard input.")],
     system: Annotated[str, typer.Option(metavar="NAME", help="The system that ran these jobs.")],
     db: DatabaseUrl = None,
     config: Config = None,

@@ -35,7 +35,7 @@ _MODELS_HELP = (
 
 @reads_files
 def replay(
-    trace: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="A task set's folder, or an engine's log.")],
+    trace: Annotated[list[Path], typer.Argument(metavar="TRACE", help="A task set's folder, or an engine's log.")],
     model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODELS_HELP)] = None,
     threshold: straggler_options.Threshold = None,
     min_delay: Annotated[str | None, straggler_options.min_delay_option("  [default: 0]")] = None,

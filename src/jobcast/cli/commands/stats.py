@@ -13,7 +13,7 @@ from jobcast.records.reading import ReadOptions
 
 @reads_job_logs
 def stats(
-    log: Annotated[list[Path], typer.Argument(metavar="LOG...", help="A job log, in any known format.")],
+    log: Annotated[list[Path], typer.Argument(metavar="LOG", help="A job log, in any known format.")],
     report: Report = None,
     as_json: Json = False,
     *,

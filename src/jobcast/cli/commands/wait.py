@@ -18,7 +18,7 @@ from jobcast.runtime.libraries import hurry
 
 def wait(
     jobs: Annotated[
-        list[str] | None, typer.Argument(metavar="[JOB]...", help="Job ids.  [default: all your pending jobs]")
+        list[str] | None, typer.Argument(metavar="JOB", help="Job ids.  [default: all your pending jobs]")
     ] = None,
     by: By = None,
     confidence: Confidence = 90,
@@ -42,7 +42,7 @@ def wait(
 
 
 def finish(
-    jobs: Annotated[list[str], typer.Argument(metavar="JOB...", help="Job ids.")],
+    jobs: Annotated[list[str], typer.Argument(metavar="JOB", help="Job ids.")],
     by: By = None,
     confidence: Confidence = 90,
     timezone: Timezone = None,

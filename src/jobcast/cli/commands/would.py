@@ -26,7 +26,7 @@ def _flag(*names: str, metavar: str, means: str) -> Any:
 
 def would(
     script: Annotated[
-        Path | None, typer.Argument(metavar="[SCRIPT]", help="A batch script. Options override its #SBATCH lines.")
+        Path | None, typer.Argument(metavar="SCRIPT", help="A batch script. Options override its #SBATCH lines.")
     ] = None,
     cpus: Annotated[str | None, _flag("--cpus", metavar="N", means="CPUs in all.")] = None,
     tasks: Annotated[str | None, _flag("--ntasks", "-n", metavar="N", means="As for sbatch.")] = None,

@@ -11,8 +11,9 @@ from jobcast.waits.past import Features
 from jobcast.waits.queue.stated import StatedPlan
 
 _NOTABLE_WAIT_S = 60
-_TELLING = ("queue.jobs_ahead", "user.running", "user.earlier_jobs", "gpus", "size.last_wait_s", "alone_s")
-_COLUMNS = np.array([NAMES.index(name) for name in _TELLING])
+_TELLING = ("queue.jobs_ahead", "user.running", "user.earlier_jobs", "gpus", "size.last_wait_s")
+_SIMULATED = ("priority_playout_s", "alone_s")
+_COLUMNS = np.array([NAMES.index(name) for name in (*_TELLING, *_SIMULATED)])
 
 
 class _Facts(NamedTuple):
@@ -23,6 +24,7 @@ class _Facts(NamedTuple):
     own_pending: float
     gpus: float
     last_wait_s: float
+    planned_s: float
     room_in_s: float
     reserved_s: float
     is_held_by_policy: float
@@ -30,10 +32,11 @@ class _Facts(NamedTuple):
 
 def wait_reasons(features: Features, plan: StatedPlan | None) -> list[list[str]]:
     """Sentences for each job, the most telling first."""
-    *columns, alone_s = features.take(_COLUMNS, axis=1).T
-    nothing = np.zeros(len(features))
-    planned = (plan.alone_s, plan.earliest_s, plan.is_held_by_policy) if plan else (alone_s, nothing, nothing)
-    return [list(_sentences(_Facts(*row))) for row in np.array([*columns, *planned]).T.tolist()]
+    facts = np.zeros((len(features), len(_Facts._fields)))
+    facts[:, : len(_COLUMNS)] = features.take(_COLUMNS, axis=1)
+    if plan:
+        facts.T[len(_TELLING) :] = plan.expected_s, plan.alone_s, plan.earliest_s, plan.is_held_by_policy
+    return [list(_sentences(_Facts(*row))) for row in facts.tolist()]
 
 
 def _sentences(facts: _Facts) -> Iterator[str]:
@@ -43,6 +46,8 @@ def _sentences(facts: _Facts) -> Iterator[str]:
         yield "a limit on the user, account, QOS or array holds it until earlier jobs end"
     line = f"{_jobs(facts.ahead)} ahead in this partition"
     yield f"{line}, and you already have {facts.own_running:,.0f} running" if facts.own_running > 0 else line
+    if facts.ahead and not facts.planned_s:
+        yield "there seems to be room for it now, without delaying them"
     if facts.own_pending > 0:
         yield f"you have {facts.own_pending:,.0f} queued before this one"
     if facts.room_in_s > facts.reserved_s:
