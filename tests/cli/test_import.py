@@ -8,7 +8,6 @@ from jobcast.sources.read import Reading
 from jobcast.store.store import Store
 from tests.support import postgres
 from tests.support.command import assert_refused, jobcast
-from tests.support.requirements import require
 
 
 def log(path, numbers, ended=True):
@@ -17,17 +16,10 @@ def log(path, numbers, ended=True):
     return str(path)
 
 
-@pytest.fixture(scope="module")
-def server():
-    require(postgres.can_start(), "PostgreSQL")
-    with postgres.Postgres() as server:
-        yield server
-
-
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
     is_file = request.param == "sqlite"
-    with Store(tmp_path / "db" if is_file else request.getfixturevalue("server").new_database()) as store:
+    with Store(tmp_path / "db" if is_file else postgres.shared().new_database()) as store:
         yield store
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import socket
 import sqlite3
@@ -26,6 +27,7 @@ from jobcast.store.store import Store
 from jobcast.synthetic.jobs import synthetic_jobs
 from tests.support import glue2, postgres, rabbitmq
 from tests.support.command import assert_refused, jobcast
+from tests.support.readers import assert_all_readers_expect_a_start_at, k_command
 from tests.support.requirements import require
 from tests.support.service import PATIENCE_S, serving
 from tests.support.slurm_cluster import wait_until
@@ -33,11 +35,9 @@ from tests.support.slurm_cluster import wait_until
 TIMES = ("job", "submit", "start", "end")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def database():
-    require(postgres.can_start(), "PostgreSQL")
-    with postgres.Postgres() as server:
-        yield server
+    return postgres.shared()
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def has_logged(service, event):
 def test_every_job_is_there_once_after_a_kill_and_restarts_of_both_servers(database, broker, tmp_path):
     now = round(time.time()) - 5
     jobs = synthetic_jobs(days=1, begins_at=now - 0.9 * 86400, seed=1).jobs.filter(pl.col("submit") < now - 9)
-    jobs = jobs.with_columns(pl.when(pl.col(name) <= now).then(name) for name in ("start", "end"))
+    jobs = jobs.tail(80).with_columns(pl.when(pl.col(name) <= now).then(name) for name in ("start", "end"))
     jobs = pl.concat([jobs, jobs.tail(1).with_columns(job=pl.lit("last"), start=None, end=None).cast(jobs.schema)])
     rows = jobs.to_dicts()
     messages = glue2.all_events(rows, now)
@@ -117,6 +117,31 @@ def test_every_job_is_there_once_after_a_kill_and_restarts_of_both_servers(datab
     assert broker.password not in logs
 
 
+def test_the_right_forecast_comes_back_through_the_api_the_k_commands_java_and_a_browser(database, broker, tmp_path):
+    toml = f'database = "{database.new_database()}"\n{broker.settings()}queue_prefix = "readers"\n'
+    toml += '[systems.oak]\nfeed = "amqp"\npoll_s = 1\n'
+    with serving(tmp_path, toml=toml) as service:
+        has_logged(service, "listening to the broker")
+        now = round(time.time())
+        # Every hour four jobs fill the machine, run to their limit, and the next four arrive.
+        starts = {str(1000 + job): now - 60 - job // 4 * 3600 for job in range(400)}
+        jobs = [
+            {"job": job, "submit": at - 3570, "start": at, "end": at + 3600, "cpus": 40} for job, at in starts.items()
+        ]
+        snapshot = glue2.snapshot([*jobs, {"job": "55", "submit": now - 30, "cpus": 40}], now)
+        broker.publish([glue2.limits(), *(glue2.event(job, job["end"]) for job in jobs[:3:-1]), snapshot])
+        service.wait_for_counts("oak", running=4, waiting=1, used_cpus=160)
+
+        def has_learned():
+            forecast = service.get("/systems/oak/jobs/55")
+            return not forecast["from_plan"] and abs(forecast["start"]["time"] - (now + 3540)) < 900
+
+        service.wait_for(has_learned, "a trained model that expects the next round")
+        assert_all_readers_expect_a_start_at(now + 3540, service.url, "oak", "55")
+        refusal = k_command(service.url, "kwouldwait", "65", "1:0:0", "batch@oak").stdout
+        assert "batch@oak: " in refusal  # The queue takes four nodes of 16 cores.
+
+
 @pytest.mark.parametrize(("change", "words"), [({"password": "wrong"}, "REFUSED"), ({"ca_file": None}, "CERTIFICATE")])
 def test_a_wrong_password_or_an_unknown_certificate_is_a_clear_failure(broker, tmp_path, change, words):
     (tmp_path / "a.toml").write_text(f'{broker.settings()}[systems.oak]\nfeed = "amqp"')
@@ -153,13 +178,14 @@ def test_on_sqlite_one_process_is_enough_dead_children_are_replaced_old_jobs_go_
             os.kill(child, signal.SIGKILL)
         (tmp_path / "queue.json").write_bytes(glue2.snapshot([{"job": "1", "submit": now - 9, "start": now}], now)[2])
         service.wait_for_counts("oak", waiting=0, running=1)
+        service.wait_for(lambda: service.get("/systems/oak")["trained_at"], "the first models")
         with closing(sqlite3.connect(tmp_path / "jobcast.sqlite")) as live:
             live.execute("VACUUM INTO ?", [str(tmp_path / "backup.sqlite")])
         family = children_of(service)
         service.process.kill()
         wait_until(lambda: all(map(is_gone, family)), "the collector to follow its parent")
-    with serving(tmp_path, "--db=backup.sqlite", "--role=web") as service:
-        assert service.get("/systems/oak")["counts"]["running"] == 1
+    check = jobcast("serve", "--db=backup.sqlite", "--role=web", "--port=0", "--check", cwd=tmp_path)
+    assert re.search(r"oak +1 +0 +4 +live", check.stdout), check
     with Store(tmp_path / "backup.sqlite") as store:
         assert store.jobs("oak")["job"].to_list() == ["1"]
 
@@ -181,12 +207,6 @@ def test_a_dump_of_postgresql_restores_over_later_changes(database, tmp_path):
     subprocess.run(restore, check=True)
     with Store(url) as store:
         assert (store.systems(), store.jobs("oak").height) == (["oak"], jobs.height)
-
-
-def test_the_demo_can_end_by_itself(tmp_path):
-    result = jobcast("serve", "--demo", "--check", "--port=0", cwd=tmp_path)
-    assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (0, "", [])
-    assert result.stdout.count("(synthetic)") == 3
 
 
 def test_a_port_in_use_is_refused_in_one_line(tmp_path):

@@ -1,4 +1,4 @@
-"""A real Slurm into the service, in each of the three ways."""
+"""A real Slurm into the service, in each of the three ways, and back out to every kind of reader."""
 
 import socket
 import time
@@ -14,6 +14,8 @@ from jobcast.sources.slurm_live.slurmrestd import SlurmRest
 from jobcast.store.store import Store
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast
+from tests.support.login_shell import LoginShell
+from tests.support.readers import assert_all_readers_expect_a_start_at
 from tests.support.requirements import require
 from tests.support.service import serving
 from tests.support.slurm_cluster import SlurmCluster, wait_until
@@ -89,7 +91,7 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
     (tmp_path / "jwt").write_text(cluster.jwt)
     slurm_conf = cluster.environment()["SLURM_CONF"]
     toml = f"""
-        systems.polled = {{feed = "slurm", slurm_conf = "{slurm_conf}"}}
+        systems.polled = {{feed = "slurm", slurm_conf = "{slurm_conf}", poll_s = 500}}
         systems.rest = {{feed = "slurmrestd", url = "{cluster.rest_url}", user = "root", jwt_file = "jwt"}}
         systems.pushed.token = "{TOKEN}"
         systems.other.token = "{TOKEN[::-1]}"
@@ -111,6 +113,17 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
             start = service.get(f"/systems/{system}/jobs/3")["start"]
             assert start["low"] <= freed_at <= start["high"] + 1
             assert service.get(f"/systems/{system}/jobs/5")["start"] is None
+        assert_all_readers_expect_a_start_at(freed_at, service.url, "polled", "3")
+
+        shell, site = (
+            LoginShell(cluster, "games", tmp_path),
+            {"JOBCAST_SERVER": service.url, "JOBCAST_SYSTEM": "polled"},
+        )
+        mine = {job["job"]: job["start"] for job in shell.ask("wait", **site)["jobs"]}
+        assert mine.keys() == {"3", "5"}
+        assert mine["3"]["low"] - 1 <= freed_at <= mine["3"]["high"] + 1
+        assert shell.ask("would", "--cpus=1", "--time=5", **site)["offers"][0]["partition"] == "gpu"  # It is free.
+        assert shell.take_calls() == ["squeue"]  # The accounting database was left alone.
     assert not [line for line in service.events() if line["level"] != "info"]
     with Store(tmp_path / "jobcast.sqlite") as store:
         assert store.systems() == ["polled", "pushed", "rest"]

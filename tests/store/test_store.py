@@ -1,7 +1,6 @@
 import math
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -19,21 +18,18 @@ from jobcast.store import bulk, tables
 from jobcast.store.schema import MIGRATIONS
 from jobcast.store.store import Blob, Span, Store
 from tests.support import postgres
-from tests.support.requirements import require
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def server():
-    require(postgres.can_start(), "PostgreSQL")
-    with postgres.Postgres() as running:
-        yield running
+    return postgres.shared()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/jobs.sqlite"
-    return request.getfixturevalue("server").new_database()
+    return postgres.shared().new_database()
 
 
 @pytest.fixture
@@ -130,26 +126,29 @@ def test_a_blob_replaces_the_one_of_its_name(store):
     assert store.blob("elm", "model") is None
 
 
-def test_processes_that_open_an_empty_database_at_once_all_succeed(url):
+def test_processes_that_open_an_empty_database_at_once_all_succeed(server, tmp_path):
     script = """if True:
         import sys, polars as pl
         from jobcast.records.jobs import job_table
         from jobcast.store.store import Span, Store
-        print(flush=True), input()
-        with Store(sys.argv[1]) as store:
-            for first in range(0, 1000, 100):
-                rows = pl.DataFrame({"job": range(first, first + 200), "submit": 1})
-                store.add_jobs("oak", job_table(rows), fetched=Span(first, first + 100))
+        for url in sys.argv[1:]:
+            print(flush=True), input()
+            with Store(url) as store:
+                for first in range(0, 1000, 100):
+                    rows = pl.DataFrame({"job": range(first, first + 200), "submit": 1})
+                    store.add_jobs("oak", job_table(rows), fetched=Span(first, first + 100))
     """
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    writers = [subprocess.Popen([sys.executable, "-c", script, url], **pipes) for _ in range(3)]
-    for writer in writers:
-        writer.stdout.readline()
-    with ThreadPoolExecutor() as pool:
-        assert list(pool.map(lambda writer: writer.communicate(b"\n")[1], writers)) == [b""] * 3
-    with Store(url) as store:
-        assert store.jobs("oak").height == 1100
-        assert store.gaps("oak", Span(0, 1000)) == []
+    urls, pipes = [tmp_path / "db", server.new_database()], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", script, *urls], bufsize=0, **pipes) for _ in range(3)]
+    for _ in urls:
+        assert all(writer.stdout.readline() for writer in writers)
+        for writer in writers:
+            writer.stdin.write(b"\n")
+    assert [(writer.communicate()[0], writer.returncode) for writer in writers] == [(b"", 0)] * 3
+    for url in urls:
+        with Store(url) as store:
+            assert store.jobs("oak").height == 1100
+            assert store.gaps("oak", Span(0, 1000)) == []
 
 
 def test_the_migrations_build_the_declared_tables(store):

@@ -1,20 +1,29 @@
 """A real PostgreSQL on loopback, with a scratch data folder."""
 
+import atexit
 import os
 import pwd
 import shutil
 import socket
 import subprocess
 import tempfile
+from functools import cache
 from itertools import count
 from pathlib import Path
+
+from tests.support.requirements import require
 
 # Debian keeps the server's programs off the path.
 _PATH = os.pathsep.join([*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.environ.get("PATH", os.defpath)])
 
 
-def can_start():
-    return shutil.which("initdb", path=_PATH) is not None
+@cache
+def shared():
+    """One server for all the tests of this process. Whoever stops it starts it again."""
+    require(shutil.which("initdb", path=_PATH), "PostgreSQL")
+    server = Postgres().__enter__()
+    atexit.register(server.__exit__)
+    return server
 
 
 class Postgres:

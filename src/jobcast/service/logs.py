@@ -12,7 +12,8 @@ from pydantic import SecretStr
 from jobcast.service.settings import Settings
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "taskName"}
-_QUIET = ("aio_pika", "aiormq", "alembic", "httpcore", "httpx", "numba", "uvicorn")  # At debug, some print logins.
+# At debug, some of these print logins.
+_QUIET = ("aio_pika", "aiormq", "alembic", "httpcore", "httpx", "matplotlib", "numba", "uvicorn")
 
 
 class JsonFormatter(logging.Formatter):

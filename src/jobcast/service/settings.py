@@ -153,8 +153,12 @@ class Settings(_Storage):
         return self
 
     def system(self, name: str) -> System:
-        """One that was only imported has the defaults."""
+        """One that is only in the database has the defaults."""
         return self.systems.get(name) or _UNLISTED
+
+    def serves(self, system: str) -> bool:
+        """Where the settings name no system, all in the database are served."""
+        return not self.systems or system in self.systems
 
     def may_write(self, system: str, token: str) -> bool:
         known = self.system(system).token

@@ -9,7 +9,7 @@ from typing import IO
 
 import sqlalchemy as sa
 
-from jobcast.store.database import Database, DatabaseUnavailableError
+from jobcast.store.database import Database, DatabaseUnavailableError, first_line
 
 _LOCK_CLASS = int.from_bytes(b"jobc")
 
@@ -32,7 +32,7 @@ class Claim:
             try:
                 self._holder = self._holder or (self._lock_file() if self._database.is_sqlite else self._lock_key())
             except (OSError, sa.exc.DBAPIError) as error:
-                cause = str(getattr(error, "orig", error)).partition("\n")[0]
+                cause = first_line(getattr(error, "orig", error))
                 raise DatabaseUnavailableError(f"cannot use the database {self._database.name}: {cause}") from error
             return self._holder is not None
 

@@ -69,10 +69,15 @@ class Database:
             raise DamagedDatabaseError(f"the database {self.name} is damaged: its text is garbled") from error
         except (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = getattr(error, "orig", error)
-            summary = str(cause).strip().partition("\n")[0]
+            summary = first_line(cause)
             if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _DAMAGE or summary.startswith(_GARBLED):
                 raise DamagedDatabaseError(f"the database {self.name} is damaged: {summary}") from error
             raise DatabaseUnavailableError(f"cannot use the database {self.name}: {summary}") from error
+
+
+def first_line(error: object) -> str:
+    """Without the driver's preamble, where PostgreSQL itself has said what is wrong."""
+    return str(error).strip().partition("\n")[0].rpartition("FATAL:  ")[2]
 
 
 def _parse(location: str | Path) -> sa.URL:

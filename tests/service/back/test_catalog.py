@@ -146,6 +146,12 @@ def test_a_quiet_feed_is_stale_and_keeps_its_queue(store):
     assert catalog.readiness().problems == ("oak is stale",)
 
 
+def test_a_system_that_is_left_out_of_the_settings_is_not_served(store):
+    store.add_jobs("retired", jobs_of({"job": "1", "submit": T}))
+    for systems, served in (({}, ["retired"]), ({"oak": {"feed": "slurm"}}, ["oak"])):
+        assert [system.name for system in Catalog(Settings(systems=systems), store).systems()] == served
+
+
 def test_an_imported_log_is_served_as_of_its_end_with_karnaks_means(store):
     ran = [{"job": "1", "submit": T, "start": T + 10, "end": T + 110, "cpus": 2}]
     ran += [{"job": "2", "submit": T, "start": T + 30, "end": T + 330, "cpus": 4}]

@@ -20,5 +20,5 @@ def url(service):
 
 @pytest.fixture
 def web(url):
-    with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+    with httpx.Client(base_url=url, trust_env=False, timeout=300) as client:
         yield client

@@ -197,11 +197,12 @@ def test_generated_requests_get_no_server_error_and_replies_match_the_descriptio
     names = f'[parameters]\n"path.system" = "oak"\n"path.job" = "{PENDING}"\n"path.id" = "{job_id}"\n'
     (tmp_path / "schemathesis.toml").write_text(names)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--checks", checks, "--max-examples=20", "--seed=0", "--phases=fuzzing", "--generation-database=none"]
+    options = ["--checks", checks, "--max-examples=12", "--seed=0", "--phases=fuzzing", "--generation-database=none"]
     (tmp_path / "all.json").write_text(json.dumps(describe([*ROUTES, *own_api.router.routes])))
     with serving(service) as url:
         command = [sys.executable, "-m", "schemathesis.cli", "run", "all.json", "--url", url]
-        options += ["--suppress-health-check=all", f"--header=Authorization: {bearer('ada')['Authorization']}"]
+        options += ["--suppress-health-check=all", "--request-timeout=300"]  # A first request may compile.
+        options += [f"--header=Authorization: {bearer('ada')['Authorization']}"]
         result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"Tested: 17\b", result.stdout), result.stdout

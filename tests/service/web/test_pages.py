@@ -66,6 +66,7 @@ def present_token(page, address, token=WATCH_TOKENS["ada"]):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_page_fits_a_phone_is_legible_and_loads_nothing_from_outside(browser, site, scheme):
     with browser.new_page(color_scheme=scheme, **PHONE) as page:
+        page.set_default_timeout(300_000)
         requested, complaints = [], []
         page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -117,7 +118,7 @@ def test_a_job_can_be_found_by_keyboard_alone(browser, site):
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/St_Johns"])
 def test_times_are_in_the_readers_zone(browser, site, zone):
-    start = httpx.get(f"{site}/api/v1/systems/oak/jobs/{PENDING}", trust_env=False).json()["start"]["time"]
+    start = httpx.get(f"{site}/api/v1/systems/oak/jobs/{PENDING}", trust_env=False, timeout=60).json()["start"]["time"]
     with browser.new_page(timezone_id=zone, locale="en-GB") as page:
         page.goto(f"{site}/systems/oak/jobs/{PENDING}")
         shown = page.locator("#start time").first
@@ -155,10 +156,11 @@ def test_a_quiet_feed_is_called_stale_and_keeps_its_queue(web):
     html = web.get("/systems/quiet/jobs").text
     assert "Nothing has been heard" in html
     assert f">{PENDING}<" in html
+    assert ">unknown<" in web.get("/would?cpus=1&at=long@quiet").text
 
 
 def test_a_proxy_may_also_strip_the_prefix(site):
-    html = httpx.get(f"{site.removesuffix(PREFIX)}/systems/oak/jobs", trust_env=False).text
+    html = httpx.get(f"{site.removesuffix(PREFIX)}/systems/oak/jobs", trust_env=False, timeout=60).text
     assert f'href="{PREFIX}/systems/oak/track-record"' in html
 
 

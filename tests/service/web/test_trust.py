@@ -205,7 +205,7 @@ def test_no_text_in_an_address_breaks_a_page_or_becomes_markup(url, text):
         "/karnak/v2/waittime/predict.html?queue=short@oak&PredOutputFormat=LabeledGroup&labels={}",
         "/karnak/v2/waittime/predict.html?queue={0}@oak&hours={0}",
     ]
-    with httpx.Client(base_url=url, trust_env=False, verify=False) as web:
+    with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=300) as web:
         for template in templates:
             for typed in (text, f'"><blink>{text}'):
                 reply = web.get(template.format(quote(typed, safe="")))

@@ -24,7 +24,6 @@ from jobcast.store.store import Store
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.settings import Settings
 from tests.support import postgres
-from tests.support.requirements import require
 from tests.support.slurm_cluster import wait_until
 from tests.support.watched import HANGING, RECORDING, SYNTHETIC, as_body, bearer
 from tests.support.web import OWNER, TOKENS, WATCH_TOKENS, serving
@@ -33,16 +32,9 @@ ROOT = "/api/v1/watched"
 DAY = 86400
 
 
-@pytest.fixture(scope="module")
-def postgresql():
-    require(postgres.can_start(), "PostgreSQL")
-    with postgres.Postgres() as server:
-        yield server
-
-
 @pytest.fixture(params=["sqlite", "postgresql"])
 def location(request, tmp_path):
-    return tmp_path / "db" if request.param == "sqlite" else request.getfixturevalue("postgresql").new_database()
+    return tmp_path / "db" if request.param == "sqlite" else postgres.shared().new_database()
 
 
 @pytest.fixture
@@ -202,14 +194,17 @@ def test_only_the_token_that_posted_a_job_reads_it(web):
 
 def test_in_private_mode_a_token_posts_and_reading_needs_an_identity_too(service):
     private = serving(service, privacy={"private": True, "trusted_proxies": ["127.0.0.1/32"]})
-    with private as url, httpx.Client(base_url=url, headers=bearer("ada"), trust_env=False) as web:
+    with private as url, httpx.Client(base_url=url, headers=bearer("ada"), trust_env=False, timeout=60) as web:
         assert web.post(EVENTS_PATH, content=as_body(HANGING)).status_code == 200
         assert web.get(ROOT).status_code == 401
         assert web.get(ROOT, headers={"X-Remote-User": OWNER}).status_code == 200
 
 
 def test_strangers_on_the_same_host_do_not_use_up_a_writers_requests(service):
-    with serving(service, limits={"requests_per_minute": 2}) as url, httpx.Client(base_url=url, trust_env=False) as web:
+    with (
+        serving(service, limits={"requests_per_minute": 2}) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as web,
+    ):
         reports = "/api/v1/systems/oak/reports"
         assert [web.post(path).status_code for path in (EVENTS_PATH, reports) * 2] == [401, 401, 429, 429]
         assert web.post(EVENTS_PATH, content=as_body(HANGING), headers=bearer("ada")).status_code == 200

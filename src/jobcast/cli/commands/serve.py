@@ -81,6 +81,8 @@ def serve(
         if demo and not check:
             say("The clusters are synthetic. Their forecasts appear within a minute or two. Ctrl-C stops it.")
             _watch_demo_jobs(settings, store, stop, address)
+        elif unserved := sorted(name for name in known if not settings.serves(name)):
+            say(f"The database also has {', '.join(unserved)}. Only the systems in the settings are served.")
         elif not known:
             say("There are no systems yet: name them in the settings, run jobcast import, or try --demo.")
         served: list[dict[str, Any]] = []

@@ -43,6 +43,7 @@ class _Duty:
     refresher: Refresher
     wants_training: threading.Event
     revision: int = 0
+    stands_by: bool = False
     has_new_models: bool = False
     training_due: float = -math.inf
     refresh_due: float = -math.inf
@@ -62,6 +63,7 @@ class Collector:
         threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]
         for thread in threads:
             thread.start()
+        log.info("the collector started", extra={"feeds": len(fed)})
         return threads
 
     def _is_chosen(self, system: str) -> bool:
@@ -81,7 +83,7 @@ class Collector:
         while not self._stop.is_set():
             began, succeeded = time.monotonic(), False
             with _logged("the feed failed", system):
-                if duty.claim.is_ours():
+                if _is_ours(system, duty):
                     feed.collect()
                     succeeded = True
             spent_s = time.monotonic() - began
@@ -105,6 +107,7 @@ class Collector:
                 if not duty.wants_training.is_set() or (began := time.monotonic()) < duty.training_due:
                     continue
                 duty.training_due = began + _LONGEST_RETRY_S
+                log.info("training", extra={"system": system})
                 with _logged("the training failed", system):
                     if site := latest_site(self._store, system):
                         current_forecaster(self._store, system, site)
@@ -119,16 +122,24 @@ class Collector:
         if began < duty.refresh_due or not (has_news or must_clear):
             return
         duty.refresh_due = began + self._settings.refresh_s
-        if not duty.claim.is_ours():
+        if not _is_ours(system, duty):
             return
         if days and must_clear:
             self._store.forget_before(system, time.time() - days * DAY_S)
             duty.clearing_due = began + HOUR_S
         duty.has_new_models, duty.revision = False, -1  # If this fails, it is tried again.
-        if bulletin := duty.refresher.refresh(self._settings.system(system).stale_after_s):
+        stale_after_s = self._settings.system(system).stale_after_s
+        if self._settings.serves(system) and (bulletin := duty.refresher.refresh(stale_after_s)):
             details = {"waiting": bulletin.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
             log.info("refreshed", extra={"system": system, **details})
         duty.revision = revision
+
+
+def _is_ours(system: str, duty: _Duty) -> bool:
+    stood_by, duty.stands_by = duty.stands_by, not duty.claim.is_ours()
+    if duty.stands_by != stood_by:
+        log.info("standing by for another collector" if duty.stands_by else "taking over", extra={"system": system})
+    return not duty.stands_by
 
 
 @contextmanager

@@ -51,7 +51,8 @@ class Catalog:
         """Take up new bulletins. While the database is away, the last ones go on being served."""
         try:
             published = self._store.blob_times(BULLETIN)
-            self._editions = {system: self._editions.get(system) for system in sorted({*published, *self._editions})}
+            systems = sorted(filter(self._settings.serves, {*published, *self._editions}))
+            self._editions = {system: self._editions.get(system) for system in systems}
             for system in self._editions:
                 self._editions[system] = self._latest(system, published.get(system))
         except (DatabaseUnavailableError, DamagedDatabaseError) as error:
