@@ -45,9 +45,17 @@ def run(request, tmp_path_factory):
             hung = beside.submit(application.run, "sleeping", title="hung", **work)
             release_after(live, f'"job": "stage-1.0", "task": "{HUNG_TASK}"', release, hung)
             application.run("skewed_join", **JOIN)
+            # The log is still in progress here.
+            post_mortem = replay(application.event_log, min_delay=1, jobs=1).post_mortem
+            advised = [setting for each in post_mortem.jobs.filter(cause="data_skew")["settings"] for setting in each]
+            application.run("configure", settings=dict(setting.split("=") for setting in advised))
+            application.run("skewed_join", **(JOIN | {"rounds": 0}))
             application.stop()
+            history = cluster.history_server()
             status = live.end()
-        yield SimpleNamespace(cluster=cluster, application=application, live=live, status=status, record=record)
+        yield SimpleNamespace(
+            application=application, live=live, status=status, record=record, post_mortem=post_mortem, history=history
+        )
 
 
 def release_after(watch, words, file, work):
@@ -77,9 +85,7 @@ def test_a_watch_sees_what_the_event_log_tells(run):
 
 
 def test_the_post_mortem_names_the_skewed_join_and_what_kept_it_whole(run):
-    result = jobcast("replay", run.application.event_log, "--json")
-    assert result.returncode == 0, result.stderr
-    jobs = json.loads(result.stdout)["post_mortem"]["jobs"]
+    jobs = run.post_mortem.jobs.to_dicts()
     (join,) = [job for job in jobs if job["cause"] == "data_skew"]
     assert "orders by customer" in join["query"]
     assert 0 < join["lost_s"] < join["slowest_s"]
@@ -91,7 +97,7 @@ def test_the_post_mortem_names_the_skewed_join_and_what_kept_it_whole(run):
 
 
 def test_a_history_server_tells_the_same_as_the_event_log(run, tmp_path):
-    address = f"spark:{run.cluster.history_server()}/history/{run.application.id}/jobs/"
+    address = f"spark:{run.history()}/history/{run.application.id}/jobs/"
     result = jobcast("watch", address, "--json", "--min-delay=1", "--record", tmp_path / "history")
     assert result.returncode == 0, result.stderr
     assert attempts(tmp_path / "history") == attempts(run.application.event_log)
@@ -104,9 +110,7 @@ def test_a_history_server_tells_the_same_as_the_event_log(run, tmp_path):
 
 
 def test_the_advised_settings_make_spark_split_the_partition(run):
-    advised = replay(run.application.event_log, jobs=1).post_mortem.jobs.filter(cause="data_skew")["settings"].item()
-    with run.cluster.application(SETTINGS | dict(setting.split("=") for setting in advised)) as again:
-        again.run("skewed_join", **(JOIN | {"rounds": 0}))
-    before, after = (read_tasks(each.event_log).samples["shuffle_read_records"] for each in (run.application, again))
+    read = read_tasks(run.application.event_log).samples.filter(pl.col("shuffle_read_records") > 0).sort("time")
+    before, after = (stage["shuffle_read_records"] for stage in read.partition_by("job"))
     assert after.sum() >= before.sum()
     assert after.max() < before.max() / 3

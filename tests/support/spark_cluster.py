@@ -20,7 +20,10 @@ import httpx
 
 BUILD = Path(__file__).parents[2] / "build"
 SLOTS_PER_WORKER = 2
-_QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Djava.net.preferIPv4Stack=true"
+_QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Djava.net.preferIPv4Stack=true "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 _PATIENCE_S = 240
 _TURN_S = 0.03
 
@@ -106,13 +109,12 @@ class SparkCluster:
             yield Application(driver, f"http://127.0.0.1:{port}", self)
 
     def history_server(self):
-        """Its address, once it answers."""
+        """Starts one, and gives a function that waits for its address."""
         port = free_port()
         options = f"-Dspark.history.fs.logDirectory={self.event_logs} -Dspark.history.ui.port={port}"
         self._daemon("history.HistoryServer", "127.0.0.1", options=f"{options} -Dspark.history.fs.update.interval=1s")
         url = f"http://127.0.0.1:{port}"
-        wait_for(lambda: get(f"{url}/api/v1/applications"), "the history server")
-        return url
+        return lambda: wait_for(lambda: get(f"{url}/api/v1/applications") and url, "the history server")
 
     @contextmanager
     def taking_turns(self, application, shares=()):

@@ -64,11 +64,16 @@ def sleeping(spark, seconds, failing=(), hanging=()):
     spark.sparkContext.parallelize([], len(seconds)).mapPartitionsWithIndex(work).count()
 
 
+def configure(spark, settings):
+    for name, value in settings.items():
+        spark.conf.set(name, value)
+
+
 def main():
     builder = SparkSession.builder.appName("jobcast test")
     for name, value in json.loads(sys.argv[1]).items():
         builder = builder.config(name, str(value))
-    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping)}
+    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping, configure)}
     with builder.getOrCreate() as spark:
         print(json.dumps(spark.sparkContext.applicationId), flush=True)
         for line in sys.stdin:
