@@ -29,7 +29,6 @@ class SparkStage:
     tasks: int | None
     call_site: str
     """The stack of calls that made the stage."""
-    parents: list[int]
     joins: bool
     """Whether it joins shuffled inputs, which is where adaptive execution can split a large partition."""
     description: str | None = None
@@ -37,7 +36,6 @@ class SparkStage:
     """The key of its SQL query in the application's `queries`."""
     submitted: float | None = None
     completed: float | None = None
-    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,6 @@ class SparkAttempt:
     job: str
     task: str
     task_id: int
-    executor: str
     machine: str | None
     start: float
     end: float | None
@@ -83,7 +80,6 @@ class SparkApplication:
     """What a log has told so far, apart from its tasks. It takes the events in order."""
 
     id: str = ""
-    name: str = ""
     version: str = ""
     start: float | None = None
     end: float | None = None
@@ -113,7 +109,7 @@ class SparkApplication:
             case events.LogStart():
                 self.version = event.spark_version
             case events.ApplicationStart():
-                self.id, self.name, self.start = event.app_id, event.app_name, _seconds(event.timestamp)
+                self.id, self.start = event.app_id, _seconds(event.timestamp)
             case events.ApplicationEnd():
                 self.end = _seconds(event.timestamp)
             case events.EnvironmentUpdate():
@@ -128,10 +124,9 @@ class SparkApplication:
     def _note_stage(self, event: events.StageChange) -> None:
         info = event.stage_info
         joins = any(rdd.name.startswith("ZippedPartitionsRDD") for rdd in info.rdds)
-        stage = SparkStage(info.stage_name, info.number_of_tasks, info.details, info.parent_ids, joins)
+        stage = SparkStage(info.stage_name, info.number_of_tasks, info.details, joins)
         stage = self.stages.setdefault(stage_job(info.stage_id, info.stage_attempt_id), stage)
         stage.submitted, stage.completed = _seconds(info.submission_time), _seconds(info.completion_time)
-        stage.failure = info.failure_reason
         if event.properties:
             stage.query, stage.description = event.properties.query, event.properties.description
             stage.call_site = stage.call_site or event.properties.call_site or ""
@@ -152,9 +147,7 @@ class SparkApplication:
         if state is TaskState.SUCCEEDED:
             self.warm_ups.ended(info.executor_id, info.finish_time / 1000)
         job = stage_job(event.stage_id, event.stage_attempt_id)
-        return SparkAttempt(
-            job, str(info.index), info.task_id, info.executor_id, info.host, start, end, state, known, totals
-        )
+        return SparkAttempt(job, str(info.index), info.task_id, info.host, start, end, state, known, totals)
 
 
 def stage_job(stage: int, attempt: int) -> str:

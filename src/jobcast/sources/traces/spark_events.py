@@ -91,11 +91,9 @@ class StageInfo(_Part):
     stage_name: str = ""
     number_of_tasks: int | None = field(default=None, name="Number of Tasks")
     details: str = ""
-    parent_ids: list[int] = field(default_factory=list, name="Parent IDs")
     rdds: list[RddInfo] = field(default_factory=list, name="RDD Info")
     submission_time: float | None = None
     completion_time: float | None = None
-    failure_reason: str | None = None
 
 
 class Properties(Struct):
@@ -114,7 +112,6 @@ class LogStart(_Part):
 
 
 class ApplicationStart(_Part):
-    app_name: str = ""
     app_id: str = ""
     timestamp: float | None = None
 
