@@ -55,6 +55,17 @@ def test_plain_lines_name_the_task_its_cause_and_the_advice():
     assert "job j: 40 of 40 done, 1 flagged\njob tiny: 3 of 3 done; too small to compare" in result.stdout
 
 
+def test_a_watch_of_short_tasks_says_once_that_it_keeps_quiet():
+    def remarks(run_s, **settings):
+        session, events = WatchSession(Settings(**settings)), job_events(run_s=run_s)
+        polls = [Poll(events=events_of(event), seen_until=event.get("time", 0)) for event in events]
+        return [remark for poll in polls for remark in session.take(poll).remarks]
+
+    (remark,) = remarks(2)
+    assert "--min-delay" in remark
+    assert remarks(60) == remarks(2, min_delay_s=1) == []
+
+
 def test_a_terminal_gets_a_live_view_in_which_names_stay_text():
     events = [{**event, "job": "[bold]\x1b]0;x"} for event in SKEWED if event.get("time", 0) < 250]
     screen, terminal = pty.openpty()

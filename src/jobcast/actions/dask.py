@@ -20,6 +20,8 @@ _LINES = {
 class DaskRemedies:
     """Only a task that has not begun is acted on. Nobody has said that the others are safe to run twice."""
 
+    can_act = True
+
     def __init__(self, feed: DaskFeed) -> None:
         self._feed = feed
 

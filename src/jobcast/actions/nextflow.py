@@ -9,6 +9,8 @@ _PLAIN = re.compile(r"[\w:.-]+")
 
 
 class NextflowRemedies:
+    can_act = False
+
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
         if not _PLAIN.fullmatch(flag.job + (flag.machine or "")):
             return None

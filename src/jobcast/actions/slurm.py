@@ -23,6 +23,8 @@ _FIELDS = "Requeue:|,UserID:|,Partition:|,NumCPUs:|,tres-alloc:|"
 
 
 class SlurmRemedies:
+    can_act = True
+
     def __init__(self, feed: SlurmFeed) -> None:
         self._feed = feed
         self._asked_at = -math.inf

@@ -15,6 +15,8 @@ _SHUFFLED_JOINS = ("SortMergeJoin", "ShuffledHashJoin")
 
 
 class SparkRemedies:
+    can_act = False
+
     def __init__(self, feed: SparkFeed) -> None:
         self._feed = feed
         self._queries: dict[str, Query | None] = {}

@@ -60,4 +60,7 @@ class Remedy:
 class Remedies(Protocol):
     """Built from its engine's feed."""
 
+    can_act: bool
+    """Whether any of its remedies has an `act`."""
+
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None: ...

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from jobcast.actions.mitigator import Mitigator
 from jobcast.api.watching.recording import Recorder
 from jobcast.errors import JobcastError
+from jobcast.records.durations import format_duration
 from jobcast.records.flags import Cause, Flag, JobStatus, flag_row
 from jobcast.records.task_events import Event
 from jobcast.records.task_feeds import Poll, Remedies
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.run_times.earlier import EarlierRun
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
 
 _EARLIER_TITLES = 1_000
 _SECOND_LOOK_S = 2.0
@@ -55,6 +56,7 @@ class WatchSession:
         self._named: set[str] = set()
         self._in_doubt: set[str] = set()
         self._looks_again_at = 0.0
+        self._may_be_too_quiet = settings.min_delay_s is None
         self._reported: Counter[str] = Counter()
         # Each takes milliseconds, and views, remedies and the mitigator all ask. They hold until the monitor moves.
         self._statuses: dict[str, JobStatus] = {}
@@ -100,7 +102,7 @@ class WatchSession:
         if len(self._titles) > _EARLIER_TITLES + len(jobs := self.jobs):
             self._titles = {job: self._titles[job] for job in (*jobs, *poll.titles) if job in self._titles}
         remarks = [*poll.remarks, *self._save(), *self._troubles(final=False), *self._slow_machines(flags)]
-        return Update(self._notices([*flags, *poll.flags]), remarks, self._mitigate(poll.flags))
+        return Update(self._notices([*flags, *poll.flags]), remarks + self._too_quiet(), self._mitigate(poll.flags))
 
     def finish(self) -> Update:
         self._statuses, self._current_flags = {}, {}
@@ -161,6 +163,17 @@ class WatchSession:
                 self._named.add(flag.machine)
                 remarks.append(f"job {flag.job}: {flag.evidence}; {flag.advice}")
         return remarks
+
+    def _too_quiet(self) -> list[str]:
+        """Told once, if the first job's tasks are so short that a long tail would go unflagged."""
+        jobs = self.running_jobs if self._may_be_too_quiet else []
+        if not jobs or (typical_s := self.status(jobs[0]).typical_s) is None:
+            return []
+        self._may_be_too_quiet = False
+        if typical_s >= QUIET_BELOW_S / 2:
+            return []
+        quiet = f"delays under {format_duration(QUIET_BELOW_S)} are not flagged"
+        return [f"tasks take about {format_duration(typical_s)}, and {quiet}; a lower --min-delay shows them"]
 
     def _troubles(self, *, final: bool) -> list[str]:
         """Each kind is told when it first happens, and with its total at the end."""

@@ -10,6 +10,7 @@ from jobcast.actions.budget import DEFAULT_BUDGET
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Seed
 from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
+from jobcast.cli.terminal import say
 from jobcast.errors import UsageError
 from jobcast.records.reading import ReadOptions
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
@@ -69,14 +70,8 @@ def watch(
     from jobcast.actions.hooks import command_hook, web_hook
     from jobcast.actions.mitigator import Mitigator
     from jobcast.api.watching.engines import open_engine
-    from jobcast.api.watching.recording import Recorder
-    from jobcast.api.watching.session import WatchSession
-    from jobcast.cli.watch_loop import run_watch
-    from jobcast.cli.watch_views import choose_view
     from jobcast.client.event_sender import EventSender
     from jobcast.records.task_feeds import FeedOptions
-    from jobcast.sources.read import read_tasks
-    from jobcast.stragglers.run_times.earlier import earlier_runs
 
     settings = Settings.parse(
         model=model,
@@ -97,6 +92,17 @@ def watch(
     feed, remedies = open_engine(source, options)
     if (mitigate or dry_run) and remedies is None:
         raise UsageError("--mitigate cannot act on events from standard input; use --on-flag to act yourself")
+    if (mitigate or dry_run) and remedies and not remedies.can_act:
+        say("--mitigate does nothing on this engine; each flag comes with the setting to change")
+
+    # These take a second or two, which wrong usage need not wait for.
+    from jobcast.api.watching.recording import Recorder
+    from jobcast.api.watching.session import WatchSession
+    from jobcast.cli.watch_loop import run_watch
+    from jobcast.cli.watch_views import choose_view
+    from jobcast.sources.read import read_tasks
+    from jobcast.stragglers.run_times.earlier import earlier_runs
+
     session = WatchSession(
         settings,
         earlier=earlier_runs(read_tasks(earlier, reading)) if earlier else None,
