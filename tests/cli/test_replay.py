@@ -1,12 +1,15 @@
 import json
+import re
 
 import polars as pl
 import pytest
 
 from jobcast import UsageError, replay
 from jobcast.cli.commands.replay import _MODELS_HELP, show_replay
+from jobcast.cli.straggler_options import Learner
 from jobcast.records.flags import Cause
 from jobcast.reports.replay import replay_page
+from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.predictors.registry import MODELS
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.command import assert_refused, jobcast
@@ -55,8 +58,9 @@ def test_wrong_options_are_refused_before_the_trace_is_read(wrong):
         replay("no such folder", **wrong)
 
 
-def test_help_names_every_model():
-    assert set(MODELS) <= set(_MODELS_HELP.replace(",", " ").replace(".", " ").split())
+def test_help_names_every_model_and_learner():
+    for table, words in ((MODELS, _MODELS_HELP), (REGRESSORS, Learner.__metadata__[0].help)):
+        assert re.split(", and with hindsight |, | or ", words.partition(": ")[2].rstrip(".")) == list(table)
 
 
 def test_names_stay_text_in_the_page_and_the_terminal(capsys):

@@ -155,6 +155,16 @@ def test_tasks_short_of_cpu_on_one_machine_point_to_that_machine():
     assert next(flag for flag in flags if flag.task == "t0").evidence == "6 of the 6 slow tasks are on node0"
 
 
+def test_two_tasks_with_far_more_memory_are_not_blamed_on_the_machine_they_share():
+    starts = [TaskStart("job", f"t{n}", 0, f"node{n // 2}") for n in range(16)]
+    samples = [TaskSample("job", f"t{n}", 10, {"rss": 10 if n < 2 else 1}) for n in range(16)]
+    ends = [TaskEnd("job", f"t{n}", 100 + n / 4) for n in range(2, 16)]
+    monitor = Monitor()
+    run(monitor, starts + samples + ends, until=1000)
+    causes = [[finding.cause for finding in flag.causes] for flag in monitor.current_flags("job")]
+    assert causes == [[Cause.MEMORY, Cause.SLOW_MACHINE]] * 2
+
+
 def test_users_can_map_their_own_metrics():
     assert hung_task_with("hit_rate", 0.3)[1].evidence == NO_EVIDENCE
     _, flag = hung_task_with("hit_rate", 0.3, causes={"hit_rate": "cache:low"})

@@ -4,7 +4,7 @@ import pytest
 import jobcast
 from jobcast.records.tasks import TaskSet, task_table
 from jobcast.stragglers.evaluation.mitigation import Policy, simulate
-from jobcast.stragglers.evaluation.scores import best_clock, mean_scores, outcomes
+from jobcast.stragglers.evaluation.scores import best_clock, clock_scores, mean_scores, outcomes
 from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Threshold
 from tests.support.tasks import from_durations
@@ -29,7 +29,7 @@ def test_the_figures_of_a_worked_example():
             "early_score": 2 * (0.8 + 0.2) / 6,
         }
     )
-    assert best_clock(attempts) == pytest.approx(0.6)
+    assert best_clock(clock_scores(attempts)) == pytest.approx(0.6)
 
 
 def test_an_unfinished_task_is_scored_only_once_it_has_passed_the_threshold():

@@ -24,7 +24,8 @@ class Replay:
     flags: pl.DataFrame
     """The first flag of each task, with its chance, time left, causes, evidence and advice."""
     tasks: pl.DataFrame
-    """Every attempt, with its job's `threshold_s`, whether it was a `straggler`, and its `flag_age_s` if flagged."""
+    """Every attempt, with its job's `threshold_s`, when it was `last_seen` running, whether it was a `straggler` and
+    was `scored`, and its `flag_age_s` if flagged."""
     jobs: pl.DataFrame
     """Each job at the end: its counts of tasks, and whether it was `too_small` to compare."""
     savings: pl.DataFrame

@@ -1,6 +1,6 @@
 """Plots of a job's tasks: a timeline with flags, a radar chart of causes, and the finish forecast."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -48,12 +48,11 @@ def cause_weights(flags: pl.DataFrame) -> dict[Cause, float]:
     return weights
 
 
-def radar(
-    series: Mapping[str, Mapping[Cause, float]], job: str, causes: Sequence[Cause] = tuple(Cause)
-) -> Markup | None:
+def radar(series: Mapping[str, Mapping[Cause, float]], job: str) -> Markup | None:
     """Each series is scaled to its own strongest cause. None if there is no cause to draw."""
     if not any(series.values()):
         return None
+    causes = list(Cause)
 
     def draw(figure: Figure) -> None:
         axes = figure.add_subplot(projection="polar")

@@ -46,14 +46,14 @@ class JobWatcher:
         job, threshold = self.job, self._settings.threshold
         self.due = math.inf
         unflagged = ~job.running.flagged
-        if not unflagged.any():
+        if not np.count_nonzero(unflagged):
             return []
         self._profile.compare(job.running, now)
-        checkpoint = Checkpoint(job, now, threshold, lambda: self._lookout.look_ahead(now))
+        checkpoint = Checkpoint(job, now, threshold, self._lookout.look_ahead)
         self._schedule(checkpoint, float(checkpoint.ages_s[unflagged].min()))
         if threshold.is_auto and job.too_small:
             return []
-        rows = np.flatnonzero(self._predictor.stragglers(checkpoint) & unflagged)
+        rows = (self._predictor.stragglers(checkpoint) & unflagged).nonzero()[0]
         if len(rows) and WARM_UP in job.metrics:
             rows = self._past_warm_up(checkpoint, rows)
         if len(rows) and self._settings.min_delay_s != 0:
@@ -68,7 +68,7 @@ class JobWatcher:
         rows = np.flatnonzero(self.job.running.flagged)
         if not len(rows):
             return []
-        return self._flags(Checkpoint(self.job, now, self._settings.threshold, lambda: self._aside(now)), rows)
+        return self._flags(Checkpoint(self.job, now, self._settings.threshold, self._aside), rows)
 
     def status(self, now: float) -> JobStatus:
         job, threshold = self.job, self._settings.threshold

@@ -19,7 +19,7 @@ from jobcast.runtime.workers import Workers, open_workers
 from jobcast.sources.read import Paths
 from jobcast.stragglers.diagnosis.post_mortem import Review
 from jobcast.stragglers.evaluation.mitigation import POLICIES, mean_saving
-from jobcast.stragglers.evaluation.scores import FIGURES, best_of_clocks, means_over_jobs, worst_jobs
+from jobcast.stragglers.evaluation.scores import FIGURES, best_clock, means_over_jobs, worst_jobs
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.registry import find_model
@@ -86,7 +86,7 @@ def replay(
     ):
         found = _replayed_by_model(divided, runs, workers, on_flags or (lambda flags: None), progress)
     first = found[runs[0].model]
-    clock = best_of_clocks(first.clocks)
+    clock = best_clock(first.clocks)
     scores = [
         {"model": name, **means_over_jobs(each.scores), "best_clock": clock, "flags": each.counts["flags"]}
         for name, each in found.items()

@@ -77,11 +77,7 @@ def clock_scores(attempts: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"job": pl.String} | dict.fromkeys(map(str, shares), pl.Float64), orient="row")
 
 
-def best_clock(attempts: pl.DataFrame) -> float | None:
-    return best_of_clocks(clock_scores(attempts))
-
-
-def best_of_clocks(clocks: pl.DataFrame) -> float | None:
+def best_clock(clocks: pl.DataFrame) -> float | None:
     """The early score with the best share for these jobs."""
     return max((mean for share in clocks.drop("job") if (mean := exact_mean(share)) is not None), default=None)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from jobcast.stragglers.job import JobState
@@ -11,22 +10,23 @@ from jobcast.stragglers.run_times.outlook import Outlook
 from jobcast.stragglers.settings import Threshold
 
 
-@dataclass
 class Checkpoint:
     """One job at one moment. Arrays follow the rows of `job.running`."""
 
-    job: JobState
-    now: float
-    threshold: Threshold
-    look_ahead: Callable[[], Outlook]
+    def __init__(self, job: JobState, now: float, threshold: Threshold, look_ahead: Callable[[float], Outlook]) -> None:
+        self.job = job
+        self.now = now
+        self.threshold = threshold
+        self.ages_s = job.ages_s(now)
+        self._look_ahead = look_ahead
+        self._outlook: Outlook | None = None
 
-    @cached_property
-    def ages_s(self) -> Floats:
-        return self.job.ages_s(self.now)
-
-    @cached_property
+    @property
     def outlook(self) -> Outlook:
-        return self.look_ahead()
+        """Worked out only if asked for, since most of the other models need it only for their flags."""
+        if self._outlook is None:
+            self._outlook = self._look_ahead(self.now)
+        return self._outlook
 
     @property
     def threshold_s(self) -> float:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
 from jobcast.stragglers.predictors.base import Checkpoint
-from jobcast.stragglers.rows import Mask
+from jobcast.stragglers.rows import Floats, Mask
 from jobcast.stragglers.run_times.outlook import usual_delay_s
 from jobcast.stragglers.settings import AUTO_PERCENTILE, Settings
 
@@ -25,13 +26,21 @@ class DefaultPredictor:
             self._false_flag_cost *= (100 / percentile - 1) / (100 / AUTO_PERCENTILE - 1)
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
-        chance = checkpoint.outlook.chance
-        share_ahead = np.maximum(1 - checkpoint.ages_s / checkpoint.threshold_s, 1 / _SURE_ODDS)
-        worth_it = chance * share_ahead >= (1 - chance) * self._false_flag_cost
-        if self._flags_overdue and checkpoint.job.succeeded >= FEWEST_TO_COMPARE:
-            # Once over a tenth of the tasks are slow, the estimated percentile climbs with them, and none passes it.
-            model = checkpoint.outlook.model
-            worth_it |= checkpoint.ages_s > model.typical_s + usual_delay_s(model.typical_s, model.spread)
+        outlook = checkpoint.outlook
+        worth_it = _worth_flagging(outlook.chance, checkpoint.ages_s, outlook.threshold_s, self._false_flag_cost)
         if self._flags_overdue:
-            worth_it |= np.isfinite(checkpoint.outlook.least_location)
+            worth_it |= np.isfinite(outlook.least_location)
+            if checkpoint.job.succeeded >= FEWEST_TO_COMPARE:
+                # Once over a tenth of the tasks are slow, the estimated percentile climbs with them and none passes it.
+                model = outlook.model
+                worth_it |= checkpoint.ages_s > model.typical_s + usual_delay_s(model.typical_s, model.spread)
         return worth_it
+
+
+@kernel
+def _worth_flagging(chances: Floats, ages_s: Floats, threshold_s: float, false_flag_cost: float) -> Mask:
+    worth_it = np.empty(len(chances), np.bool_)
+    for row in range(len(chances)):
+        share_ahead = max(1 - ages_s[row] / threshold_s, 1 / _SURE_ODDS)
+        worth_it[row] = chances[row] * share_ahead >= (1 - chances[row]) * false_flag_cost
+    return worth_it

@@ -1,7 +1,7 @@
 """What the duration model expects of each running task, given how long it has run."""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _LEAST_SLACK = 0.3
 _SLACK, _EARLY_SLACK = 4.0, 0.25
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(NamedTuple):
     model: DurationModel
     features: Floats
     log_age: Floats
@@ -69,7 +68,7 @@ class Outlook:
 
         An eviction or a spill ranks a task among the slowest, but may cost little, so it is not counted here.
         """
-        sober = replace(self, location=np.maximum(self.location - self.setbacks, self.least_location))
+        sober = self._replace(location=np.maximum(self.location - self.setbacks, self.least_location))
         return sober.duration_s(_DELAY_LEVEL, rows) - self.model.typical_s
 
 
@@ -84,9 +83,9 @@ def _fit_to_share(chance: Floats, job: JobState, threshold_s: float, share: floa
 
     While few tasks have finished, the model's level is mostly a guess, so the share is held more tightly.
     """
-    tasks = job.succeeded + len(job.running)
+    tasks = job.succeeded + len(chance)
     passed = np.count_nonzero(job.finished.duration_s > threshold_s) * job.finished_weight
-    looseness = _SLACK if 4 * job.succeeded > len(job.running) else _EARLY_SLACK
+    looseness = _SLACK if 4 * job.succeeded > len(chance) else _EARLY_SLACK
     slack = _LEAST_SLACK + looseness * tasks * share * (1 - job.seen / job.size)
     return tails.shift_odds(chance, share * tasks - passed, slack)
 
