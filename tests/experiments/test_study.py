@@ -1,5 +1,6 @@
 import polars as pl
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 from jobcast.errors import InputError
 from jobcast.experiments import accuracy
@@ -11,11 +12,18 @@ from jobcast.records.flags import Cause
 from jobcast.runtime.progress import silent
 from jobcast.runtime.workers import ONE_CORE
 from jobcast.stragglers.evaluation.scores import outcomes
+from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Threshold
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.calls import Elsewhere
 from tests.support.tasks import from_durations, seeded
+
+
+@pytest.fixture(autouse=True)
+def one_tree_for_a_hundred(monkeypatch):
+    """The manual's example runs the command with the paper's learners."""
+    monkeypatch.setitem(REGRESSORS, "boosting", lambda seed: DecisionTreeRegressor(max_depth=2, random_state=seed))
 
 
 def test_average_precision_rewards_relevant_items_near_the_top():
@@ -32,6 +40,7 @@ def test_stragglers_fall_into_the_papers_tail_bands():
 
 def test_a_study_runs_every_experiment_and_draws_it(monkeypatch):
     monkeypatch.setattr(accuracy, "REGRESSORS", ["boosting", "ridge"])
+    monkeypatch.setattr(accuracy, "PERCENTILES", (70, 90))
     monkeypatch.setattr(accuracy, "TRAINING_PERCENTS", (4, 20))
     task_set = seeded(Cause.DATA_SKEW, tasks=30, troubled_share=0.1, samples_per_task=0)
     study = run_study(draw_sample(task_set, most_jobs=5), workers=Elsewhere())
