@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.tables import print_table
 from jobcast.runtime.threads import limit_threads
 
 TASKS_PER_JOB = 95
@@ -90,17 +91,21 @@ def measure(step, path: Path, task_count: int) -> dict[str, float]:
     return json.loads(output) | {"peak_mib": usage.ru_maxrss / 1024}
 
 
-def print_row(*cells: float) -> None:
-    print(
-        "|",
-        " | ".join(f"{cell:,.{0 if cell >= 100 or isinstance(cell, int) else 1}f}" for cell in cells),
-        "|",
-        flush=True,
-    )
+def dividing_row(path: Path, task_count: int) -> list[str]:
+    measure(write_trace, path, task_count)
+    held, parts = measure(load_whole, path, task_count), measure(divide, path, task_count)
+    figures = (parts[name] for name in ("peak_mib", "cpu_s", "reading_s", "scratch_mib"))
+    return cells(task_count, path.stat().st_size / _MIB, held["peak_mib"], held["cpu_s"], *figures)
 
 
-def print_heading(*cells: str) -> None:
-    print("|", " | ".join(cells), "|\n|" + "--:|" * len(cells))
+def replaying_row(path: Path, task_count: int) -> list[str]:
+    measure(write_trace, path, task_count)
+    row = measure(replay, path, task_count)
+    return cells(task_count, row["jobs"], row["scored"], row["peak_mib"], row["cpu_s"], 1e6 * row["cpu_s"] / task_count)
+
+
+def cells(*figures: float) -> list[str]:
+    return [f"{figure:,.{0 if figure >= 100 or isinstance(figure, int) else 1}f}" for figure in figures]
 
 
 def main() -> None:
@@ -119,20 +124,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "batch_instance.csv"
         if arguments.divide:
-            whole = ("whole: peak MiB", "CPU s")
-            print_heading("tasks", "file MiB", *whole, "in parts: peak MiB", "CPU s", "of which reading", "scratch MiB")
-        for count in arguments.divide:
-            measure(write_trace, path, count)
-            held, parts = measure(load_whole, path, count), measure(divide, path, count)
-            figures = (parts[name] for name in ("peak_mib", "cpu_s", "reading_s", "scratch_mib"))
-            print_row(count, path.stat().st_size / _MIB, held["peak_mib"], held["cpu_s"], *figures)
+            whole, parts = ("whole: peak MiB", "CPU s"), ("in parts: peak MiB", "CPU s", "of which reading")
+            rows = (dividing_row(path, count) for count in arguments.divide)
+            print_table(["tasks", "file MiB", *whole, *parts, "scratch MiB"], rows, left=0)
         if arguments.replay:
-            print(end="\n" if arguments.divide else "")
-            print_heading("tasks", "jobs", "scored", "peak MiB of a process", "CPU s", "CPU µs per task")
-        for count in arguments.replay:
-            measure(write_trace, path, count)
-            row = measure(replay, path, count)
-            print_row(count, row["jobs"], row["scored"], row["peak_mib"], row["cpu_s"], 1e6 * row["cpu_s"] / count)
+            rows = (replaying_row(path, count) for count in arguments.replay)
+            print_table(["tasks", "jobs", "scored", "peak MiB of a process", "CPU s", "CPU µs per task"], rows, left=0)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 import argparse
 import itertools
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 
@@ -27,28 +30,40 @@ SPARK_QUANTILES = (0.01, 0.5, 0.75)
 SPARK_MULTIPLIERS = (1.0, 1.25)
 
 
-def judged(recordings, settings, model=None):
-    return [outcomes(each, play(each, settings, model=model).flags, settings.threshold) for each in recordings]
+@cache
+def recording_of(path):
+    return Recording.of(read_tasks(path))
 
 
-def savings(attempts, policy):
-    each = [simulate(table, policy, draws=DRAWS) for table in attempts]
-    return f"{fmean(saving.cut for saving in each):.1%} for {fmean(saving.extra_work for saving in each):+.1%}"
+def judged(recording, settings, model=None):
+    return outcomes(recording, play(recording, settings, model=model).flags, settings.threshold)
 
 
-def compare_models(names, recordings, models):
+def mean_cell(savings):
+    return f"{fmean(saving.cut for saving in savings):.1%} for {fmean(saving.extra_work for saving in savings):+.1%}"
+
+
+def rows_of(settings, paths):
+    """The cells of one model in the table of scores, and in that of savings."""
+    attempts = [judged(recording_of(path), settings) for path in paths]
+    cell = "{early_score:.3f} ({tpr:.2f}, {fpr:.2f}, {time_to_flag:.2f})"
+    savings = ([simulate(table, policy, draws=DRAWS) for table in attempts] for policy in POLICIES)
+    return [cell.format(**mean_scores(table)) for table in attempts], list(map(mean_cell, savings))
+
+
+def compare_models(paths, models, processes):
     runs = {"default": P90, "default, `auto`": AUTO} if "default" in models else {}
     runs |= {name: replace(P90, model=name) for name in models}
-    results = {name: judged(recordings, settings) for name, settings in runs.items()}
-    cell = "{early_score:.3f} ({tpr:.2f}, {fpr:.2f}, {time_to_flag:.2f})"
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+        scores, savings = zip(*pool.map(partial(rows_of, paths=paths), runs.values()), strict=True)
     print_table(
-        ["Model", *names],
-        ([name, *(cell.format(**mean_scores(table)) for table in attempts)] for name, attempts in results.items()),
+        ["Model", *(path.name for path in paths)],
+        ([name, *cells] for name, cells in zip(runs, scores, strict=True)),
         title="Each cell is `early_score` (`tpr`, `fpr`, `time_to_flag`):",
     )
     print_table(
         ["Model", *(f"{policy.action}, {policy.assumption}".capitalize() for policy in POLICIES)],
-        ([name, *(savings(attempts, policy) for policy in POLICIES)] for name, attempts in results.items()),
+        ([name, *cells] for name, cells in zip(runs, savings, strict=True)),
         title="The simulated cut in completion time, for the net extra work, as a mean over the sets:",
     )
 
@@ -62,22 +77,23 @@ def without_unused_samples(recording):
     return replace(recording, jobs=jobs)
 
 
-def tune_spark(recordings):
-    recordings = [without_unused_samples(each) for each in recordings]
+def tune_spark(paths):
+    recordings = [without_unused_samples(recording_of(path)) for path in paths]
     rows = []
     for quantile, multiplier in itertools.product(SPARK_QUANTILES, SPARK_MULTIPLIERS):
         rule = Speculation(quantile, multiplier)
-        attempts = judged(recordings, P90, StragglerModel(lambda *_, rule=rule: rule))
-        rows.append([quantile, multiplier, savings(attempts, POLICIES[0])])
-    print_table(["Spark's quantile", "Multiplier", "Copy, fresh run time"], rows, left=0)
+        attempts = [judged(each, P90, StragglerModel(lambda *_, rule=rule: rule)) for each in recordings]
+        rows.append([quantile, multiplier, mean_cell([simulate(each, POLICIES[0], draws=DRAWS) for each in attempts])])
+    print_table(["Spark's quantile", "Multiplier", "Backup copy, fresh duration"], rows, left=0)
 
 
-def score_finishes(names, recordings):
+def score_finishes(paths):
     rows = []
-    for name, recording in zip(names, recordings, strict=True):
-        sized = recording.with_known_sizes()
+    for path in paths:
+        sized = recording_of(path).with_known_sizes()
         errors = finish_errors(sized, play(sized, AUTO, finishes=True).finishes)
-        rows.append([name, *(f"{mean:.0%}" for mean in errors.select("error", "naive_error", "covered").mean().row(0))])
+        means = errors.select("error", "naive_error", "covered").mean().row(0)
+        rows.append([path.name, *(f"{mean:.0%}" for mean in means)])
     print_table(["Set", "Error", "Error of extrapolating", "90% interval held"], rows)
 
 
@@ -89,17 +105,14 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", choices=("models", "spark", "finish"), default=("models", "spark", "finish")
     )
+    parser.add_argument("--jobs", type=int, default=2, help="models to score at once")
     arguments = parser.parse_args()
-    names, recordings = (
-        [path.name for path in arguments.sets],
-        [Recording.of(read_tasks(path)) for path in arguments.sets],
-    )
     if "models" in arguments.parts:
-        compare_models(names, recordings, arguments.models)
+        compare_models(arguments.sets, arguments.models, arguments.jobs)
     if "spark" in arguments.parts:
-        tune_spark(recordings)
+        tune_spark(arguments.sets)
     if "finish" in arguments.parts:
-        score_finishes(names, recordings)
+        score_finishes(arguments.sets)
 
 
 if __name__ == "__main__":

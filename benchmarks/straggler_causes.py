@@ -32,7 +32,7 @@ def main() -> None:
         troubles = [*Cause, None, None] * arguments.repeats
         plans = [JobPlan(f"{trouble} {place}", trouble, **plan) for place, trouble in enumerate(troubles)]
         jobs = synthetic_tasks(plans, seed=arguments.seed)
-        result = jobcast.replay(jobs.task_set, min_delay="auto")
+        result = jobcast.replay(jobs.task_set, min_delay="auto", jobs=1)
         flagged = jobs.planted.rename({"cause": "planted"}).join(result.flags, on=["job", "task"])
         healthy = result.tasks.join(jobs.planted, on="job", how="anti")
         shares = (

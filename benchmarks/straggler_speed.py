@@ -28,6 +28,7 @@ def compare_rates(sets: list[Path]) -> None:
 
 
 def time_replays(sets: list[Path]) -> None:
+    measure(*JOBCAST, "replay", sets[0], "--threshold", "p90")  # Otherwise the first might pay for compiling.
     rows = []
     for path in sets:
         command = (*JOBCAST, "replay", path, "--threshold", "p90", "--jobs", "1", "--model")
@@ -59,7 +60,7 @@ def replay_one_job(tasks: int, slots: int) -> None:
         plan = JobPlan("job", Cause.DATA_SKEW, tasks=size, slots=min(slots, size), machines=100, samples_per_task=3)
         task_set = synthetic_tasks([plan]).task_set
         began_s = time.process_time()
-        jobcast.replay(task_set)
+        jobcast.replay(task_set, jobs=1)
     print(time.process_time() - began_s)
 
 
