@@ -12,7 +12,7 @@ demo: $(READY)
 	else $(BIN)/jobcast serve --demo --port 0 --check; fi
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .
