@@ -7,7 +7,7 @@ import org.jobcast.client.HypotheticalJob;
 import org.jobcast.client.JobForecast;
 import org.jobcast.client.JobcastClient;
 import org.jobcast.client.JobcastException;
-import org.jobcast.client.Moment;
+import org.jobcast.client.TimeForecast;
 import org.jobcast.client.QueueForecast;
 
 /** Makes each call once: {@code java -cp build/jobcast-client.jar examples/Tour.java URL SYSTEM JOB [LABEL...]}. */
@@ -29,7 +29,7 @@ public final class Tour {
         JobForecast job = client.job(system, id, 0.8, Instant.now().plus(Duration.ofDays(30)));
         print("job", job.job(), job.state(), job.queue().orElse("-"), job.cpus().orElse(0));
         job.start().ifPresent(start -> print("start", start.low(), start.median(), start.high()));
-        job.start().flatMap(Moment::chanceBy).ifPresent(chance -> print("chance in 30 days", chance));
+        job.start().flatMap(TimeForecast::chanceBy).ifPresent(chance -> print("chance in 30 days", chance));
         job.finish().ifPresent(finish -> print("finish", finish.low(), finish.median(), finish.high()));
     }
 

@@ -24,8 +24,8 @@ public record JobForecast(
         Optional<Instant> ended,
         Optional<Instant> schedulerStart,
         Optional<Wait> waitTime,
-        Optional<Moment> start,
-        Optional<Moment> finish,
+        Optional<TimeForecast> start,
+        Optional<TimeForecast> finish,
         Optional<String> why,
         List<String> reasons) {
 
@@ -45,8 +45,8 @@ public record JobForecast(
                 fields.instant("ended"),
                 fields.instant("scheduler_start"),
                 fields.object("wait", Wait::read),
-                fields.object("start", Moment::read),
-                fields.object("finish", Moment::read),
+                fields.object("start", TimeForecast::read),
+                fields.object("finish", TimeForecast::read),
                 fields.text("why"),
                 fields.texts("reasons"));
     }

@@ -10,8 +10,8 @@ public record QueueForecast(
         boolean stale,
         Optional<String> group,
         Optional<Wait> waitTime,
-        Optional<Moment> start,
-        Optional<Moment> finish,
+        Optional<TimeForecast> start,
+        Optional<TimeForecast> finish,
         Optional<String> unavailable,
         List<String> reasons) {
 
@@ -22,8 +22,8 @@ public record QueueForecast(
                 fields.flag("stale"),
                 fields.text("group"),
                 fields.object("wait", Wait::read),
-                fields.object("start", Moment::read),
-                fields.object("finish", Moment::read),
+                fields.object("start", TimeForecast::read),
+                fields.object("finish", TimeForecast::read),
                 fields.text("unavailable"),
                 fields.texts("reasons"));
     }
