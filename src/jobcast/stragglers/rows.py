@@ -1,5 +1,7 @@
 """A table of tasks that grows in both directions: rows come and go, and metrics appear at any time."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -72,7 +74,7 @@ class TaskRows:
 
     def add_sample(self, row: int, column: int, age_s: float, value: float) -> None:
         """A sample that repeats or precedes the latest one changes nothing."""
-        kept = self._metrics[row, :, column].data  # Single numbers are quicker to reach through a memoryview.
+        kept: Any = self._metrics[row, :, column].data  # Single numbers are quicker to reach through a memoryview.
         if not age_s <= kept[LATEST_AGE]:
             kept[LATEST], kept[LATEST_AGE] = value, age_s
             kept[SUM] += value

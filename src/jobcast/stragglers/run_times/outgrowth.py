@@ -45,7 +45,7 @@ def outgrowth(job: JobState, ages_s: Floats) -> Floats:
 
 
 def _excess(totals: Floats, usual: float) -> Floats:
-    excess: Floats = np.log(np.fmax(totals / usual, 1.0)) if usual else _TELLING * (totals > 0)
+    excess: Floats = np.log(np.fmax(totals / usual, 1.0)) if usual else np.where(totals > 0, _TELLING, 0.0)
     return excess
 
 
