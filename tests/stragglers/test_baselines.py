@@ -7,10 +7,12 @@ import pytest
 import jobcast
 from jobcast.records.flags import Cause
 from jobcast.records.tasks import sample_table
+from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.predictors import paper
 from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.predictors.registry import MODELS
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.recording import Recording
+from jobcast.stragglers.settings import Settings, Threshold
 from tests.support.tasks import from_durations, seeded
 
 
@@ -44,8 +46,10 @@ def test_permuting_and_retraining_finds_the_metric_that_matters():
 @pytest.mark.parametrize("learner", REGRESSORS)
 def test_every_learner_learns_from_input_size(learner):
     sizes = [1.0, 1.1, 3.0] * 4
-    task_set = from_durations([10 * size for size in sizes], start=[40.0 * n for n in range(12)], input_bytes=sizes)
-    flags = jobcast.replay(task_set, model="correlation", learner=learner, threshold=20).flags
+    starts = [0.0] * 10 + [40.0] * 2
+    recording = Recording.of(from_durations([10 * size for size in sizes], start=starts, input_bytes=sizes))
+    settings = Settings(model="correlation", learner=learner, threshold=Threshold(20), min_delay_s=0, explain=False)
+    flags = play(recording, settings).flags
     assert "t11" in flags["task"]
     assert "t10" not in flags["task"]
 

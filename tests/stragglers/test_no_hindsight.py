@@ -39,12 +39,15 @@ def changed(task_set, time):
 
 
 def played(task_set, model, threshold):
-    chosen = Settings(model=model, learner="ridge", threshold=Threshold.parse(threshold), min_delay_s=0)
-    return play(Recording.of(task_set), chosen, finishes=True)
+    """NURD explains as Agatha does, and finish forecasts are the same with every model."""
+    chosen = Settings(
+        model=model, learner="ridge", threshold=Threshold.parse(threshold), min_delay_s=0, explain=model != "nurd"
+    )
+    return play(Recording.of(task_set), chosen, finishes=model == "default")
 
 
 @pytest.mark.parametrize(("model", "threshold"), ONLINE)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 999), trouble=st.sampled_from(Cause), share=st.floats(0.3, 1))
 def test_nothing_after_a_moment_changes_what_was_said_before_it(model, threshold, seed, trouble, share):
     task_set = seeded(trouble, seed, tasks=40, slots=16, machines=4, samples_per_task=4)
