@@ -1,6 +1,7 @@
 """Everything that is public, as docs/reference.md lists it. `python -m tests.manual.surface` rewrites that list."""
 
 import dataclasses
+import enum
 import inspect
 import re
 from pathlib import Path
@@ -11,10 +12,20 @@ import jobcast
 import jobcast.dask
 import jobcast.replies
 from jobcast.cli.main import app
+from jobcast.records import flags, post_mortems, reading
 from jobcast.service.web.app import ROUTES
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 LIST = re.compile(r"(?<=<!-- public -->\n\n).*(?=<!-- end of public -->)", re.DOTALL)
+PARTS = {
+    "`Flag.left_s`, `JobStatus.finish`": flags.Interval,
+    "Each of `Flag.causes`": flags.Finding,
+    "A `cause`": flags.Cause,
+    "`Flag.action`": flags.Action,
+    "`Replay.post_mortem`": post_mortems.PostMortem,
+    "`JobLog.notes`, `TaskSet.notes`": reading.ReadingNotes,
+    "Each of their `left_out`": reading.LeftOut,
+}
 
 
 def call(name, function):
@@ -36,12 +47,19 @@ def python_row(name, thing):
         return f"| {call(name, thing)} | |"
     if issubclass(thing, Exception):
         return f"| `{name}` | A kind of `{thing.__base__.__name__}` |"
+    return f"| {f'`{name}`' if dataclasses.is_dataclass(thing) else call(name, thing)} | {members_of(thing)} |"
+
+
+def members_of(thing):
+    if issubclass(thing, enum.StrEnum):
+        return "One of the strings " + ", ".join(f"`{each}`" for each in thing)
     members = {key: value for key, value in vars(thing).items() if not key.startswith("_")}
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+    fields += getattr(thing, "_fields", ())
     properties = [key for key, value in members.items() if isinstance(value, property)]
     parts = [f"`{key}`" for key in (*fields, *properties) if not key.startswith("_")]
     parts += [call(key, value) for key, value in members.items() if inspect.isfunction(value)]
-    return f"| {f'`{name}`' if fields else call(name, thing)} | {', '.join(parts)} |"
+    return ", ".join(parts)
 
 
 def command_row(name, command):
@@ -50,8 +68,8 @@ def command_row(name, command):
         for each in command.params
         if each.param_type_name == "argument"
     ]
-    flags = [flag for each in command.params if each.param_type_name == "option" for flag in each.opts]
-    return f"| `{' '.join([name, *arguments])}` | {', '.join(f'`{flag}`' for flag in flags)} |"
+    options = [flag for each in command.params if each.param_type_name == "option" for flag in each.opts]
+    return f"| `{' '.join([name, *arguments])}` | {', '.join(f'`{flag}`' for flag in options)} |"
 
 
 def listing():
@@ -64,6 +82,8 @@ def listing():
     lines = [
         *("## Python", "", "| `jobcast.` | Has |", "|---|---|"),
         *(python_row(name, thing) for name, thing in names.items()),
+        *("", "| Part of a result | Has |", "|---|---|"),
+        *(f"| {place} | {members_of(thing)} |" for place, thing in PARTS.items()),
         *("", "## Commands", "", "| `jobcast` | Options |", "|---|---|"),
         *(command_row(name, command) for name, command in typer.main.get_command(app).commands.items()),
         *("", "## Routes", "", "| Path | Methods |", "|---|---|"),
