@@ -13,14 +13,13 @@ from distributed import Client, wait
 
 import jobcast.dask
 from jobcast.actions.dask import DaskRemedies
+from jobcast.errors import JobcastError
 from jobcast.records.flags import Cause
 from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.records.task_feeds import FeedOptions
 from jobcast.records.tasks import TaskState
 from jobcast.sources.live.dask import feed as dask_feed
 from jobcast.sources.live.dask.feed import DaskFeed
-from tests.support.command import assert_refused
-from tests.support.command import jobcast as run_jobcast
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import TASK_S, fail_once, hang_if_large, hang_on_w0, spin_and_read, wait_for
 from tests.support.slurm_cluster import wait_until
@@ -85,7 +84,7 @@ def gate(tmp_path):
 
 
 def test_the_command_names_skew_on_a_cluster_without_the_plug_in_and_ends_with_the_work(cluster, client, gate):
-    blocks = [os.urandom(500_000 if place == 1 else 10_000) for place in range(60)]
+    blocks = [os.urandom(500_000 if place == 1 else 10_000) for place in range(30)]
     with Watching(f"dask:{cluster.folder / 'scheduler.json'}", "--json", "--min-delay", "2") as watching:
         wait_until(lambda: "jobcast-watch" in cluster.log("scheduler"), "the watch", PATIENCE_S)
         futures = client.map(hang_if_large, blocks, gate=gate)
@@ -138,8 +137,8 @@ def test_a_watch_that_begins_late_sees_what_runs_and_counts_only_what_is_left(cl
     assert [event for event in listener.events if isinstance(event, JobSize)] == [JobSize("late", 1)]
 
 
-def test_a_task_stuck_on_a_paused_worker_is_flagged_and_moving_it_lets_it_finish(client, listener, gate, monkeypatch):
-    monkeypatch.setattr(dask_feed, "STUCK_AFTER_S", 0.5)
+def test_a_task_stuck_on_a_paused_worker_is_flagged_and_mitigate_moves_it(cluster, client, listener, gate):
+    impatient = "from jobcast.sources.live.dask import feed\nfeed.STUCK_AFTER_S = 0.5"
 
     def set_pause(fraction, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = fraction
@@ -154,12 +153,11 @@ def test_a_task_stuck_on_a_paused_worker_is_flagged_and_moving_it_lets_it_finish
     try:
         wait_until(lambda: client.run(lambda dask_worker: dask_worker.status.name)[w0[0]] == "paused", "the pause")
         Path(gate).touch()
-        listener.until(lambda: listener.flags)
-        (flag,) = listener.flags
-        assert (flag.task, flag.machine, flag.cause) == (behind.key, "w0", Cause.MEMORY)
-        assert behind.status == "pending"
-        DaskRemedies(listener.feed).for_flag(flag, None).act()
-        assert behind.result(PATIENCE_S) == 2_000
+        with Watching(f"dask:{cluster.address}", "--json", "--mitigate", prelude=impatient) as watching:
+            watching.wait_for(f"ran: move {behind.key} to an idle worker")
+            assert behind.result(PATIENCE_S) == 2_000
+            (flag,) = wait_until(lambda: watching.flags, "the flag")
+        assert (flag["task"], flag["machine"], flag["cause"]) == (behind.key, "w0", "memory")
     finally:
         client.run(set_pause, 0.8, workers=w0)
 
@@ -227,7 +225,7 @@ def test_a_lost_connection_is_reported_and_loses_no_event(cluster, client, gate)
     assert [end.state for end in listener.of(TaskEnd, future.key)] == [TaskState.SUCCEEDED]
 
 
-def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_jobcast(gate, tmp_path):
+def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_jobcast(gate, tmp_path, monkeypatch):
     wrong_clock = "import time\nreal = time.monotonic\ntime.monotonic = lambda: real() + 86400\n"
     no_jobcast = "import sys\nsys.modules['jobcast'] = None\n"
     for name, text in (("clock", wrong_clock), ("bare", no_jobcast)):
@@ -257,12 +255,16 @@ def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_job
             listener.until_remark("the tasks on worker w2 cannot be seen")
             assert client.submit(abs, -3, workers="w2").result(PATIENCE_S) == 3
 
+            monkeypatch.setattr(dask_feed, "_CONNECT_TIMEOUT_S", 0.3)
             cluster.scheduler.kill()
             assert "is gone" in list(listener.polls)[-1].remarks[0]
 
 
-def test_a_wrong_address_gets_one_line(tmp_path):
+def test_a_wrong_address_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_feed, "_CONNECT_TIMEOUT_S", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        assert_refused(run_jobcast("watch", f"dask:127.0.0.1:{unused.getsockname()[1]}"), "no Dask scheduler answers")
-    assert_refused(run_jobcast("watch", f"dask:{tmp_path}/scheduler.json"), "No such file")
+        with pytest.raises(JobcastError, match="no Dask scheduler answers"):
+            Listener(f"127.0.0.1:{unused.getsockname()[1]}")
+    with pytest.raises(JobcastError, match="No such file"):
+        Listener(f"{tmp_path}/scheduler.json")

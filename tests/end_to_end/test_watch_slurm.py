@@ -1,4 +1,4 @@
-"""`jobcast watch slurm:` on a real Slurm. The tasks sleep, and far longer on the node c2."""
+"""`jobcast watch slurm:` on a real Slurm. The tasks sleep, far longer on the node c2, and not at all once requeued."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.support.requirements import require
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.watching import Watching
 
-SLOW_ON_C2 = '--wrap=if [ "$SLURMD_NODENAME" = c2 ]; then exec sleep 900; else exec sleep 7; fi'
+SLOW_ON_C2 = '--wrap=case "$SLURMD_NODENAME$SLURM_RESTART_COUNT" in c2) exec sleep 900;; c?) exec sleep 5;; esac'
 QUICK = ("--interval", "1", "--min-delay", "6")
 
 
@@ -26,28 +26,36 @@ def submit(cluster, *options, user="root"):
 
 
 def test_a_slow_node_is_named_while_its_tasks_run_and_the_printed_command_moves_them(cluster, tmp_path):
-    array = submit(cluster, "--array=1-14", SLOW_ON_C2)
+    array = submit(cluster, "--array=1-14", "--hold", SLOW_ON_C2)
     with Watching(f"slurm:{array}", "--json", "--record", tmp_path, *QUICK, env=cluster.environment()) as watching:
+        slurm_cluster.wait_until((tmp_path / "events.jsonl").exists, "the watch's first poll", 90)
+        cluster.run("scontrol", "release", array)
         watching.wait_for("exclude c2")
         slurm_cluster.wait_until(lambda: sum(flag["machine"] == "c2" for flag in watching.flags) == 2, "both on c2")
+        # On a crowded host, other tasks may be late too.
         for flag in watching.flags:
-            cluster.run("sh", "-c", flag["command"])
+            if flag["machine"] == "c2":
+                cluster.run("sh", "-c", flag["command"])
         assert watching.end() == 0
     assert "tasks that were started again: 2\n" in watching.remarks
     replayed = api.replay(tmp_path)
     assert replayed.jobs.select("expected", "succeeded", "failed").row(0) == (14, 14, 0)
     assert replayed.flags.select("task", "time").rows() == [(flag["task"], flag["time"]) for flag in watching.flags]
-    assert api.read_tasks(tmp_path).samples.drop_nulls("peak_memory_bytes")["task"].n_unique() >= 8
+    # Only the tasks on c2 are sure to last until sstat has answered.
+    sampled = set(api.read_tasks(tmp_path).samples.drop_nulls("peak_memory_bytes")["task"])
+    assert sampled >= {flag["task"] for flag in watching.flags if flag["machine"] == "c2"}
 
 
 def test_a_controller_that_stops_answering_is_survived_and_flags_nothing(cluster):
     cluster.cancel_all()
-    array = submit(cluster, "--array=1-8", "--wrap=exec sleep 12")
+    gate = cluster.folder / "gate"
+    array = submit(cluster, "--array=1-8", f"--wrap=until [ -e {gate} ]; do sleep 0.3; done")
     environment = cluster.environment() | {"JOBCAST_SLURM_TIMEOUT": "2"}
     with Watching(f"slurm:{array}", *QUICK, env=environment) as watching:
         watching.wait_for(" running")
         with cluster.frozen("slurmctld"):
             watching.wait_for("lost contact")
+        gate.touch()
         assert watching.end() == 0
     assert watching.output[-1] == f"job {array}: 8 of 8 done\n"
     assert "squeue answers again\n" in watching.remarks
