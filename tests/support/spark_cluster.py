@@ -60,6 +60,7 @@ class SparkCluster:
         self.home = home
         self.hosts = [f"127.0.0.{2 + number}" for number in range(workers)]
         self.master = f"spark://127.0.0.1:{free_port()}" if workers else "local[4]"
+        self._master_ui_port = free_port()
         self._processes = []
         self._workers = {}
 
@@ -69,8 +70,8 @@ class SparkCluster:
         self.event_logs = self.folder / "events"
         self.event_logs.mkdir()
         if self.hosts:
-            port = self.master.rpartition(":")[2]
-            self._daemon("master.Master", "127.0.0.1", "--host", "127.0.0.1", "--port", port, "--webui-port", "0")
+            port, ui = self.master.rpartition(":")[2], str(self._master_ui_port)
+            self._daemon("master.Master", "127.0.0.1", "--host", "127.0.0.1", "--port", port, "--webui-port", ui)
         for host in self.hosts:
             # Room for two applications at once.
             size = ("--cores", str(2 * SLOTS_PER_WORKER), "--memory", "16g", "--work-dir", str(self.folder / host))
@@ -87,6 +88,9 @@ class SparkCluster:
 
     @contextmanager
     def application(self, settings=()):
+        if self.hosts:  # Otherwise an early worker would get the executor of a late one.
+            status = f"http://127.0.0.1:{self._master_ui_port}/json/"
+            wait_for(lambda: get(status)["aliveworkers"] == len(self.hosts), "the workers")
         port = free_port()
         settings = {
             "spark.master": self.master,
