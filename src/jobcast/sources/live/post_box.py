@@ -46,7 +46,8 @@ class PostBox:
 
     def __exit__(self, *failure: object) -> None:
         self._server.shutdown()
-        self._server.server_close()
+        with self._server.answering:  # The post that ended the run is still owed its reply.
+            self._server.server_close()
 
 
 class _Server(ThreadingHTTPServer):
@@ -54,6 +55,7 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, box: PostBox, host: str, port: int) -> None:
         self.box = box
+        self.answering = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
 
@@ -67,18 +69,21 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _TIMEOUT_S
 
     def do_POST(self) -> None:
-        status = self._take()
-        if status is not HTTPStatus.OK:
-            with suppress(queue.Full):
-                self.server.box.refusals.put_nowait(f"a post that was refused: {status.phrase.lower()}")
-        self.send_response(status)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
+        refusal = self._refusal()
+        body = b"" if refusal else self.rfile.read(int(self.headers["Content-Length"]))
+        with self.server.answering:
+            status = refusal or self._hand_on(body)
+            if status is not HTTPStatus.OK:
+                with suppress(queue.Full):
+                    self.server.box.refusals.put_nowait(f"a post that was refused: {status.phrase.lower()}")
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def _take(self) -> HTTPStatus:
+    def _refusal(self) -> HTTPStatus | None:
         box, length = self.server.box, self.headers.get("Content-Length", "")
         given = self.headers.get("Authorization", "")
         if box.authorization and not hmac.compare_digest(given.encode(), box.authorization.encode()):
@@ -90,8 +95,11 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.LENGTH_REQUIRED
         if len(length) > 20 or int(length) > MOST_BODY_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        return None
+
+    def _hand_on(self, body: bytes) -> HTTPStatus:
         try:
-            box.bodies.put(self.rfile.read(int(length)), timeout=_TIMEOUT_S)
+            self.server.box.bodies.put(body, timeout=_TIMEOUT_S)
         except queue.Full:
             return HTTPStatus.TOO_MANY_REQUESTS
         return HTTPStatus.OK
