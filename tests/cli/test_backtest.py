@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 from jobcast.synthetic.jobs import synthetic_jobs
-from jobcast.waits.models.table import MODELS
 from tests.support.command import assert_refused, jobcast
 from tests.support.jobs import write_swf
 
