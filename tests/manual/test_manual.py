@@ -86,7 +86,7 @@ def test_the_reference_lists_exactly_what_is_public():
 
 
 def test_every_benchmark_has_its_table_in_the_manual():
-    programs = {file.stem for file in (ROOT / "benchmarks").glob("[a-z]*.py") if "ArgumentParser" in file.read_text()}
+    programs = {file.stem for file in (ROOT / "benchmarks").glob("[a-z]*.py") if "__main__" in file.read_text()}
     # One is no measure of the product: it chose the settings of the paper's learners.
     assert {command.split()[0] for _, command in commands_in(ROOT / "docs")} == programs - {"straggler_learners"}
     assert all("|" in block["tables"] for page in PAGES for block in BLOCK.finditer(page.read_text()))
