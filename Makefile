@@ -3,6 +3,9 @@ PORT ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
 
+# The tests start hundreds of Python processes, and the install leaves compiling to the first of them.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs lock
 
 # In a terminal it goes on serving. In CI, or without a terminal, it reads from the service once and ends.
@@ -32,6 +35,6 @@ lock:
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobcast needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@

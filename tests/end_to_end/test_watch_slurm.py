@@ -9,7 +9,7 @@ from tests.support.requirements import require
 from tests.support.slurm_cluster import SlurmCluster
 from tests.support.watching import Watching
 
-SLOW_ON_C2 = '--wrap=case "$SLURMD_NODENAME$SLURM_RESTART_COUNT" in c2) exec sleep 900;; c?) exec sleep 5;; esac'
+SLOW_ON_C2 = '--wrap=case "$SLURMD_NODENAME$SLURM_RESTART_COUNT" in c2) exec sleep 900;; ??) exec sleep 5;; esac'
 QUICK = ("--interval", "1", "--min-delay", "6")
 
 
