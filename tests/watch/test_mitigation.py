@@ -92,3 +92,10 @@ def test_nothing_is_done_where_it_may_harm(changed):
 )
 def test_nothing_is_done_where_it_is_not_known_to_help(changes):
     assert act([replace(ON_SLOW_NODE, **changes)]) == ([], [])
+
+
+def test_the_last_slow_task_follows_its_neighbour_off_the_node():
+    alone = replace(ON_SLOW_NODE, task="2", action=Action.RELAUNCH)
+    ran, _ = act([alone, ON_SLOW_NODE])
+    assert [command for command in ran if "requeue" in command] == ["scontrol requeue 7_1", "scontrol requeue 7_2"]
+    assert len(act([replace(alone, machine="n8"), ON_SLOW_NODE])[1]) == 1

@@ -30,6 +30,7 @@ class SlurmRemedies:
         self._asked_at = -math.inf
         self._replies: dict[tuple[str, ...], str] = {}
         self._places_taken = 0
+        self._nodes_left: set[str] = set()
 
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
         attempt = self._feed.running.get(int(flag.task))
@@ -68,11 +69,13 @@ class SlurmRemedies:
         is_plain = not re.search("gres/|license/", tres) and fields.parse_tres(tres).nodes == 1
         may_help = is_own and is_plain and self._would_gain(flag, status)
         if may_help and self._has_room(partition, excluded, int(cpus), tres):
-            return Remedy(command, lambda: self._requeue(task, steps), status.typical_s or 0)
+            return Remedy(command, lambda: self._requeue(task, nodes, steps), status.typical_s or 0)
         return Remedy(command)
 
     def _would_gain(self, flag: Flag, status: JobStatus) -> bool:
-        if flag.action is not Action.EXCLUDE_MACHINE or not (flag.left_s and status.typical_s):
+        # Once its other slow tasks have been moved, a node no longer stands out.
+        on_slow_node = flag.action is Action.EXCLUDE_MACHINE or flag.machine in self._nodes_left
+        if not (on_slow_node and flag.left_s and status.typical_s):
             return False
         # Neighbours in an array often share a node, and may be slow for a reason that they would take along.
         if any(finding.cause in (Cause.MEMORY, Cause.DATA_SKEW) for finding in flag.causes):
@@ -92,10 +95,11 @@ class SlurmRemedies:
                 places += int(min(int(counts.split("/")[1]) / cpus, (int(memory_mb) - int(taken_mb)) / needed_mb))
         return places > self._places_taken
 
-    def _requeue(self, task: str, steps: list[list[str]]) -> None:
+    def _requeue(self, task: str, node: str, steps: list[list[str]]) -> None:
         if self._feed.run(["squeue", "--noheader", "--states=RUNNING", f"--jobs={task}", "--format=%T"]).strip() == "":
             raise SlurmError("the task has just ended")
         self._places_taken += 1
+        self._nodes_left.add(node)
         for step in steps:
             self._feed.run(step)
 
