@@ -9,12 +9,11 @@ from jobcast.waits.queue.timeline import Kind
 
 LIMIT, EXPECTED = 0, 1
 
-_DRAW_COUNT = 6
 _SIMILAR = (int(Kind.SHAPE), int(Kind.USER), int(Kind.USER_SHAPE))  # The least alike first.
 
 
 def time_left_s(state: QueueState, jobs: Indices) -> Floats:
-    """Rows of run time left: to the `LIMIT`, as `EXPECTED` from similar jobs, and then six drawn from those jobs."""
+    """Rows of run time left: to the `LIMIT`, as `EXPECTED` from similar jobs, and a draw for each run kept of them."""
     return _time_left_s(state.jobs, state.groups, jobs, state.now, _SIMILAR, UNKNOWN_LIMIT_S)
 
 
@@ -22,7 +21,8 @@ def time_left_s(state: QueueState, jobs: Indices) -> Floats:
 def _time_left_s(
     jobs: Records, groups: Records, wanted: Indices, now: float, similar: tuple[int, ...], unknown_limit_s: float
 ) -> Floats:
-    left_s = np.empty((2 + _DRAW_COUNT, len(wanted)))
+    runs_kept = len(groups[0]["run_shares"])
+    left_s = np.empty((2 + runs_kept, len(wanted)))
     for i, number in enumerate(wanted):
         job = jobs[number]
         run_s = 0.0 if np.isnan(job["started_at"]) else now - job["started_at"]
@@ -44,10 +44,10 @@ def _time_left_s(
         left_s[0, i], left_s[1, i] = limit_s - run_s, max(share * limit_s - run_s, 1.0)
         # Jobs submitted together draw alike, since they tend to be long or short together.
         turn = int(job["queued_at"] // 600 + job["cpus"])
-        for draw in range(_DRAW_COUNT):
+        for draw in range(runs_kept):
             left_s[2 + draw, i] = left_s[1, i]
             for kind in similar:
-                earlier = groups[job["groups"][kind]]["run_shares"][(turn + draw) % _DRAW_COUNT]
+                earlier = groups[job["groups"][kind]]["run_shares"][(turn + draw) % runs_kept]
                 if earlier > spent:
                     left_s[2 + draw, i] = max(earlier * limit_s - run_s, 1.0)
     return left_s
