@@ -21,8 +21,8 @@ from unittest.mock import patch
 from distributed import Client
 
 from benchmarks import dask_work
+from jobcast.backends.dask.speculation import Speculation
 from jobcast.dask import Speculative
-from jobcast.plugins.dask_speculation import Speculation
 from tests.support.dask_cluster import DaskCluster
 
 WORKERS = 6

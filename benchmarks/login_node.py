@@ -27,8 +27,8 @@ import time
 from jobcast.runtime.threads import limit_threads
 limit_threads()
 import numpy as np
-from jobcast.api.login_node import LoginNode
-from jobcast.api.forecasts.starts import forecast_starts
+from jobcast.login_node.session import LoginNode
+from jobcast.waits.answers.starts import forecast_starts
 outlook = LoginNode().outlook()
 pending = outlook.site.queue.filter(state="pending")["job"].to_list()
 print(np.isfinite(forecast_starts(outlook, pending).remaining.median()).sum())
@@ -39,8 +39,8 @@ def store_synthetic_history(count):
     import numpy as np
     import polars as pl
 
-    from jobcast.api.login_node import FORECAST_REACH
-    from jobcast.records.jobs import job_table
+    from jobcast.core.jobs import job_table
+    from jobcast.login_node.session import FORECAST_REACH
     from jobcast.store.cache import cache_path, with_cache
     from jobcast.store.store import Span
 
@@ -79,9 +79,9 @@ def fill_queue(cluster, tasks, arrays=50):
 
 def slurm_calls():
     """The commands that a warm call runs."""
-    from jobcast.api.login_node import LoginNode
-    from jobcast.sources.slurm_live.commands import run_command
-    from jobcast.sources.slurm_live.slurm import Slurm
+    from jobcast.backends.slurm.commands import run_command
+    from jobcast.backends.slurm.scheduler import Slurm
+    from jobcast.login_node.session import LoginNode
 
     calls = []
     LoginNode(slurm=Slurm(lambda command: calls.append(command) or run_command(command))).site()

@@ -13,7 +13,7 @@ limit_threads(1)
 import polars as pl  # noqa: E402
 
 from jobcast import JobLog, backtest, read_jobs  # noqa: E402
-from jobcast.records.durations import WEEK_S  # noqa: E402
+from jobcast.core.durations import WEEK_S  # noqa: E402
 
 WARMUP_S = 8 * WEEK_S
 FIGURES = ("mae", "log_error", "interval_score", "coverage_90", "coverage_long")

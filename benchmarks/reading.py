@@ -25,7 +25,7 @@ from jobcast import read_jobs, read_tasks  # noqa: E402
 _ROWS_AT_ONCE = 250_000
 _STREAM = """
 import re, sys
-from jobcast.sources.read import Reading
+from jobcast.io.read import Reading
 jobs = sum(batch.height for batch in Reading(sys.argv[1]).job_batches())
 print(jobs, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024)
 """

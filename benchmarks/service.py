@@ -20,11 +20,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.tables import print_table
-from jobcast.api.feed_reports import Report
-from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Hardware, Limits, Node, Partition, Policies, Qos, Settings
-from jobcast.records.columns import conform
-from jobcast.records.durations import DAY_S, WEEK_S
-from jobcast.records.jobs import job_table
+from jobcast.client.feed_reports import Report
+from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Hardware, Limits, Node, Partition, Policies, Qos, Settings
+from jobcast.core.columns import conform
+from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.jobs import job_table
 from jobcast.service.archive.reports import archive
 from jobcast.store.store import Blob, Store
 from tests.support.postgres import Postgres

@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 
 from benchmarks.tables import print_table
-from jobcast.api.forecasts.offers import place_everywhere
-from jobcast.api.forecasts.outlook import Outlook, Site
-from jobcast.api.login_node import FORECAST_REACH
-from jobcast.records.durations import HOUR_S, WEEK_S
-from jobcast.records.requests import Request
+from jobcast.core.durations import HOUR_S, WEEK_S
+from jobcast.core.requests import Request
+from jobcast.io.read import read_jobs
+from jobcast.login_node.session import FORECAST_REACH
 from jobcast.service.archive.sites import UNNAMED_QUEUE, bare_cluster
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
-from jobcast.sources.read import read_jobs
+from jobcast.waits.answers.offers import place_everywhere
+from jobcast.waits.answers.outlook import Outlook, Site
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.queue.bundles import MOST_EXACT_JOBS

@@ -13,7 +13,7 @@ from benchmarks import spark_troubles
 from benchmarks.processes import JOBCAST
 from benchmarks.spark_troubles import COLD, HEALTHY, MEMORY, SKEW, SLOW_WORKER, WORKLOADS, slow_host, wide_partitions
 from benchmarks.tables import print_table
-from jobcast.sources.live.spark.replies import instant
+from jobcast.backends.spark.replies import instant
 from tests.support.spark_cluster import get
 
 CAUSES = {SLOW_WORKER: "slow_machine", SKEW: "data_skew", MEMORY: "memory"}

@@ -14,7 +14,7 @@ from jobcast.runtime.threads import limit_threads
 
 limit_threads(1)
 
-from jobcast.sources.read import read_tasks  # noqa: E402
+from jobcast.io.read import read_tasks  # noqa: E402
 from jobcast.stragglers.evaluation.mitigation import POLICIES, simulate  # noqa: E402
 from jobcast.stragglers.evaluation.replay import play  # noqa: E402
 from jobcast.stragglers.evaluation.scores import finish_errors, mean_scores, outcomes  # noqa: E402

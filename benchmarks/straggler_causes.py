@@ -23,7 +23,7 @@ def main() -> None:
     import polars as pl
 
     import jobcast
-    from jobcast.records.flags import Cause
+    from jobcast.core.flags import Cause
     from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 
     right = (pl.col("cause") == pl.col("planted")).fill_null(False)

@@ -24,7 +24,7 @@ def main() -> None:
     import numpy as np
     from sklearn.model_selection import KFold, ParameterGrid
 
-    from jobcast.sources.read import read_tasks
+    from jobcast.io.read import read_tasks
     from jobcast.stragglers.evaluation.replay import finished_job
     from jobcast.stragglers.predictors.learners import REGRESSORS, fit_regressor, standardiser
     from jobcast.stragglers.recording import Recording

@@ -15,7 +15,7 @@ SMALL, LARGE = 10_000, 100_000
 
 def compare_rates(sets: list[Path]) -> None:
     from jobcast.experiments.overhead import measure_costs
-    from jobcast.sources.read import read_tasks
+    from jobcast.io.read import read_tasks
     from jobcast.stragglers.recording import Recording
 
     rows = []
@@ -53,7 +53,7 @@ def replay_one_job(tasks: int, slots: int) -> None:
     import time
 
     import jobcast
-    from jobcast.records.flags import Cause
+    from jobcast.core.flags import Cause
     from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 
     for size in (300, tasks):  # The first one loads the compiled code.

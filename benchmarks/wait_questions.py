@@ -14,9 +14,9 @@ import numpy as np
 
 import jobcast
 from benchmarks.tables import print_table
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.durations import WEEK_S
-from jobcast.runtime.progress import silent
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.durations import WEEK_S
+from jobcast.core.progress import silent
 from jobcast.runtime.threads import limit_threads
 from jobcast.waits.asks import MOMENTS, merge
 from jobcast.waits.evaluation.backtest import asks_after_warmup

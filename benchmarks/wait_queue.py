@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.tables import print_table
-from jobcast.records.constraints import CLOSURE_SCHEMA, Constraints
+from jobcast.core.constraints import CLOSURE_SCHEMA, Constraints
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits.live.forecaster import Forecaster
 

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.tables import print_table
-from jobcast.calibration.online import calibrate
-from jobcast.records.backtests import Moment
-from jobcast.records.durations import HOUR_S, WEEK_S
-from jobcast.records.forecasts import Distributions
-from jobcast.records.outcomes import Outcomes
+from jobcast.core.backtests import Moment
+from jobcast.core.durations import HOUR_S, WEEK_S
+from jobcast.core.forecasts import Distributions
+from jobcast.core.outcomes import Outcomes
+from jobcast.waits.calibration import calibrate
 from jobcast.waits.evaluation.scores import log_errors, score
 from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.models.hazards import fit_hazards

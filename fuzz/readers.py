@@ -17,7 +17,7 @@ from jobcast.runtime.threads import limit_threads
 limit_threads(1)
 
 with atheris.instrument_imports(include=["jobcast"]):
-    from jobcast.records.reading import ReadOptions
+    from jobcast.core.reading import ReadOptions
     from tests.support.samples import SAMPLES, assert_sound_or_refused
 
 _OPTIONS = (

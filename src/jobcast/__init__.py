@@ -6,23 +6,23 @@ The public Python API is `__all__` here, in `jobcast.replies` and in `jobcast.da
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from jobcast.errors import InputError, JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import InputError, JobcastError, UnavailableError, UsageError
 
 # A public name stands in three places: here for type checkers, in `__all__`, and in `_HOMES`, which imports it at
 # its first use so that commands start at once.
 if TYPE_CHECKING:
-    from jobcast.api.backtest import backtest
-    from jobcast.api.replaying.replay import replay
-    from jobcast.api.statistics import wait_statistics
-    from jobcast.api.watching.watch import Watch
     from jobcast.client.remote import Client, RefusedError
-    from jobcast.records.backtests import Backtest
-    from jobcast.records.flags import Flag, JobStatus
-    from jobcast.records.jobs import JobLog
-    from jobcast.records.reading import ReadOptions
-    from jobcast.records.replays import Replay
-    from jobcast.records.tasks import TaskSet
-    from jobcast.sources.read import read_jobs, read_tasks
+    from jobcast.core.backtests import Backtest
+    from jobcast.core.flags import Flag, JobStatus
+    from jobcast.core.jobs import JobLog
+    from jobcast.core.reading import ReadOptions
+    from jobcast.core.replays import Replay
+    from jobcast.core.tasks import TaskSet
+    from jobcast.io.read import read_jobs, read_tasks
+    from jobcast.stragglers.replaying.replay import replay
+    from jobcast.stragglers.watching.watch import Watch
+    from jobcast.waits.backtest import backtest
+    from jobcast.waits.log_statistics import wait_statistics
 
 __all__ = [
     "Backtest",
@@ -47,21 +47,21 @@ __all__ = [
 ]
 
 _HOMES: dict[str, str] = {
-    "Backtest": "records.backtests",
+    "Backtest": "core.backtests",
     "Client": "client.remote",
-    "Flag": "records.flags",
-    "JobLog": "records.jobs",
-    "JobStatus": "records.flags",
-    "ReadOptions": "records.reading",
+    "Flag": "core.flags",
+    "JobLog": "core.jobs",
+    "JobStatus": "core.flags",
+    "ReadOptions": "core.reading",
     "RefusedError": "client.remote",
-    "Replay": "records.replays",
-    "TaskSet": "records.tasks",
-    "Watch": "api.watching.watch",
-    "backtest": "api.backtest",
-    "read_jobs": "sources.read",
-    "read_tasks": "sources.read",
-    "replay": "api.replaying.replay",
-    "wait_statistics": "api.statistics",
+    "Replay": "core.replays",
+    "TaskSet": "core.tasks",
+    "Watch": "stragglers.watching.watch",
+    "backtest": "waits.backtest",
+    "read_jobs": "io.read",
+    "read_tasks": "io.read",
+    "replay": "stragglers.replaying.replay",
+    "wait_statistics": "waits.log_statistics",
 }
 
 if not TYPE_CHECKING:

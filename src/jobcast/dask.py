@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-from jobcast.actions.budget import DEFAULT_BUDGET, Budget
-from jobcast.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.stragglers.watching.budget import DEFAULT_BUDGET, Budget
 
 try:
     from dask.typing import Key
@@ -14,8 +14,8 @@ try:
 except ImportError as error:
     raise UnavailableError("jobcast.dask needs the dask extra: pip install 'jobcast[dask]'") from error
 
-from jobcast.plugins.dask_races import Races
-from jobcast.sources.live.dask.recorder import Recorder
+from jobcast.backends.dask.recorder import Recorder
+from jobcast.backends.dask.speculative_attempts import Races
 
 __all__ = ["Speculative", "install"]
 
@@ -44,7 +44,7 @@ class Speculative:
     def __init__(
         self, client: Client, *, budget: float = DEFAULT_BUDGET, model: str = "default", dry_run: bool = False
     ) -> None:
-        from jobcast.plugins.dask_speculation import settings_for
+        from jobcast.backends.dask.speculation import settings_for
         from jobcast.stragglers.monitor import Monitor
 
         Monitor(settings_for(model))  # A wrong model is the caller's to hear of, not the thread's.
@@ -52,7 +52,7 @@ class Speculative:
 
     def map(self, func: Callable[..., _Result], *iterables: Collection[Any], **kwargs: Any) -> "list[Future[_Result]]":
         """Takes what `Client.map` takes, and returns its futures. Each gets the first result of a task or its copy."""
-        from jobcast.plugins.dask_speculation import THREAD_NAME
+        from jobcast.backends.dask.speculation import THREAD_NAME
 
         if kwargs.get("actor") or kwargs.get("actors"):
             raise UsageError("an actor has state, so it cannot be copied; use client.map")
@@ -62,8 +62,8 @@ class Speculative:
         return futures
 
     def _follow(self, keys: Sequence[Key]) -> None:
-        from jobcast.plugins.dask_speculation import Speculation
-        from jobcast.sources.live.dask.link import add_plugin
+        from jobcast.backends.dask.link import add_plugin
+        from jobcast.backends.dask.speculation import Speculation
 
         client = self._client
         try:

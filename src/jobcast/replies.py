@@ -1,8 +1,8 @@
 """The types that `jobcast.Client` returns. Their fields are those of the service's JSON."""
 
-from jobcast.records.answers import Advice, TimeForecast
-from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, QueueForecast, Ranking, Wait
-from jobcast.records.statuses import (
+from jobcast.core.answers import Advice, TimeForecast
+from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, QueueForecast, Ranking, Wait
+from jobcast.core.statuses import (
     Counts,
     Errors,
     JobMeans,

@@ -1,7 +1,7 @@
 import pytest
 
-from jobcast.actions.spark_tuning import Case, tune
-from jobcast.records.flags import Cause
+from jobcast.backends.spark.tuning import Case, tune
+from jobcast.core.flags import Cause
 
 MIB = 2**20
 SKEW = "spark.sql.adaptive.skewJoin"

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jobcast.api.forecasts.groups import cut_into_groups, group_names
-from jobcast.api.forecasts.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
-from jobcast.api.forecasts.offers import answer_request
-from jobcast.api.forecasts.outlook import Outlook, Site, View
-from jobcast.errors import JobcastError, UsageError
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.jobs import job_table
-from jobcast.records.requests import Request
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.jobs import job_table
+from jobcast.core.requests import Request
+from jobcast.waits.answers.groups import cut_into_groups, group_names
+from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
+from jobcast.waits.answers.offers import answer_request
+from jobcast.waits.answers.outlook import Outlook, Site, View
 from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
 
 FRESH_S = 360

@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import jobcast
-from jobcast.api import backtest as api
 from jobcast.synthetic.jobs import synthetic_jobs
+from jobcast.waits import backtest as api
 from jobcast.waits import rehearsal
 from tests.support.calls import Elsewhere
 from tests.support.dask_cluster import DaskCluster

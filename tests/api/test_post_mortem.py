@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from jobcast import replay
-from jobcast.records.flags import Cause
-from jobcast.records.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
+from jobcast.core.flags import Cause
+from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
 from jobcast.stragglers.diagnosis.delays import end_with_other_durations, lost_by_run_s
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.command import jobcast

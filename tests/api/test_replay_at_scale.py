@@ -8,13 +8,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import jobcast
-from jobcast.api.replaying import divided_trace
-from jobcast.api.replaying import replay as api
+from jobcast.core.flags import Cause
 from jobcast.experiments.study import draw_sample
-from jobcast.records.flags import Cause
+from jobcast.io.parsing import buckets
 from jobcast.reports.replay import replay_page
 from jobcast.runtime import workers
-from jobcast.sources.intake import buckets
+from jobcast.stragglers.replaying import divided_trace
+from jobcast.stragglers.replaying import replay as api
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.dask_cluster import DaskCluster
 from tests.support.tasks import write_task_set

@@ -5,11 +5,11 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from jobcast.api.slurm_sync import LATE_RECORDS_S, Reach, SlurmSync
-from jobcast.records.durations import DAY_S, WEEK_S
-from jobcast.records.jobs import JobLog, job_table
-from jobcast.sources.slurm_live.commands import SlurmError, SlurmTimeoutError
+from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError
+from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.jobs import JobLog, job_table
 from jobcast.store.store import Store
+from jobcast.store.sync import LATE_RECORDS_S, Reach, SlurmSync
 from tests.support.clusters import HOUR, NOW, cluster
 
 REACH = Reach(4 * WEEK_S, 10_000)

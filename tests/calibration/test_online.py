@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from jobcast.calibration.online import calibrate, stretched, unstretched
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.outcomes import Outcomes
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.outcomes import Outcomes
+from jobcast.waits.calibration import calibrate, stretched, unstretched
 
 COUNT = 60_000
 ASKED_AT = 600.0 * np.arange(COUNT)

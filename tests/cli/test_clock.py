@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from jobcast.cli.clock import Clock
-from jobcast.errors import UsageError
+from jobcast.core.errors import UsageError
 
 CLOCK = Clock("Europe/Paris")
 NOW = datetime(2027, 3, 27, 18, tzinfo=ZoneInfo("Europe/Paris")).timestamp()  # The clocks go forward that night.

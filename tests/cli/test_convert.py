@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from jobcast import UsageError, read_jobs, read_tasks
 from jobcast.cli.main import app
+from jobcast.io.parsing import buckets, limits
 from jobcast.reports.csv import write_csv
-from jobcast.sources.intake import buckets, limits
 from tests.support.command import assert_refused, jobcast
 from tests.support.samples import JOB_TABLE, PBS, SACCT, SAMPLES, T0, gridengine_row, read_any
 

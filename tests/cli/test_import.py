@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
 
-from jobcast.api.importing import import_jobs
-from jobcast.errors import InputError
-from jobcast.records.reading import ReadOptions
-from jobcast.sources.read import Reading
+from jobcast.core.errors import InputError
+from jobcast.core.reading import ReadOptions
+from jobcast.io.read import Reading
+from jobcast.store.importing import import_jobs
 from jobcast.store.store import Store
 from tests.support import postgres
 from tests.support.command import assert_refused, jobcast

@@ -7,7 +7,7 @@ import pytest
 from jobcast import UsageError, replay
 from jobcast.cli.commands.replay import _MODELS_HELP, show_replay
 from jobcast.cli.straggler_options import Learner
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.reports.replay import replay_page
 from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.predictors.registry import MODELS

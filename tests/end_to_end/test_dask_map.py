@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from distributed import Client, as_completed, wait
 
+from jobcast.backends.dask import speculation as dask_speculation
+from jobcast.core.errors import UsageError
 from jobcast.dask import Speculative
-from jobcast.errors import UsageError
-from jobcast.plugins import dask_speculation
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import hang_if_large, hang_on_w0, wait_for
 from tests.support.slurm_cluster import wait_until

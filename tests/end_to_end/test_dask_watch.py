@@ -12,14 +12,14 @@ import pytest
 from distributed import Client, wait
 
 import jobcast.dask
-from jobcast.actions.dask import DaskRemedies
-from jobcast.errors import JobcastError
-from jobcast.records.flags import Cause
-from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
-from jobcast.records.task_feeds import FeedOptions
-from jobcast.records.tasks import TaskState
-from jobcast.sources.live.dask import feed as dask_feed
-from jobcast.sources.live.dask.feed import DaskFeed
+from jobcast.backends.dask import feed as dask_feed
+from jobcast.backends.dask.feed import DaskFeed
+from jobcast.backends.dask.remedies import DaskRemedies
+from jobcast.core.errors import JobcastError
+from jobcast.core.flags import Cause
+from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_feeds import FeedOptions
+from jobcast.core.tasks import TaskState
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import TASK_S, fail_once, hang_if_large, hang_on_w0, spin_and_read, wait_for
 from tests.support.slurm_cluster import wait_until
@@ -138,7 +138,7 @@ def test_a_watch_that_begins_late_sees_what_runs_and_counts_only_what_is_left(cl
 
 
 def test_a_task_stuck_on_a_paused_worker_is_flagged_and_mitigate_moves_it(cluster, client, listener, gate):
-    impatient = "from jobcast.sources.live.dask import feed\nfeed.STUCK_AFTER_S = 0.5"
+    impatient = "from jobcast.backends.dask import feed\nfeed.STUCK_AFTER_S = 0.5"
 
     def set_pause(fraction, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = fraction

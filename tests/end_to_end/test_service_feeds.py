@@ -16,9 +16,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from jobcast.errors import UnavailableError
-from jobcast.records.jobs import job_table
-from jobcast.service.background.feeds.amqp import AmqpFeed
+from jobcast.core.errors import UnavailableError
+from jobcast.core.jobs import job_table
+from jobcast.karnak.glue2.amqp_feed import AmqpFeed
 from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import load_settings

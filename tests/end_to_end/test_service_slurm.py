@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 from polars.testing import assert_frame_equal
 
-from jobcast.records.cluster import Policies
-from jobcast.sources.slurm_live.commands import SlurmError, run_command
-from jobcast.sources.slurm_live.slurm import Slurm, read_policies
-from jobcast.sources.slurm_live.slurmrestd import SlurmRest
+from jobcast.backends.slurm.commands import SlurmError, run_command
+from jobcast.backends.slurm.scheduler import Slurm, read_policies
+from jobcast.backends.slurm.slurmrestd import SlurmRest
+from jobcast.core.cluster import Policies
 from jobcast.store.store import Store
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast

@@ -11,7 +11,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from benchmarks.login_node import store_synthetic_history
-from jobcast.api import slurm_sync
+from jobcast.store import sync as slurm_sync
 from jobcast.store.store import Blob, Store
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast

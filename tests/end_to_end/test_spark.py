@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from jobcast import replay
-from jobcast.sources.read import read_tasks
+from jobcast.io.read import read_tasks
 from tests.support.command import jobcast
 from tests.support.requirements import require
 from tests.support.spark_cluster import SparkCluster, spark_home

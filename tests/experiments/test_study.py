@@ -2,14 +2,14 @@ import polars as pl
 import pytest
 from sklearn.tree import DecisionTreeRegressor
 
-from jobcast.errors import InputError
+from jobcast.core.errors import InputError
+from jobcast.core.flags import Cause
+from jobcast.core.progress import silent
 from jobcast.experiments import accuracy
 from jobcast.experiments.interpretation import average_precision
 from jobcast.experiments.report import study_page
 from jobcast.experiments.study import draw_sample, run_study
 from jobcast.experiments.trials import Trials
-from jobcast.records.flags import Cause
-from jobcast.runtime.progress import silent
 from jobcast.runtime.workers import ONE_CORE
 from jobcast.stragglers.evaluation.scores import outcomes
 from jobcast.stragglers.predictors.learners import REGRESSORS

@@ -12,7 +12,7 @@ import jobcast
 import jobcast.dask
 import jobcast.replies
 from jobcast.cli.main import app
-from jobcast.records import flags, post_mortems, reading
+from jobcast.core import flags, post_mortems, reading
 from jobcast.service.web.app import ROUTES
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"

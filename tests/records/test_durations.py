@@ -1,7 +1,7 @@
 import pytest
 
-from jobcast.errors import UsageError
-from jobcast.records.durations import format_duration, parse_duration_s
+from jobcast.core.durations import format_duration, parse_duration_s
+from jobcast.core.errors import UsageError
 
 
 @pytest.mark.parametrize(

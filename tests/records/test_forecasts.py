@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtri
 
-from jobcast.errors import UsageError
-from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import LEVELS, Distributions
 
 UNIFORM = Distributions(100 * LEVELS[None])
 any_distribution = st.lists(st.floats(-10, 1e7), min_size=len(LEVELS), max_size=len(LEVELS)).map(

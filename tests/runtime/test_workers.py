@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from jobcast import replay
-from jobcast.errors import InputError, UnavailableError, UsageError
+from jobcast.core.errors import InputError, UnavailableError, UsageError
 from jobcast.runtime import dask_workers, processes
 from jobcast.runtime.processes import Processes
 from jobcast.runtime.workers import open_workers

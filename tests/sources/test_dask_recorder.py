@@ -5,8 +5,8 @@ import sys
 import time
 from types import SimpleNamespace
 
-from jobcast.sources.live.dask.probe import END, START, TOPIC
-from jobcast.sources.live.dask.recorder import KEPT_RECORDS, Recorder
+from jobcast.backends.dask.probe import END, START, TOPIC
+from jobcast.backends.dask.recorder import KEPT_RECORDS, Recorder
 
 
 def started_recorder():

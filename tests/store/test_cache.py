@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from jobcast.records.jobs import job_table
+from jobcast.core.jobs import job_table
 from jobcast.store import cache, database
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.filesystems import Mount, find_mount

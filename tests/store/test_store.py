@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from jobcast.errors import JobcastError, UnavailableError, UsageError
-from jobcast.records.jobs import job_table
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.jobs import job_table
 from jobcast.store import bulk, tables
 from jobcast.store.schema import MIGRATIONS
 from jobcast.store.store import Blob, Span, Store
@@ -129,7 +129,7 @@ def test_a_blob_replaces_the_one_of_its_name(store):
 def test_processes_that_open_an_empty_database_at_once_all_succeed(server, tmp_path):
     script = """if True:
         import sys, polars as pl
-        from jobcast.records.jobs import job_table
+        from jobcast.core.jobs import job_table
         from jobcast.store.store import Span, Store
         for url in sys.argv[1:]:
             print(flush=True), input()

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import polars as pl
 
-from jobcast.api.feed_reports import decode_report, encode_report
-from jobcast.records.cluster import Association
-from jobcast.service.archive.glue2 import archive_messages, read_message
+from jobcast.client.feed_reports import decode_report, encode_report
+from jobcast.core.cluster import Association
+from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.service.settings import Watch
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web import own_api

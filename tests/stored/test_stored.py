@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 import jobcast
-from jobcast.api.feed_reports import decode_report, encode_report
+from jobcast.client.feed_reports import decode_report, encode_report
 from jobcast.service import bulletin
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.refresher import Refresher

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import jobcast
-from jobcast.records.flags import Cause
-from jobcast.records.tasks import sample_table
+from jobcast.core.flags import Cause
+from jobcast.core.tasks import sample_table
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.predictors import paper
 from jobcast.stragglers.predictors.learners import REGRESSORS

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import jobcast
-from jobcast.records.flags import NO_EVIDENCE, Action, Cause
-from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.flags import NO_EVIDENCE, Action, Cause
+from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.run_times.earlier import earlier_runs

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.errors import UsageError
-from jobcast.records.flags import NO_METRICS, Cause, flag_row
-from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
-from jobcast.records.tasks import TaskState
+from jobcast.core.errors import UsageError
+from jobcast.core.flags import NO_METRICS, Cause, flag_row
+from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.tasks import TaskState
 from jobcast.stragglers import job as job_module
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.monitor import MAX_IDLE_JOBS, Monitor

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Settings, Threshold

@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobcast.records.flags import Cause
-from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.flags import Cause
+from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.settings import Settings
 from tests.support.tasks import run

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import jobcast
-from jobcast.records.tasks import TaskSet, task_table
+from jobcast.core.tasks import TaskSet, task_table
 from jobcast.stragglers.evaluation.mitigation import Policy, simulate
 from jobcast.stragglers.evaluation.scores import best_clock, clock_scores, mean_scores, outcomes
 from jobcast.stragglers.recording import Recording

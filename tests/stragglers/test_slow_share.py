@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from jobcast.records.flags import Cause
-from jobcast.records.task_events import JobSize, TaskEnd, TaskStart
+from jobcast.core.flags import Cause
+from jobcast.core.task_events import JobSize, TaskEnd, TaskStart
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.settings import Settings
 from tests.support.tasks import run

@@ -5,7 +5,7 @@ import pickle
 import time
 from pathlib import Path
 
-from jobcast.errors import InputError
+from jobcast.core.errors import InputError
 
 
 class Elsewhere:

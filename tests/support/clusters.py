@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Hardware, Node, Partition, Settings
+from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Hardware, Node, Partition, Settings
 
 NOW = 1_800_000_000.0
 HOUR = 3600

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from jobcast.records.jobs import job_table
+from jobcast.core.jobs import job_table
 from jobcast.waits.queue.state import QueueState
 from jobcast.waits.queue.timeline import timeline_of
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import aio_pika
 
-from jobcast.service.background.feeds.amqp import BINDINGS
+from jobcast.karnak.glue2.amqp_feed import BINDINGS
 from tests.support.slurm_cluster import wait_until
 
 # The script on the path would change to the system's own user and folders.

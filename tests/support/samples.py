@@ -4,10 +4,10 @@ import json
 
 import polars as pl
 
-from jobcast.errors import JobcastError
-from jobcast.records.jobs import JOB_SCHEMA, QUEUED_AT
-from jobcast.records.reading import ReadOptions
-from jobcast.sources.read import Reading
+from jobcast.core.errors import JobcastError
+from jobcast.core.jobs import JOB_SCHEMA, QUEUED_AT
+from jobcast.core.reading import ReadOptions
+from jobcast.io.read import Reading
 
 T0 = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 

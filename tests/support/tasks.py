@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from jobcast.records.task_events import TaskEnd, TaskStart
-from jobcast.records.tasks import TaskSet, task_table
+from jobcast.core.task_events import TaskEnd, TaskStart
+from jobcast.core.tasks import TaskSet, task_table
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 
 

@@ -2,8 +2,8 @@
 
 import json
 
-from jobcast.records.flags import Cause
-from jobcast.sources.live.event_lines import line_of
+from jobcast.core.flags import Cause
+from jobcast.io.events.event_lines import line_of
 from jobcast.stragglers.recording import Recording, events_of
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.web import WATCH_TOKENS

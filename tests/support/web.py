@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 import uvicorn
 
-from jobcast.api.feed_reports import Report, decode_report, encode_report
-from jobcast.records.cluster import Access, Limits, Policies, Qos, Reservation
-from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.client.feed_reports import Report, decode_report, encode_report
+from jobcast.core.cluster import Access, Limits, Policies, Qos, Reservation
+from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.background.track_record import keep_forecasts

@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jobcast.errors import JobcastError, UsageError
-from jobcast.records.backtests import Moment
-from jobcast.records.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.core.backtests import Moment
+from jobcast.core.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.core.errors import JobcastError, UsageError
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 from jobcast.waits.asks import asks_when
 from jobcast.waits.features.default import WaitObserver

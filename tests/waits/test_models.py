@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import jobcast
-from jobcast.records.backtests import Moment
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.outcomes import Outcomes
+from jobcast.core.backtests import Moment
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.outcomes import Outcomes
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.bursts import Burst, best_fluid_weight

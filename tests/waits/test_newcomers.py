@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.api.forecasts.offers import place_everywhere
-from jobcast.api.forecasts.outlook import Outlook, Site
-from jobcast.records.cluster import Limits, Policies, Qos, Reservation
-from jobcast.records.jobs import job_table
-from jobcast.records.requests import Request
+from jobcast.core.cluster import Limits, Policies, Qos, Reservation
+from jobcast.core.jobs import job_table
+from jobcast.core.requests import Request
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
+from jobcast.waits.answers.offers import place_everywhere
+from jobcast.waits.answers.outlook import Outlook, Site
 from jobcast.waits.features.default import NAMES
 from jobcast.waits.live import newcomer_forecaster, queue_forecaster
 from jobcast.waits.live.forecaster import Forecaster

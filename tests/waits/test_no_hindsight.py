@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import jobcast
-from jobcast.records.durations import DAY_S
+from jobcast.core.durations import DAY_S
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 from jobcast.waits.models.table import MODELS
 from tests.support.jobs import cut_at

@@ -15,14 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jobcast as api
-from jobcast.api.watching.recording import Recorder
-from jobcast.api.watching.session import WatchSession
-from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
-from jobcast.records.task_feeds import Poll
-from jobcast.records.tasks import TaskState
-from jobcast.sources.live.event_lines import events_of, line_of
-from jobcast.sources.live.lines import Lines
+from jobcast.core.task_events import TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_feeds import Poll
+from jobcast.core.tasks import TaskState
+from jobcast.io.events.event_lines import events_of, line_of
+from jobcast.io.events.lines import Lines
 from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.watching.recording import Recorder
+from jobcast.stragglers.watching.session import WatchSession
 from tests.support.command import assert_refused, jobcast
 from tests.support.events import as_lines, job_events
 from tests.support.slurm_cluster import wait_until

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from jobcast.actions.mitigator import Mitigator
-from jobcast.actions.slurm import SlurmRemedies
-from jobcast.records.flags import Action, Cause, Finding, Flag, Interval, JobStatus
-from jobcast.records.task_feeds import FeedOptions
-from jobcast.sources.live.slurm import SlurmFeed
+from jobcast.backends.slurm.feed import SlurmFeed
+from jobcast.backends.slurm.remedies import SlurmRemedies
+from jobcast.core.flags import Action, Cause, Finding, Flag, Interval, JobStatus
+from jobcast.core.task_feeds import FeedOptions
 from jobcast.stragglers.diagnosis.advice import advise
+from jobcast.stragglers.watching.mitigator import Mitigator
 
 STATUS = JobStatus("7", 2000.0, 20, 3, 17, 0, 3, False, 100.0, 130.0, None)
 ON_SLOW_NODE = Flag(

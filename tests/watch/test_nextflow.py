@@ -7,8 +7,8 @@ import time
 import httpx
 import pytest
 
-from jobcast.errors import UsageError
-from jobcast.sources.live.post_box import PostBox
+from jobcast.backends.nextflow.receiver import PostBox
+from jobcast.core.errors import UsageError
 from tests.support.command import assert_refused, jobcast
 from tests.support.watching import Watching
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from jobcast.errors import UsageError
-from jobcast.records.durations import DAY_S, parse_duration_s
+from jobcast.core.durations import DAY_S, parse_duration_s
+from jobcast.core.errors import UsageError
 
 _LONGEST_S = 3650 * DAY_S
 

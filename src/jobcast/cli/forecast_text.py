@@ -6,8 +6,8 @@ from itertools import groupby
 
 from jobcast.cli.clock import Clock
 from jobcast.cli.terminal import printable, say, show, show_table
-from jobcast.records.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
-from jobcast.records.durations import format_duration
+from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
+from jobcast.core.durations import format_duration
 
 MOST_EXPLAINED = 3
 """The reasons are printed unasked for up to this many jobs."""

@@ -20,7 +20,7 @@ from jobcast.cli.commands.watch import watch
 from jobcast.cli.commands.would import would
 from jobcast.cli.help import epilog, summary
 from jobcast.cli.terminal import say
-from jobcast.errors import JobcastError, UsageError
+from jobcast.core.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads
 

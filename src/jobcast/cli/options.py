@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jobcast.errors import UsageError
-from jobcast.records.reading import ReadOptions
+from jobcast.core.errors import UsageError
+from jobcast.core.reading import ReadOptions
 from jobcast.runtime.threads import limit_threads
 
 

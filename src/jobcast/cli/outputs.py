@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from jobcast.errors import JobcastError, UsageError
+from jobcast.core.errors import JobcastError, UsageError
 
 
 def check_outputs(*outputs: Path | None, inputs: list[str]) -> None:

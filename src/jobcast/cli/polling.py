@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from jobcast.errors import InputError, UsageError
-from jobcast.records.durations import DAY_S, parse_duration_s
+from jobcast.core.durations import DAY_S, parse_duration_s
+from jobcast.core.errors import InputError, UsageError
 
 _SHORTEST_INTERVAL_S = 0.1
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jobcast.client.site import login_headers, site_setting
-from jobcast.errors import UsageError
-from jobcast.records.answers import JobsAnswer, OffersAnswer
-from jobcast.records.requests import Request
+from jobcast.core.answers import JobsAnswer, OffersAnswer
+from jobcast.core.errors import UsageError
+from jobcast.core.requests import Request
 
 UNSEEN = "The service has not seen"
 
@@ -61,7 +61,7 @@ class ChosenService:
         return replace(answer, notes=(*answer.notes, *notes))
 
     def _systems(self) -> list[str]:
-        from jobcast.records.statuses import SystemStatus
+        from jobcast.core.statuses import SystemStatus
 
         return [system.name for system in self._connection.call(list[SystemStatus], "systems")]
 
@@ -84,7 +84,7 @@ def choose_service(server: str | None, system: str | None) -> ChosenService | No
 
 def _own_pending_ids() -> list[str]:
     """One call to the controller, oldest first. An array stands for all its tasks."""
-    from jobcast.sources.slurm_live.commands import run_command
+    from jobcast.backends.slurm.commands import run_command
 
     listed = run_command(["squeue", "--all", "--noheader", f"--user={os.geteuid()}", "--states=PENDING", "--format=%i"])
     return sorted({job.partition("_")[0] for job in listed.split()}, key=lambda job: (len(job), job))

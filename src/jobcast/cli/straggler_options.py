@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jobcast.errors import UsageError
+from jobcast.core.errors import UsageError
 
 Learner = Annotated[
     str,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jobcast.runtime.progress import COMPILER_PROGRESS, Progress, silent
+from jobcast.core.progress import COMPILER_PROGRESS, Progress, silent
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNBOUNDED_COLUMNS = 10_000

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from jobcast.actions.hooks import TIMEOUT_S, Hook
-from jobcast.api.watching.session import Update, WatchSession
 from jobcast.cli.interrupts import Interrupts
 from jobcast.cli.terminal import say
 from jobcast.cli.watch_views import View
 from jobcast.client.event_sender import EventSender
-from jobcast.records.task_feeds import TaskFeed
+from jobcast.core.task_feeds import TaskFeed
+from jobcast.stragglers.watching.hooks import TIMEOUT_S, Hook
+from jobcast.stragglers.watching.session import Update, WatchSession
 
 _PATIENCE_WHEN_STOPPED_S = 2.0
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from jobcast.records.durations import format_duration
-from jobcast.records.flags import Flag, Interval, JobStatus
+from jobcast.core.durations import format_duration
+from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
 
 _EPOCH_TIMES = (1e9, 1e10)

@@ -11,12 +11,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from jobcast.api.watching.session import Notice, Update, WatchSession
 from jobcast.cli import watch_text
 from jobcast.cli.terminal import printable, say, show, show_json
-from jobcast.records.durations import format_duration
-from jobcast.records.flags import Flag
+from jobcast.core.durations import format_duration
+from jobcast.core.flags import Flag
 from jobcast.stragglers.job import FEWEST_TO_COMPARE
+from jobcast.stragglers.watching.session import Notice, Update, WatchSession
 
 _JOBS_SHOWN = 8
 _JOBS_SUMMED_UP = 40

@@ -14,11 +14,11 @@ from pathlib import Path
 import httpx
 import polars as pl
 
-from jobcast.api.feed_reports import Report, encode_report
-from jobcast.api.slurm_sync import SERVICE_REACH, Scheduler, SlurmSync
-from jobcast.errors import JobcastError, UnavailableError
-from jobcast.records.jobs import JOB_SCHEMA
+from jobcast.client.feed_reports import Report, encode_report
+from jobcast.core.errors import JobcastError, UnavailableError
+from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.store.store import Span, Store
+from jobcast.store.sync import SERVICE_REACH, Scheduler, SlurmSync
 
 MOST_SPOOL_BYTES = 1024**3
 _JOBS_PER_REPORT = 50_000

@@ -11,11 +11,11 @@ from typing import Self
 from urllib.parse import urlencode
 
 from jobcast.client.transport import Reply, Transport
-from jobcast.errors import JobcastError, UnavailableError, UsageError
-from jobcast.records.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
-from jobcast.records.task_feeds import Poll
-from jobcast.records.watched import EVENTS_PATH, MOST_BYTES, MOST_JOBS
-from jobcast.sources.live.event_lines import LONGEST_NAME, line_of
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_feeds import Poll
+from jobcast.core.watched import EVENTS_PATH, MOST_BYTES, MOST_JOBS
+from jobcast.io.events.event_lines import LONGEST_NAME, line_of
 
 BACKLOG_BYTES = 32 * 1024**2
 _LONGEST_RUN = 200

@@ -8,11 +8,11 @@ import msgspec
 
 from jobcast.client.site import login_headers, site_setting
 from jobcast.client.transport import DEFAULT_TIMEOUT_S, Reply, Transport, segment
-from jobcast.errors import JobcastError, UnavailableError, UsageError
-from jobcast.records.answers import JobsAnswer, OffersAnswer
-from jobcast.records.replies import JobForecast, JobForecasts, Ranking, WaitingJobs
-from jobcast.records.requests import Request
-from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.core.answers import JobsAnswer, OffersAnswer
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.replies import JobForecast, JobForecasts, Ranking, WaitingJobs
+from jobcast.core.requests import Request
+from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from jobcast.errors import InputError
+from jobcast.core.errors import InputError
 
 SITE_FILES = (f"{sys.prefix}/etc/jobcast/client.toml", "/etc/jobcast/client.toml")
 """The first that exists is read. The one in the installation serves a module on a shared file system."""

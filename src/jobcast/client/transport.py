@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from jobcast.errors import UnavailableError, UsageError
+from jobcast.core.errors import UnavailableError, UsageError
 
 DEFAULT_TIMEOUT_S = 30.0
 MOST_REPLY_BYTES = 64 * 2**20

@@ -8,8 +8,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from jobcast.core.flags import Cause
 from jobcast.experiments.study import Study
-from jobcast.records.flags import Cause
 from jobcast.reports import task_plots
 from jobcast.reports.page import render
 from jobcast.reports.plots import GREY, plot

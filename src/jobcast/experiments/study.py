@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from jobcast.api.replaying.divided_trace import DividedTrace, TracePart, divided_trace
-from jobcast.errors import InputError
+from jobcast.core.errors import InputError
+from jobcast.core.progress import Progress, silent
+from jobcast.core.reading import ReadOptions
+from jobcast.core.tasks import TaskSet
 from jobcast.experiments import accuracy, interpretation
 from jobcast.experiments.overhead import measure_costs
 from jobcast.experiments.training_bias import predicted_run_times
 from jobcast.experiments.trials import Trials
-from jobcast.records.reading import ReadOptions
-from jobcast.records.tasks import TaskSet
-from jobcast.runtime.progress import Progress, silent
+from jobcast.io.read import Paths
 from jobcast.runtime.workers import ONE_CORE, Workers
-from jobcast.sources.read import Paths
 from jobcast.stragglers.recording import RecordedJob, Recording
+from jobcast.stragglers.replaying.divided_trace import DividedTrace, TracePart, divided_trace
 
 FEWEST_TASKS = 20
 CASE_STUDIES = 4

@@ -7,7 +7,7 @@ from itertools import islice
 
 import polars as pl
 
-from jobcast.runtime.progress import Progress
+from jobcast.core.progress import Progress
 from jobcast.runtime.workers import Workers
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.evaluation.scores import exact_mean, job_scores, outcomes

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from jobcast.records.backtests import Backtest, KarnakExample, Moment, Target
-from jobcast.records.durations import format_duration
+from jobcast.core.backtests import Backtest, KarnakExample, Moment, Target
+from jobcast.core.durations import format_duration
 from jobcast.reports.table import Table
 from jobcast.waits.evaluation.scores import CONFIDENCES, MEANINGS
 

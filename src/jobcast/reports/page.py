@@ -4,7 +4,7 @@ from functools import cache
 
 import jinja2
 
-from jobcast.records.durations import format_duration
+from jobcast.core.durations import format_duration
 
 
 def render(template: str, **values: object) -> str:

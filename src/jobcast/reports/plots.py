@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
-from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S, WEEK_S, format_duration
+from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S, WEEK_S, format_duration
 
 COLOURS = ("#2a7fd0", "#e8862a", "#2fa37a", "#d1495b", "#8f6fc9", "#a58a4a", "#d76fb3", "#5bb8c9")
 GREY = "#8a929b"

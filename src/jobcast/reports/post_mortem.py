@@ -4,9 +4,9 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from jobcast.records.durations import format_duration
-from jobcast.records.flags import Cause
-from jobcast.records.post_mortems import PostMortem
+from jobcast.core.durations import format_duration
+from jobcast.core.flags import Cause
+from jobcast.core.post_mortems import PostMortem
 from jobcast.reports.table import Table
 
 _NOTICEABLE_S = 0.05

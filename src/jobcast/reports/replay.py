@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from jobcast.records.durations import format_duration
-from jobcast.records.flags import Cause
-from jobcast.records.replays import Replay
+from jobcast.core.durations import format_duration
+from jobcast.core.flags import Cause
+from jobcast.core.replays import Replay
 from jobcast.reports import post_mortem
 from jobcast.reports.table import Table
 from jobcast.stragglers.evaluation.scores import FIGURES, worst_jobs

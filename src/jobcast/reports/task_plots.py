@@ -8,8 +8,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jobcast.records.durations import HOUR_S, MINUTE_S
-from jobcast.records.flags import Cause
+from jobcast.core.durations import HOUR_S, MINUTE_S
+from jobcast.core.flags import Cause
 from jobcast.reports.plots import COLOURS, GREY, INK, plot, plot_figure
 
 MOST_BARS = 500

@@ -8,9 +8,9 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from jobcast.records.backtests import TreeNode
-from jobcast.records.durations import HOUR_S, format_duration
-from jobcast.records.forecasts import Floats
+from jobcast.core.backtests import TreeNode
+from jobcast.core.durations import HOUR_S, format_duration
+from jobcast.core.forecasts import Floats
 from jobcast.reports.plots import COLOURS, GREY, INK, label_durations, plot
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.statistics import WINDOWS_S, Exponentials

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from jobcast.records.durations import format_duration
-from jobcast.records.jobs import JobLog
+from jobcast.core.durations import format_duration
+from jobcast.core.jobs import JobLog
 from jobcast.reports.table import Table
 from jobcast.waits.statistics import PERCENTILES, end_of, recent_waits
 

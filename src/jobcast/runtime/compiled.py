@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar, cast
 import numba
 from numba.core import event
 
-from jobcast.runtime.progress import COMPILER_PROGRESS
+from jobcast.core.progress import COMPILER_PROGRESS
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

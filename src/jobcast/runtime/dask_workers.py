@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import distributed
 
-from jobcast.errors import UnavailableError, UsageError
+from jobcast.core.errors import UnavailableError, UsageError
 
 Result = TypeVar("Result")
 
@@ -122,7 +122,7 @@ def _runner(wanted_version: str) -> Callable[[bytes], tuple[str, str, bytes]]:
         try:
             if (found := importlib.metadata.version("jobcast")) != wanted_version:
                 return host, f"has jobcast {found}; install {wanted_version} there, as here", b""
-            from jobcast.errors import JobcastError
+            from jobcast.core.errors import JobcastError
 
             call = pickle.loads(pickled_call)
         except (ImportError, OSError) as error:

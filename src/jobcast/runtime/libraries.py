@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jobcast.errors import UnavailableError
+from jobcast.core.errors import UnavailableError
 
 _POLARS_WARNING = "Missing required CPU features"
 _REMEDIES = {

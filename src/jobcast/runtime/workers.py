@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from jobcast.errors import UnavailableError, UsageError
+from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.runtime.processes import Processes
 from jobcast.runtime.threads import DEFAULT_CORES, thread_count, threads_allowed
 

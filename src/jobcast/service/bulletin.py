@@ -9,9 +9,9 @@ import msgspec
 import polars as pl
 import zstandard
 
-from jobcast.errors import JobcastError
-from jobcast.records.cluster import Cluster
-from jobcast.records.statuses import QueueStatus, TrackRecord
+from jobcast.core.cluster import Cluster
+from jobcast.core.errors import JobcastError
+from jobcast.core.statuses import QueueStatus, TrackRecord
 from jobcast.service.what_ifs import SavedOutlook
 
 BULLETIN = "bulletin"

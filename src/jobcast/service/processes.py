@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from jobcast.errors import UnavailableError
+from jobcast.core.errors import UnavailableError
 from jobcast.runtime.libraries import import_lightgbm_alone
 from jobcast.service.logs import start_logging
 from jobcast.service.settings import Settings

@@ -20,9 +20,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from jobcast.errors import InputError, UsageError
-from jobcast.records.reading import ReadOptions
-from jobcast.records.systems import SYSTEM_NAME
+from jobcast.core.errors import InputError, UsageError
+from jobcast.core.reading import ReadOptions
+from jobcast.core.systems import SYSTEM_NAME
 
 SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
 Token = Annotated[SecretStr, Field(min_length=16)]

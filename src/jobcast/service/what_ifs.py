@@ -5,9 +5,9 @@ from typing import Self
 
 import polars as pl
 
-from jobcast.api.forecasts.outlook import Outlook
-from jobcast.records.forecasts import Distributions
-from jobcast.records.requests import Request
+from jobcast.core.forecasts import Distributions
+from jobcast.core.requests import Request
+from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.live.queue import SavedQueue
 from jobcast.waits.live.queue_forecaster import WaitForecasts

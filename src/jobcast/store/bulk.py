@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from jobcast.records.jobs import JOB_SCHEMA
+from jobcast.core.jobs import JOB_SCHEMA
 
 _BATCH_ROWS = 50_000
 _COLUMNS = ", ".join(f'"{name}"' for name in ("system_id", *JOB_SCHEMA))

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from jobcast.runtime.progress import Progress, silent
+from jobcast.core.progress import Progress, silent
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.filesystems import mount_of
 from jobcast.store.store import Store

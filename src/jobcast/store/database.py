@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from jobcast.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.store.filesystems import mount_of
 
 _LOCK_PATIENCE_S = 60

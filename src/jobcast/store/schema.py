@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from jobcast.errors import JobcastError
+from jobcast.core.errors import JobcastError
 from jobcast.store.database import Database
 from jobcast.store.tables import SCHEMA_VERSION
 

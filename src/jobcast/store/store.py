@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import polars as pl
 import sqlalchemy as sa
 
-from jobcast.errors import UsageError
-from jobcast.records.jobs import JOB_SCHEMA
+from jobcast.core.errors import UsageError
+from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.store import tables
 from jobcast.store.bulk import read_jobs, upsert_jobs
 from jobcast.store.database import Database

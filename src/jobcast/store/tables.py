@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from jobcast.records.jobs import JOB_SCHEMA
+from jobcast.core.jobs import JOB_SCHEMA
 
 SCHEMA_VERSION = "0001"
 """The newest migration. It is repeated here so that opening a current database does not import Alembic."""

@@ -1,8 +1,8 @@
 """Flagging a task as it ends, for sources that cannot see it while it runs."""
 
-from jobcast.records.flags import Flag, Interval
-from jobcast.records.task_events import Metrics, TaskEnd, TaskStart
-from jobcast.records.tasks import TaskState
+from jobcast.core.flags import Flag, Interval
+from jobcast.core.task_events import Metrics, TaskEnd, TaskStart
+from jobcast.core.tasks import TaskState
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished

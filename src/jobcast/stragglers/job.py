@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.records.task_events import Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
-from jobcast.records.tasks import TaskState
+from jobcast.core.task_events import Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.tasks import TaskState
 from jobcast.stragglers.metrics import EARLIER_DURATION, Glossary, Meaning
 from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S, UNKNOWN_MACHINE, Floats, TaskRows
 from jobcast.stragglers.run_times.earlier import EarlierRun

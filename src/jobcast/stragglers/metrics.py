@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from jobcast.errors import UsageError
-from jobcast.records.flags import Cause
+from jobcast.core.errors import UsageError
+from jobcast.core.flags import Cause
 
 EARLIER_DURATION = "earlier_duration_s"
 WARM_UP = "warm_up_s"

@@ -10,9 +10,9 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 
-from jobcast.errors import UsageError
-from jobcast.records.flags import Flag, JobStatus
-from jobcast.records.task_events import Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.errors import UsageError
+from jobcast.core.flags import Flag, JobStatus
+from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.stragglers.ended import flag_at_end
 from jobcast.stragglers.job import REMEMBERED_ENDS, JobState
 from jobcast.stragglers.metrics import Glossary

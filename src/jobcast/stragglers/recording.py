@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from jobcast.errors import InputError
-from jobcast.records.task_events import TaskEnd, TaskEvent, TaskSample, TaskStart
-from jobcast.records.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
+from jobcast.core.errors import InputError
+from jobcast.core.task_events import TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
 
 SUCCEEDED = pl.col("state") == TaskState.SUCCEEDED.value
 NO_TASK_STARTED = "it holds no task that started"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jobcast.errors import UsageError
-from jobcast.records.durations import format_duration, parse_duration_s
+from jobcast.core.durations import format_duration, parse_duration_s
+from jobcast.core.errors import UsageError
 
 DEFAULT_MODEL = "default"
 DEFAULT_LEARNER = "boosting"

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from jobcast.records.flags import Flag, Interval, JobStatus
-from jobcast.records.task_events import TaskEvent, TaskStart
+from jobcast.core.flags import Flag, Interval, JobStatus
+from jobcast.core.task_events import TaskEvent, TaskStart
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import Findings, Siblings, first_evidence
 from jobcast.stragglers.job import JobState

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S
-from jobcast.records.jobs import JobLog, JobState, job_table
+from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S
+from jobcast.core.jobs import JobLog, JobState, job_table
 
 FIRST_MONDAY = 1_767_571_200.0  # 2026-01-05, 00:00 UTC.
 _USERS = 40

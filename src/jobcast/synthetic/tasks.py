@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from jobcast.records.flags import Cause
-from jobcast.records.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
+from jobcast.core.flags import Cause
+from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
 
 Floats = NDArray[np.float64]
 _SLOWDOWNS = (2.0, 4.5)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.backtests import Moment
-from jobcast.records.durations import MINUTE_S
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.backtests import Moment
+from jobcast.core.durations import MINUTE_S
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.waits.queue.timeline import SUBMIT, Timeline
 
 MOMENTS = tuple(Moment)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from jobcast.records.forecasts import Indices
+from jobcast.core.forecasts import Indices
 
 Key = tuple[object, ...]
 """Keys are the same if they print the same, so 1 is not 1.0."""

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.runtime.progress import Progress, silent
+from jobcast.core.backtests import Moment
+from jobcast.core.progress import Progress, silent
 from jobcast.waits.asks import MOMENTS, Asks
 from jobcast.waits.models.protocol import Observer
 from jobcast.waits.past import Features

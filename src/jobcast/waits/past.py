@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices, Mask
-from jobcast.records.outcomes import Outcomes
+from jobcast.core.forecasts import Floats, Indices, Mask
+from jobcast.core.outcomes import Outcomes
 
 Features = NDArray[np.float32]
 

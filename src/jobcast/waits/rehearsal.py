@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from jobcast.calibration.online import calibrate, unstretched
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.durations import HOUR_S
-from jobcast.records.forecasts import LEVELS, LONG_S, Distributions, Floats, Indices, Mask
-from jobcast.records.outcomes import Outcomes
-from jobcast.runtime.progress import Progress
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.durations import HOUR_S
+from jobcast.core.forecasts import LEVELS, LONG_S, Distributions, Floats, Indices, Mask
+from jobcast.core.outcomes import Outcomes
+from jobcast.core.progress import Progress
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.waits.asks import MOMENTS, Asks
+from jobcast.waits.calibration import calibrate, unstretched
 from jobcast.waits.models.boosted import Boosted
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.observing import observe

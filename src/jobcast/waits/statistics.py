@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S
-from jobcast.records.forecasts import Floats
-from jobcast.records.jobs import QUEUED_AT
+from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S
+from jobcast.core.forecasts import Floats
+from jobcast.core.jobs import QUEUED_AT
 
 WINDOWS_S = (4 * HOUR_S, DAY_S, WEEK_S, 4 * WEEK_S, 8 * WEEK_S)
 PERCENTILES = (0, 25, 50, 75, 90, 95, 100)

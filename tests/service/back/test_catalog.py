@@ -9,16 +9,12 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.api import feed_reports
-from jobcast.api.feed_reports import Report, decode_report, encode_report
-from jobcast.api.forecasts.offers import answer_request
-from jobcast.api.forecasts.outlook import Outlook, View
-from jobcast.api.forecasts.saved_forecaster import current_forecaster
-from jobcast.api.forecasts.starts import forecast_starts
-from jobcast.errors import InputError, UnavailableError
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.jobs import job_table
-from jobcast.records.requests import Request
+from jobcast.client import feed_reports
+from jobcast.client.feed_reports import Report, decode_report, encode_report
+from jobcast.core.errors import InputError, UnavailableError
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.jobs import job_table
+from jobcast.core.requests import Request
 from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster, latest_site
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
@@ -28,6 +24,10 @@ from jobcast.service.catalog.views import Location
 from jobcast.service.settings import Settings
 from jobcast.service.wording import public_words
 from jobcast.store.store import Store
+from jobcast.waits.answers.offers import answer_request
+from jobcast.waits.answers.outlook import Outlook, View
+from jobcast.waits.answers.saved_forecaster import current_forecaster
+from jobcast.waits.answers.starts import forecast_starts
 from jobcast.waits.live.forecaster import Forecaster
 from tests.support.service import demo_catalog
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobcast.errors import InputError
-from jobcast.service.archive.glue2 import archive_messages, read_message
+from jobcast.core.errors import InputError
+from jobcast.karnak.glue2.archive import archive_messages, read_message
+from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.sites import latest_site
-from jobcast.service.background.feeds.files import FileFeed
 from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import Settings
 from jobcast.store.store import Blob, Store

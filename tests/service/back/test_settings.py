@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jobcast.errors import JobcastError
+from jobcast.core.errors import JobcastError
 from jobcast.service.logs import JsonFormatter
 from jobcast.service.settings import Settings, load_settings
 

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import jobcast
 from jobcast import replies
-from jobcast.records.watched import EVENTS_PATH
+from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.web import own_api
 from jobcast.service.web.app import ROUTES, describe
 from tests.support.readers import ROOT, epoch, java_tour, toured

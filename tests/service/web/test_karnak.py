@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.errors import UsageError
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.service.web.karnak import documents, formats, questions
+from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.karnak import documents, formats, questions
 from tests.support.readers import epoch, k_command, karnak_xml
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, serving
 
@@ -282,6 +282,6 @@ def test_the_commands_follow_the_sites_server_under_a_prefix(service):
 
 
 def test_the_commands_import_only_the_standard_library():
-    program = "import sys; old = set(sys.modules); import jobcast.cli.karnak; print(*set(sys.modules) - old)"
+    program = "import sys; old = set(sys.modules); import jobcast.karnak.commands; print(*set(sys.modules) - old)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"jobcast"}

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from jobcast.records.watched import EVENTS_PATH
+from jobcast.core.watched import EVENTS_PATH
 from tests.support.readers import chromium, epoch
 from tests.support.watched import HANGING, SYNTHETIC, as_body, bearer
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, WATCH_TOKENS, serving

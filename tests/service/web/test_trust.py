@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.records.watched import EVENTS_PATH
+from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.web.app import create_app
 from jobcast.service.web.limits import RateLimit
 from jobcast.store.database import Database, DatabaseUnavailableError

@@ -12,10 +12,10 @@ import pytest
 import sqlalchemy as sa
 
 from jobcast.client.event_sender import EventSender
-from jobcast.errors import UsageError
-from jobcast.records.task_events import JobSize, TaskEnd, TaskSample, TaskStart
-from jobcast.records.task_feeds import Poll
-from jobcast.records.watched import EVENTS_PATH, MOST_BYTES, MOST_LINES
+from jobcast.core.errors import UsageError
+from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_feeds import Poll
+from jobcast.core.watched import EVENTS_PATH, MOST_BYTES, MOST_LINES
 from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.settings import Watch
 from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast import InputError, read_jobs, read_tasks
-from jobcast.sources.intake import limits
-from jobcast.sources.read import Reading
+from jobcast.io.parsing import limits
+from jobcast.io.read import Reading
 from tests.support.samples import JOB_TABLE, SACCT, SAMPLES, SWF, T0, assert_sound_or_refused, read_any
 
 

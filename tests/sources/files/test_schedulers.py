@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jobcast import InputError
-from jobcast.sources.logs.glue2 import parse_glue2_message
+from jobcast.karnak.glue2.activities import parse_glue2_message
 from tests.support.samples import PBS, SWF, T0, glue2_activity, gridengine_row, json_lines, lsf_row
 
 TIMES = ("job", "submit", "start", "end", "state")

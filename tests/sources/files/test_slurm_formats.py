@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast import InputError, ReadOptions
-from jobcast.sources.intake import limits
-from jobcast.sources.intake.source import Source
-from jobcast.sources.slurm import fields
-from jobcast.sources.slurm.json_jobs import parse_slurm_json
-from jobcast.sources.slurm.sacct_text import parse_sacct
+from jobcast.backends.slurm import fields
+from jobcast.backends.slurm.json_jobs import parse_slurm_json
+from jobcast.backends.slurm.sacct_text import parse_sacct
+from jobcast.io.parsing import limits
+from jobcast.io.parsing.source import Source
 from tests.support.samples import SACCT, SLURM_ACCOUNTED, SLURM_QUEUED, T0
 
 HEADER, BODY = SACCT.split("\n", 1)

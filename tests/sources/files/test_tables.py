@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast import InputError, UsageError
-from jobcast.sources.intake import spellings
+from jobcast.io.parsing import spellings
 from tests.support.samples import JOB_TABLE, T0, json_lines
 
 HEADER, FIRST, SECOND = JOB_TABLE.splitlines()

@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from jobcast import InputError, read_tasks
-from jobcast.sources.intake import buckets
-from jobcast.sources.read import Reading
-from jobcast.sources.traces.nextflow import parse_nextflow
+from jobcast.backends.nextflow.trace import parse_nextflow
+from jobcast.io.parsing import buckets
+from jobcast.io.read import Reading
 from tests.support import samples
 from tests.support.samples import NEXTFLOW, SPARK_EVENTS, T0, TASK_TABLE, json_lines
 

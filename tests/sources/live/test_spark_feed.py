@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from jobcast.errors import JobcastError, UnavailableError, UsageError
-from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
-from jobcast.records.task_feeds import FeedOptions
-from jobcast.sources.live.spark import feed as spark_feed
-from jobcast.sources.live.spark.feed import SparkFeed
-from jobcast.sources.live.spark.replies import Task
-from jobcast.sources.live.spark.task_list import PAGE_ROWS, TaskList
+from jobcast.backends.spark import feed as spark_feed
+from jobcast.backends.spark.feed import SparkFeed
+from jobcast.backends.spark.replies import Task
+from jobcast.backends.spark.task_list import PAGE_ROWS, TaskList
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.task_events import TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_feeds import FeedOptions
 from tests.support.spark_replies import FakeSpark, spark_time, task
 
 T0 = 1_700_000_000

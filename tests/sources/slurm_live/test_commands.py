@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from jobcast.errors import UsageError
-from jobcast.sources.slurm_live.commands import SlurmError, SlurmTimeoutError, run_command
+from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError, run_command
+from jobcast.core.errors import UsageError
 
 
 @pytest.fixture

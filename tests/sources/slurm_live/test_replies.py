@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from jobcast.records.cluster import Hardware, Limits, Settings
-from jobcast.sources.slurm_live import scontrol, squeue
-from jobcast.sources.slurm_live.hostlists import expand_hosts
-from jobcast.sources.slurm_live.sacctmgr import parse_policies
+from jobcast.backends.slurm import scontrol, squeue
+from jobcast.backends.slurm.hostlists import expand_hosts
+from jobcast.backends.slurm.sacctmgr import parse_policies
+from jobcast.core.cluster import Hardware, Limits, Settings
 
 END = "\x1ef00d"
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.errors import InputError, UsageError
-from jobcast.records.requests import Request
-from jobcast.sources.slurm_live.sbatch import MOST_SCRIPT_BYTES, build_request, parse_script, read_script
+from jobcast.backends.slurm.sbatch import MOST_SCRIPT_BYTES, build_request, parse_script, read_script
+from jobcast.core.errors import InputError, UsageError
+from jobcast.core.requests import Request
 
 SCRIPT = """#!/bin/bash
 # A comment.

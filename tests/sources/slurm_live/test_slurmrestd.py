@@ -6,9 +6,9 @@ import math
 import httpx
 import pytest
 
-from jobcast.records.cluster import Policies
-from jobcast.sources.slurm_live.slurm import read_policies
-from jobcast.sources.slurm_live.slurmrestd import SlurmRest
+from jobcast.backends.slurm.scheduler import read_policies
+from jobcast.backends.slurm.slurmrestd import SlurmRest
+from jobcast.core.cluster import Policies
 from tests.support.samples import SLURM_ACCOUNTED, T0
 
 UNSET = {"set": False, "infinite": False, "number": 0}

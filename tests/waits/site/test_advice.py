@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.records.jobs import job_table
+from jobcast.core.jobs import job_table
 from jobcast.waits.site.advice import Habits, SafeLimit
 
 NOW, LIMIT_S = 10**7, 12 * 3600

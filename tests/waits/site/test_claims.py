@@ -1,6 +1,6 @@
 import polars as pl
 
-from jobcast.records.cluster import Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
+from jobcast.core.cluster import Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
 from jobcast.waits.site.claims import constraints_of
 from jobcast.waits.site.layout import Layout
 from jobcast.waits.site.review import review_queue

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.records.cluster import Access, Association, Limits, Policies, Qos
-from jobcast.records.requests import Request
+from jobcast.core.cluster import Access, Association, Limits, Policies, Qos
+from jobcast.core.requests import Request
 from jobcast.waits.site.features import satisfies
 from jobcast.waits.site.fit import Misfit, Placement, place
 from jobcast.waits.site.layout import Layout

@@ -11,9 +11,9 @@ import typer
 
 from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
-from jobcast.errors import JobcastError, UsageError
-from jobcast.records.durations import format_duration
-from jobcast.records.systems import check_system_name
+from jobcast.core.durations import format_duration
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.systems import check_system_name
 
 
 def agent(
@@ -31,8 +31,8 @@ def agent(
     check_system_name(system)
     token, interval_s = read_token(token_file), parse_interval_s(interval)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    from jobcast.backends.slurm.scheduler import Slurm
     from jobcast.client.agent import Agent, open_spool, sender
-    from jobcast.sources.slurm_live.slurm import Slurm
 
     with open_spool(spool) as opened:
         pusher = Agent(Slurm(), opened, system, sender(server, system, token, ca_file), say)

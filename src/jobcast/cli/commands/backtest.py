@@ -9,13 +9,13 @@ from jobcast.cli.forecast_options import Confidence
 from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_job_logs
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
-from jobcast.errors import UsageError
-from jobcast.records.backtests import Backtest, Moment, Target
-from jobcast.records.reading import ReadOptions
-from jobcast.runtime.progress import Progress
+from jobcast.core.backtests import Backtest, Moment, Target
+from jobcast.core.errors import UsageError
+from jobcast.core.progress import Progress
+from jobcast.core.reading import ReadOptions
 
 if TYPE_CHECKING:
-    from jobcast.records.jobs import JobLog
+    from jobcast.core.jobs import JobLog
 
 _MODELS_HELP = "Such as default, karnak, plan or recent; any other name lists them all. Repeat it to compare models."
 
@@ -51,9 +51,9 @@ def backtest(
     if forecasts and len(set(models)) > 1:
         raise UsageError("--forecasts takes one model only")
     check_outputs(forecasts, report, inputs=list(map(str, log or ())))
-    from jobcast.api import backtest as api
     from jobcast.reports.backtest import backtest_page, forecast_file
     from jobcast.reports.csv import write_csv
+    from jobcast.waits import backtest as api
 
     with progress_bars() as progress:
         source, usual_warmup = (log, "8w") if log else _own_history(progress)
@@ -86,7 +86,7 @@ def backtest(
 
 
 def _own_history(progress: Progress) -> tuple["JobLog", float]:
-    from jobcast.api.login_node import LoginNode, warmup_for
+    from jobcast.login_node.session import LoginNode, warmup_for
 
     history = LoginNode(progress).history()
     return history, warmup_for(history)

@@ -11,8 +11,8 @@ import typer
 from jobcast.cli.options import reads_files
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say
-from jobcast.errors import JobcastError, UsageError
-from jobcast.records.reading import ReadOptions
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.reading import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,8 +39,8 @@ def convert(
     reading: ReadOptions,
 ) -> None:
     """Write a job log or task trace as a plain table, and say what was understood."""
-    from jobcast.api.conversion import Conversion
-    from jobcast.sources.read import Reading
+    from jobcast.io.conversion import Conversion
+    from jobcast.io.read import Reading
 
     is_folder = output.endswith("/") or (output != _STANDARD_OUTPUT and Path(output).is_dir())
     if is_folder:

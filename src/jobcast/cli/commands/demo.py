@@ -10,7 +10,7 @@ from jobcast.cli.commands.replay import show_replay
 from jobcast.cli.options import Seed
 from jobcast.cli.outputs import writing
 from jobcast.cli.terminal import progress_bars, say, show
-from jobcast.errors import JobcastError
+from jobcast.core.errors import JobcastError
 
 
 def demo(
@@ -23,12 +23,12 @@ def demo(
     except OSError as error:
         raise JobcastError(f"cannot make the folder {output}: {error.strerror}") from error
     say("Running on synthetic data.")
-    from jobcast.api.backtest import backtest
-    from jobcast.api.replaying.replay import replay
     from jobcast.reports.backtest import backtest_page
     from jobcast.reports.replay import replay_page
+    from jobcast.stragglers.replaying.replay import replay
     from jobcast.synthetic.jobs import synthetic_jobs
     from jobcast.synthetic.tasks import synthetic_tasks
+    from jobcast.waits.backtest import backtest
 
     with progress_bars() as progress:
         log = synthetic_jobs(days=28, seed=seed)

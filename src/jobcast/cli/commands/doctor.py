@@ -10,7 +10,7 @@ from jobcast.cli.terminal import progress_bars, show_json, show_table
 
 def doctor(as_json: Json = False) -> None:
     """Show what jobcast can see on this cluster, and what any gap costs in accuracy."""
-    from jobcast.api.doctor import FAILED, examine
+    from jobcast.login_node.doctor import FAILED, examine
 
     with progress_bars() as progress:
         findings = examine(progress)

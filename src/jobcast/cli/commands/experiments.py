@@ -8,7 +8,7 @@ import typer
 from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_files
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
-from jobcast.records.reading import ReadOptions
+from jobcast.core.reading import ReadOptions
 
 
 @reads_files

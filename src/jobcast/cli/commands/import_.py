@@ -7,8 +7,8 @@ import typer
 from jobcast.cli.commands.serve import Config, DatabaseUrl, configured_database
 from jobcast.cli.options import reads_job_logs
 from jobcast.cli.terminal import progress_bars, say, show
-from jobcast.records.reading import ReadOptions
-from jobcast.records.systems import check_system_name
+from jobcast.core.reading import ReadOptions
+from jobcast.core.systems import check_system_name
 
 
 @reads_job_logs
@@ -23,7 +23,7 @@ def import_(
     """Load history into the service's database: all of it or nothing, and no job twice."""
     check_system_name(system)
     database = db or configured_database(config)
-    from jobcast.api.importing import import_jobs
+    from jobcast.store.importing import import_jobs
     from jobcast.store.store import Store
 
     with Store(database) as store, progress_bars() as progress:

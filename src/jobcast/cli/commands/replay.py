@@ -12,15 +12,15 @@ from jobcast.cli import straggler_options
 from jobcast.cli.options import Cores, Json, OptionalSeed, Report, Scheduler, reads_files
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import printable, progress_bars, say, show, show_json, show_table
-from jobcast.errors import UsageError
-from jobcast.records.reading import ReadOptions
+from jobcast.core.errors import UsageError
+from jobcast.core.reading import ReadOptions
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from jobcast.records.post_mortems import PostMortem
-    from jobcast.records.replays import Replay
+    from jobcast.core.post_mortems import PostMortem
+    from jobcast.core.replays import Replay
     from jobcast.reports.table import Table
 
 FLAGS_SHOWN = 8
@@ -61,8 +61,8 @@ def replay(
     if flags and len(set(model or ())) > 1:
         raise UsageError("--flags takes one model only")
     check_outputs(flags, report, inputs=list(map(str, [*trace, *(earlier or ())])))
-    from jobcast.api.replaying import replay as api
     from jobcast.reports.replay import replay_page
+    from jobcast.stragglers.replaying import replay as api
 
     with progress_bars() as progress, _flag_writer(flags) as write_flags:
         result = api.replay(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jobcast.cli.terminal import say, show, show_table
-from jobcast.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
     from jobcast.service.settings import Settings

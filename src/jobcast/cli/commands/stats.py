@@ -8,7 +8,7 @@ import typer
 from jobcast.cli.options import Json, Report, reads_job_logs
 from jobcast.cli.outputs import check_outputs, writing
 from jobcast.cli.terminal import say, show, show_json, show_table
-from jobcast.records.reading import ReadOptions
+from jobcast.core.reading import ReadOptions
 
 
 @reads_job_logs
@@ -21,9 +21,9 @@ def stats(
 ) -> None:
     """Show how long jobs waited at the end of a log, per queue and window."""
     check_outputs(report, inputs=list(map(str, log)))
-    from jobcast.api.statistics import wait_statistics
+    from jobcast.io.read import read_jobs
     from jobcast.reports.wait_statistics import FIT_NOTE, statistics_page, statistics_table
-    from jobcast.sources.read import read_jobs
+    from jobcast.waits.log_statistics import wait_statistics
 
     job_log = read_jobs(log, reading)
     statistics = wait_statistics(job_log)

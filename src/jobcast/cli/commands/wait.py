@@ -12,7 +12,7 @@ from jobcast.cli.forecast_text import say_notes, show_finishes, show_starts
 from jobcast.cli.options import Json
 from jobcast.cli.service_choice import UNSEEN, ChosenService, choose_service
 from jobcast.cli.terminal import progress_bars, show, show_json
-from jobcast.records.answers import JobsAnswer
+from jobcast.core.answers import JobsAnswer
 from jobcast.runtime.libraries import hurry
 
 
@@ -67,9 +67,9 @@ def _ask(
     if service:
         return service.answer_jobs(jobs, confidence, by, finishes=finishes)
     hurry()
-    from jobcast.api.forecasts.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
-    from jobcast.api.forecasts.outlook import View
-    from jobcast.api.login_node import LoginNode
+    from jobcast.login_node.session import LoginNode
+    from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
+    from jobcast.waits.answers.outlook import View
 
     ids, view = check_job_ids(jobs), View(confidence, by)
     with progress_bars() as progress:

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from jobcast.actions.budget import DEFAULT_BUDGET
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Seed
 from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
-from jobcast.errors import UsageError
-from jobcast.records.reading import ReadOptions
+from jobcast.core.errors import UsageError
+from jobcast.core.reading import ReadOptions
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+from jobcast.stragglers.watching.budget import DEFAULT_BUDGET
 
 
 def watch(
@@ -67,11 +67,11 @@ def watch(
 
     JOBCAST_WATCH_AUTHORIZATION holds the header to send to Spark, or to demand of Nextflow.
     """
-    from jobcast.actions.hooks import command_hook, web_hook
-    from jobcast.actions.mitigator import Mitigator
-    from jobcast.api.watching.engines import open_engine
     from jobcast.client.event_sender import EventSender
-    from jobcast.records.task_feeds import FeedOptions
+    from jobcast.core.task_feeds import FeedOptions
+    from jobcast.stragglers.watching.engines import open_engine
+    from jobcast.stragglers.watching.hooks import command_hook, web_hook
+    from jobcast.stragglers.watching.mitigator import Mitigator
 
     settings = Settings.parse(
         model=model,
@@ -96,12 +96,12 @@ def watch(
         say("--mitigate does nothing on this engine; each flag comes with the setting to change")
 
     # These take a second or two, which wrong usage need not wait for.
-    from jobcast.api.watching.recording import Recorder
-    from jobcast.api.watching.session import WatchSession
     from jobcast.cli.watch_loop import run_watch
     from jobcast.cli.watch_views import choose_view
-    from jobcast.sources.read import read_tasks
+    from jobcast.io.read import read_tasks
     from jobcast.stragglers.run_times.earlier import earlier_runs
+    from jobcast.stragglers.watching.recording import Recorder
+    from jobcast.stragglers.watching.session import WatchSession
 
     session = WatchSession(
         settings,

@@ -14,9 +14,9 @@ from jobcast.cli.forecast_text import say_notes, show_groups, show_offers
 from jobcast.cli.options import Json
 from jobcast.cli.service_choice import choose_service
 from jobcast.cli.terminal import progress_bars, show, show_json
-from jobcast.errors import JobcastError, UsageError
-from jobcast.records.answers import OffersAnswer
-from jobcast.records.requests import Request
+from jobcast.core.answers import OffersAnswer
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.requests import Request
 from jobcast.runtime.libraries import hurry
 
 
@@ -57,8 +57,8 @@ def would(
 ) -> None:
     """Forecast when a job would start in each Slurm partition, if you submitted it now."""
     hurry()
-    from jobcast.api.forecasts.groups import COLOURS, group_names
-    from jobcast.sources.slurm_live.sbatch import Script, build_request, read_script
+    from jobcast.backends.slurm.sbatch import Script, build_request, read_script
+    from jobcast.waits.answers.groups import COLOURS, group_names
 
     if best and (as_json or form != "raw"):
         raise UsageError("--best prints only a name, so it does not go with --json or --format")
@@ -91,9 +91,9 @@ def would(
 
 
 def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Sequence[str]) -> OffersAnswer:
-    from jobcast.api.forecasts.offers import answer_request, check_request
-    from jobcast.api.forecasts.outlook import View
-    from jobcast.api.login_node import LoginNode
+    from jobcast.login_node.session import LoginNode
+    from jobcast.waits.answers.offers import answer_request, check_request
+    from jobcast.waits.answers.outlook import View
 
     with progress_bars() as progress:
         node = LoginNode(progress)

@@ -4,11 +4,11 @@ import time
 
 import polars as pl
 
-from jobcast.api.feed_reports import Report, encode_report
-from jobcast.errors import InputError
-from jobcast.records.cluster import Cluster
-from jobcast.records.durations import HOUR_S, MINUTE_S, format_duration
-from jobcast.records.jobs import JOB_SCHEMA, JobState
+from jobcast.client.feed_reports import Report, encode_report
+from jobcast.core.cluster import Cluster
+from jobcast.core.durations import HOUR_S, MINUTE_S, format_duration
+from jobcast.core.errors import InputError
+from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.store.store import Blob, Change, Store
 
 SNAPSHOT = "snapshot"

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from jobcast.api.feed_reports import decode_report
-from jobcast.api.forecasts.outlook import Site
-from jobcast.api.login_node import FORECAST_REACH
-from jobcast.records.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
-from jobcast.records.columns import conform
-from jobcast.records.jobs import JobState
-from jobcast.service.archive.glue2 import HEARD, QUEUE_LIMITS, QUEUE_ORDER, unpacked
+from jobcast.client.feed_reports import decode_report
+from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
+from jobcast.core.columns import conform
+from jobcast.core.jobs import JobState
+from jobcast.karnak.glue2.archive import HEARD, QUEUE_LIMITS, QUEUE_ORDER, unpacked
+from jobcast.karnak.glue2.limits import QueueLimits
+from jobcast.login_node.session import FORECAST_REACH
 from jobcast.service.archive.reports import SNAPSHOT
-from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Store
+from jobcast.waits.answers.outlook import Site
 
 UNNAMED_QUEUE = "default"
 

@@ -10,12 +10,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jobcast.api.forecasts.saved_forecaster import current_forecaster
-from jobcast.errors import JobcastError
-from jobcast.records.durations import DAY_S, HOUR_S
+from jobcast.core.durations import DAY_S, HOUR_S
+from jobcast.core.errors import JobcastError
+from jobcast.karnak.glue2.amqp_feed import AmqpFeed
+from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.sites import latest_site
-from jobcast.service.background.feeds.amqp import AmqpFeed
-from jobcast.service.background.feeds.files import FileFeed
 from jobcast.service.background.feeds.protocol import Assignment, Feed
 from jobcast.service.background.feeds.slurm import SlurmFeed
 from jobcast.service.background.feeds.synthetic import SyntheticFeed
@@ -23,6 +22,7 @@ from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import Settings
 from jobcast.store.claims import Claim
 from jobcast.store.store import Store
+from jobcast.waits.answers.saved_forecaster import current_forecaster
 
 FEEDS: dict[str, type[Feed]] = {
     "amqp": AmqpFeed,

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from jobcast.api.forecasts.outlook import Site
-from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S
-from jobcast.records.jobs import QUEUED_AT
-from jobcast.records.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics
+from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S
+from jobcast.core.jobs import QUEUED_AT
+from jobcast.core.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics
+from jobcast.waits.answers.outlook import Site
 from jobcast.waits.site.hidden import IS_STAND_IN
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, recent_waits

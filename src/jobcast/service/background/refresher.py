@@ -9,14 +9,11 @@ from typing import Generic, TypeVar
 import numpy as np
 import polars as pl
 
-from jobcast.api.forecasts.outlook import Outlook, Site
-from jobcast.api.forecasts.saved_forecaster import current_forecaster, saved_forecaster
-from jobcast.api.forecasts.starts import Starts, forecast_ends, forecast_starts
-from jobcast.api.login_node import FORECAST_REACH, HIDDEN_JOBS_NOTE
-from jobcast.records.columns import conform
-from jobcast.records.durations import DAY_S, MINUTE_S
-from jobcast.records.forecasts import LEVELS
-from jobcast.records.statuses import TrackRecord
+from jobcast.core.columns import conform
+from jobcast.core.durations import DAY_S, MINUTE_S
+from jobcast.core.forecasts import LEVELS
+from jobcast.core.statuses import TrackRecord
+from jobcast.login_node.session import FORECAST_REACH, HIDDEN_JOBS_NOTE
 from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
 from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
@@ -24,6 +21,9 @@ from jobcast.service.bulletin import BULLETIN, Bulletin
 from jobcast.service.what_ifs import SavedOutlook
 from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
+from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.saved_forecaster import current_forecaster, saved_forecaster
+from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
 from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.site.hidden import IS_STAND_IN
 from jobcast.waits.site.reasons import Standing

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from jobcast.records.durations import DAY_S, WEEK_S
-from jobcast.records.forecasts import Distributions
-from jobcast.records.statuses import TRACKED_CONFIDENCE, Errors, TrackRecord
+from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.forecasts import Distributions
+from jobcast.core.statuses import TRACKED_CONFIDENCE, Errors, TrackRecord
 from jobcast.store.first_forecasts import keep_first_forecasts, outcomes
 from jobcast.store.store import Store
 

@@ -12,13 +12,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from jobcast.api.forecasts import job_answers
-from jobcast.api.forecasts.outlook import View
-from jobcast.errors import JobcastError, UnavailableError, UsageError
-from jobcast.records.answers import JobsAnswer, OffersAnswer
-from jobcast.records.durations import format_duration
-from jobcast.records.requests import Request
-from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.core.answers import JobsAnswer, OffersAnswer
+from jobcast.core.durations import format_duration
+from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.requests import Request
+from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.bulletin import BULLETIN, Bulletin
 from jobcast.service.catalog import offers
 from jobcast.service.catalog.edition import Edition
@@ -26,6 +24,8 @@ from jobcast.service.catalog.views import JobPage, Location, QueueOffer, Readine
 from jobcast.service.settings import Settings
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.store import Store
+from jobcast.waits.answers import job_answers
+from jobcast.waits.answers.outlook import View
 
 NO_DATABASE = "the database does not answer"
 _MOST_QUICK_QUEUES = 8

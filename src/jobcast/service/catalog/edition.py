@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobcast.api.forecasts.job_answers import QueueForecasts
-from jobcast.api.forecasts.starts import Starts
-from jobcast.records.forecasts import Distributions, Floats
+from jobcast.core.forecasts import Distributions, Floats
 from jobcast.service.bulletin import Bulletin
 from jobcast.service.catalog.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
+from jobcast.waits.answers.job_answers import QueueForecasts
+from jobcast.waits.answers.starts import Starts
 from jobcast.waits.site.layout import Layout
 
 _SHOWN = (

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jobcast.api.forecasts import offers
-from jobcast.api.forecasts.outlook import View
-from jobcast.errors import UsageError
-from jobcast.records.answers import OffersAnswer
-from jobcast.records.cluster import Partition
-from jobcast.records.requests import Request
+from jobcast.core.answers import OffersAnswer
+from jobcast.core.cluster import Partition
+from jobcast.core.errors import UsageError
+from jobcast.core.requests import Request
 from jobcast.service.catalog.edition import Edition
 from jobcast.service.catalog.views import QueueOffer
 from jobcast.service.wording import public_words
+from jobcast.waits.answers import offers
+from jobcast.waits.answers.outlook import View
 
 
 def queue_offers(edition: Edition, request: Request, now: float, *, stale: bool) -> list[QueueOffer]:

@@ -5,8 +5,8 @@ Times are UTC epoch seconds. Each `Distributions` has one row, in seconds from t
 
 from dataclasses import dataclass
 
-from jobcast.records.answers import Advice
-from jobcast.records.forecasts import Distributions
+from jobcast.core.answers import Advice
+from jobcast.core.forecasts import Distributions
 
 
 @dataclass(frozen=True)

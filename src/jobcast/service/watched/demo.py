@@ -5,10 +5,10 @@ import threading
 import time
 from contextlib import suppress
 
-from jobcast.errors import UnavailableError
-from jobcast.records.task_events import JobSize
+from jobcast.core.errors import UnavailableError
+from jobcast.core.task_events import JobSize
+from jobcast.io.events.event_lines import line_of
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.sources.live.event_lines import line_of
 from jobcast.stragglers.recording import Recording, events_of
 from jobcast.synthetic.tasks import synthetic_tasks
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jobcast.errors import UnavailableError
-from jobcast.records.durations import DAY_S
-from jobcast.records.watched import MOST_JOBS
+from jobcast.core.durations import DAY_S
+from jobcast.core.errors import UnavailableError
+from jobcast.core.watched import MOST_JOBS
 from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.settings import Watch
 from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback

@@ -12,10 +12,10 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from jobcast.records.flags import Flag, Interval, JobStatus
-from jobcast.records.task_events import Event, JobSize, TaskEnd, TaskStart
-from jobcast.records.tasks import TaskState
-from jobcast.sources.live.event_lines import events_of
+from jobcast.core.flags import Flag, Interval, JobStatus
+from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskStart
+from jobcast.core.tasks import TaskState
+from jobcast.io.events.event_lines import events_of
 from jobcast.store.watched_jobs import Line
 from jobcast.stragglers.monitor import Monitor
 

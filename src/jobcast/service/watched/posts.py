@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jobcast.errors import UsageError
-from jobcast.records.task_events import Event, JobSize, TaskSample, TaskStart
-from jobcast.records.watched import MOST_JOBS, MOST_LINES
-from jobcast.sources.live.event_lines import events_of, line_of
+from jobcast.core.errors import UsageError
+from jobcast.core.task_events import Event, JobSize, TaskSample, TaskStart
+from jobcast.core.watched import MOST_JOBS, MOST_LINES
+from jobcast.io.events.event_lines import events_of, line_of
 from jobcast.store.watched_jobs import Line, Shelf, StoredJob
 
 MOST_LISTED_LINES = 100

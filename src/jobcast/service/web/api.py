@@ -6,17 +6,17 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from jobcast.api.forecasts.groups import group_names
-from jobcast.api.forecasts.outlook import View
-from jobcast.errors import UnavailableError, UsageError
-from jobcast.records.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
-from jobcast.records.statuses import QueueStatus, SystemStatus, TrackRecord
+from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
+from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.catalog.views import Location
 from jobcast.service.web import bodies
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.service.web.visit import SCOPE_KEY, Visit, Visiting
+from jobcast.waits.answers.groups import group_names
+from jobcast.waits.answers.outlook import View
 
 ROOT = "/api/v1"
 

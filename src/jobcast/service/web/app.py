@@ -11,12 +11,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from starlette.routing import BaseRoute
 
+from jobcast.karnak import routes as karnak
 from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web import api, gauges, own_api, pages, watched_api, watched_pages
 from jobcast.service.web.gate import Gate
-from jobcast.service.web.karnak import routes as karnak
 from jobcast.service.web.refusals import EXPECTED, refusal
 from jobcast.store.store import Store
 

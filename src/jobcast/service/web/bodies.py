@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from jobcast.records.requests import Request
+from jobcast.core.requests import Request
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_LIMIT_S, LONGEST_NAME, MOST_CPUS, MOST_GROUPS
 
 PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobcast.records.watched import EVENTS_PATH, MOST_BYTES
+from jobcast.core.watched import EVENTS_PATH, MOST_BYTES
 from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.settings import Settings
 from jobcast.service.watched.jobs import WatchedJobs

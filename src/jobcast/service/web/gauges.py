@@ -10,14 +10,14 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from jobcast.api.forecasts.outlook import View
-from jobcast.errors import UnavailableError
-from jobcast.records import requests
-from jobcast.records.durations import HOUR_S, format_duration
+from jobcast.core import requests
+from jobcast.core.durations import HOUR_S, format_duration
+from jobcast.core.errors import UnavailableError
 from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.catalog.views import Location
 from jobcast.service.web.summaries import ranking
 from jobcast.service.web.visit import Visiting
+from jobcast.waits.answers.outlook import View
 
 router = APIRouter(include_in_schema=False)
 

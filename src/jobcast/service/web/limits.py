@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Sized
 
-from jobcast.errors import UsageError
-from jobcast.records.durations import DAY_S, MINUTE_S
+from jobcast.core.durations import DAY_S, MINUTE_S
+from jobcast.core.errors import UsageError
 
 LONGEST_TARGET = 8000  # Characters of path and query.
 LONGEST_NAME = 200

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 from fastapi import APIRouter, Request, Response
 
-from jobcast.api.feed_reports import decode_report
-from jobcast.api.forecasts.outlook import View
-from jobcast.records.answers import JobsAnswer, OffersAnswer
+from jobcast.client.feed_reports import decode_report
+from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.service.archive.reports import archive
 from jobcast.service.web import api, bodies
 from jobcast.service.web.api import as_json
 from jobcast.service.web.limits import check_length
 from jobcast.service.web.visit import Visiting, needs_token
+from jobcast.waits.answers.outlook import View
 
 ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
 

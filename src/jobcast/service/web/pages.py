@@ -8,18 +8,18 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field, field_validator
 
-from jobcast.api.forecasts.groups import group_names
-from jobcast.api.forecasts.outlook import View
-from jobcast.errors import UnavailableError, UsageError
-from jobcast.records import requests
-from jobcast.records.durations import HOUR_S, MINUTE_S, WEEK_S
-from jobcast.records.statuses import TRACKED_CONFIDENCE, QueueStatus, TrackRecord, WaitStatistics
+from jobcast.core import requests
+from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
+from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.statuses import TRACKED_CONFIDENCE, QueueStatus, TrackRecord, WaitStatistics
 from jobcast.service.catalog.views import Location
 from jobcast.service.web import limits
 from jobcast.service.web.api import ROOT, as_json
 from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.service.web.visit import Visit, Visiting
+from jobcast.waits.answers.groups import group_names
+from jobcast.waits.answers.outlook import View
 
 router = APIRouter(include_in_schema=False)
 

@@ -9,7 +9,7 @@ import time
 
 from fastapi import HTTPException, Request, Response
 
-from jobcast.records.durations import HOUR_S
+from jobcast.core.durations import HOUR_S
 from jobcast.service.web.visit import Visit
 
 LASTS_S = 12 * HOUR_S

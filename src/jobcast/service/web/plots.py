@@ -9,10 +9,10 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MultipleLocator, PercentFormatter
 
-from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S, format_duration
-from jobcast.records.flags import Cause
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.statuses import HISTOGRAM_EDGES_S
+from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S, format_duration
+from jobcast.core.flags import Cause
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.statuses import HISTOGRAM_EDGES_S
 from jobcast.reports.plots import COLOURS, plot
 from jobcast.reports.task_plots import radar
 from jobcast.service.watched.playback import PastForecast, Picture

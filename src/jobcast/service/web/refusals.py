@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
-from jobcast.errors import InputError, JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import InputError, JobcastError, UnavailableError, UsageError
 from jobcast.service.catalog.catalog import NO_DATABASE
 from jobcast.service.web.rendering import page
 from jobcast.service.web.visit import SCOPE_KEY

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from jobcast.records.durations import DAY_S, HOUR_S, WEEK_S, format_duration
+from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S, format_duration
 from jobcast.reports.page import environment
 from jobcast.service.web.limits import LATEST_TIME
 from jobcast.service.web.visit import Visit

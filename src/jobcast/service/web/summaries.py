@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from jobcast.api.forecasts.groups import cut_into_groups
-from jobcast.api.forecasts.outlook import View
-from jobcast.records.answers import TimeForecast
-from jobcast.records.forecasts import LEVELS, Distributions
-from jobcast.records.replies import JobForecast, QueueForecast, Ranking, Wait
-from jobcast.records.statuses import SystemStatus
+from jobcast.core.answers import TimeForecast
+from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.replies import JobForecast, QueueForecast, Ranking, Wait
+from jobcast.core.statuses import SystemStatus
 from jobcast.service.catalog.views import QueueOffer, ServedJob
+from jobcast.waits.answers.groups import cut_into_groups
+from jobcast.waits.answers.outlook import View
 
 
 def job_forecast(job: ServedJob, system: SystemStatus, view: View) -> JobForecast:

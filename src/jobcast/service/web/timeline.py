@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.records.tasks import TaskState
+from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
+from jobcast.core.tasks import TaskState
 from jobcast.service.watched.playback import Attempt, Picture
 
 MOST_BARS = 320

@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 import anyio
 from fastapi import Depends, HTTPException, Request
 
-from jobcast.errors import UnavailableError, UsageError
-from jobcast.records import requests
+from jobcast.core import requests
+from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.service.catalog.catalog import Catalog
 from jobcast.service.catalog.views import Location, QueueOffer
 from jobcast.service.settings import Settings

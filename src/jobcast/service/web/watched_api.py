@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from jobcast.records.flags import Action, Cause, Finding, flag_row
-from jobcast.records.tasks import TaskState
+from jobcast.core.flags import Action, Cause, Finding, flag_row
+from jobcast.core.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
 from jobcast.service.web import api

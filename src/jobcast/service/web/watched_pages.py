@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.responses import RedirectResponse
 
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.service.catalog.catalog import NotFoundError
 from jobcast.service.watched.jobs import CatchingUpError
 from jobcast.service.watched.playback import Picture

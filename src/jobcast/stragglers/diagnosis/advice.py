@@ -1,6 +1,6 @@
 """What to do about a straggler, given its first cause."""
 
-from jobcast.records.flags import Action, Advice, Cause
+from jobcast.core.flags import Action, Advice, Cause
 
 _RELAUNCH = Advice(Action.RELAUNCH, "relaunch it elsewhere, as a copy if it is safe to run twice")
 _BY_CAUSE = {

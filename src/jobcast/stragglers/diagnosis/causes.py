@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jobcast.records.flags import NO_EVIDENCE, NO_METRICS, Cause, Finding
+from jobcast.core.flags import NO_EVIDENCE, NO_METRICS, Cause, Finding
 from jobcast.stragglers.job import KEPT_FINISHED, JobState
 from jobcast.stragglers.metrics import EITHER, Kind, Meaning
 from jobcast.stragglers.rows import (

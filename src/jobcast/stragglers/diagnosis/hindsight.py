@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.records.task_events import Metrics
+from jobcast.core.task_events import Metrics
 from jobcast.stragglers.diagnosis.causes import Findings, Siblings
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.rows import COUNT, LATEST, LATEST_AGE, SHORTEST_S, SUM, UNKNOWN_MACHINE, Floats, start_metrics

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from jobcast.records.columns import conform
-from jobcast.records.flags import Cause, cause_rows
-from jobcast.records.post_mortems import SLOW_JOB_SCHEMA, STRAGGLER_SCHEMA
-from jobcast.records.task_events import TaskEnd, TaskSample, TaskStart
-from jobcast.records.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskState
+from jobcast.core.columns import conform
+from jobcast.core.flags import Cause, cause_rows
+from jobcast.core.post_mortems import SLOW_JOB_SCHEMA, STRAGGLER_SCHEMA
+from jobcast.core.task_events import TaskEnd, TaskSample, TaskStart
+from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskState
 from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.delays import end_with_other_durations
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from jobcast.records.flags import FLAG_SCHEMA, Flag, JobStatus, flag_row
-from jobcast.records.task_events import JobSize, TaskEnd
-from jobcast.records.tasks import TASK_SCHEMA, TaskState
-from jobcast.runtime.progress import Progress, silent
+from jobcast.core.flags import FLAG_SCHEMA, Flag, JobStatus, flag_row
+from jobcast.core.progress import Progress, silent
+from jobcast.core.task_events import JobSize, TaskEnd
+from jobcast.core.tasks import TASK_SCHEMA, TaskState
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.predictors.base import FinishedJob
 from jobcast.stragglers.predictors.registry import StragglerModel, find_model

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jobcast.errors import UsageError
+from jobcast.core.errors import UsageError
 from jobcast.stragglers.predictors.base import FinishedJob, Predictor
 from jobcast.stragglers.predictors.default import DefaultPredictor
 from jobcast.stragglers.predictors.rules import Speculation, Timeout

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.records.tasks import TASK_SCHEMA, TaskSet, TaskState
+from jobcast.core.tasks import TASK_SCHEMA, TaskSet, TaskState
 from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S, Floats
 
 _KEPT = 256

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.metrics import EITHER, Kind, Meaning
 from jobcast.stragglers.rows import AT_START, OBSERVED, USUAL, Floats, Indices, Mask, quantiles

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jobcast.records.flags import Interval
+from jobcast.core.flags import Interval
 from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices

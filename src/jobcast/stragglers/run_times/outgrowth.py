@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.metrics import HIGH, Kind
 from jobcast.stragglers.rows import AT_START, COUNT, LATEST, Floats

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from jobcast.records.flags import Cause
+from jobcast.core.flags import Cause
 from jobcast.stragglers.job import JobState
 from jobcast.stragglers.rows import Floats, quantiles
 from jobcast.stragglers.run_times.outlook import Outlook

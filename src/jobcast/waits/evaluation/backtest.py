@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.forecasts import Distributions, Floats
-from jobcast.runtime.progress import Progress
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.forecasts import Distributions, Floats
+from jobcast.core.progress import Progress
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.waits.asks import Asks, asks_at, merge
 from jobcast.waits.models.protocol import Model

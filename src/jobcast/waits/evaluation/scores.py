@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jobcast.records.forecasts import LONG_S, Distributions, Floats, Mask
+from jobcast.core.forecasts import LONG_S, Distributions, Floats, Mask
 
 CONFIDENCES = (0.5, 0.8, 0.9, 0.95)
 _SLACK_S = 1  # Logs round to seconds.

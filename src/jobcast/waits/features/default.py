@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.waits.features import peers, rivals, simulated
 from jobcast.waits.past import Features
 from jobcast.waits.queue.pools import learned_demand, queues_share_nodes

@@ -6,7 +6,7 @@ looks up the job's place. The playouts are close to the observer's, and the othe
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.waits.features import rivals
 from jobcast.waits.features.default import PEER_COLUMNS, WaitObserver
 from jobcast.waits.features.peers import NewcomerPeers

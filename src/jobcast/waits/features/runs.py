@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.past import Features
 from jobcast.waits.queue.state import QueueState

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.bookings import FIRST_IN_LINE, Bookings

@@ -7,9 +7,9 @@ from typing import Self
 import polars as pl
 from lightgbm.basic import LightGBMError
 
-from jobcast.errors import JobcastError
-from jobcast.records.constraints import Constraints
-from jobcast.runtime.progress import Progress, silent
+from jobcast.core.constraints import Constraints
+from jobcast.core.errors import JobcastError
+from jobcast.core.progress import Progress, silent
 from jobcast.waits.live import training
 from jobcast.waits.live.newcomer_forecaster import NewcomerForecaster
 from jobcast.waits.live.queue import LiveQueue, SavedQueue, known_at

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.constraints import Constraints
-from jobcast.records.forecasts import Distributions, Indices
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.constraints import Constraints
+from jobcast.core.forecasts import Distributions, Indices
 from jobcast.waits.asks import MOMENTS
 from jobcast.waits.features.default import WaitObserver
 from jobcast.waits.features.newcomer import Line, NewcomerObserver

@@ -6,7 +6,7 @@ that plan disagrees widely with the model's own simulation.
 
 import numpy as np
 
-from jobcast.records.forecasts import MEDIAN_COLUMN, Distributions, Floats, Mask
+from jobcast.core.forecasts import MEDIAN_COLUMN, Distributions, Floats, Mask
 from jobcast.waits.models.default import around_plan
 from jobcast.waits.queue.stated import NOTABLE_DELAY_S, StatedPlan
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.records.backtests import Moment
-from jobcast.records.constraints import Constraints
-from jobcast.records.forecasts import Indices
-from jobcast.records.jobs import job_table
+from jobcast.core.backtests import Moment
+from jobcast.core.constraints import Constraints
+from jobcast.core.forecasts import Indices
+from jobcast.core.jobs import job_table
 from jobcast.waits.asks import MOMENTS
 from jobcast.waits.features.default import WaitObserver
 from jobcast.waits.queue.newcomers import GroupNumbers

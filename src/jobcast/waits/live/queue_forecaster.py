@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobcast.calibration.online import stretched
-from jobcast.errors import UsageError
-from jobcast.records.backtests import Target
-from jobcast.records.constraints import Constraints
-from jobcast.records.forecasts import LEVELS, Distributions, Indices, Mask
+from jobcast.core.backtests import Target
+from jobcast.core.constraints import Constraints
+from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import LEVELS, Distributions, Indices, Mask
+from jobcast.waits.calibration import stretched
 from jobcast.waits.features.runs import run_features
 from jobcast.waits.live.overrule import overruled
 from jobcast.waits.live.queue import LiveQueue, SavedQueue

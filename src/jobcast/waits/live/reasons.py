@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.records.durations import format_duration
+from jobcast.core.durations import format_duration
 from jobcast.waits.features.default import NAMES
 from jobcast.waits.past import Features
 from jobcast.waits.queue.stated import StatedPlan

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.forecasts import Floats
-from jobcast.runtime.progress import Progress
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.forecasts import Floats
+from jobcast.core.progress import Progress
 from jobcast.waits.asks import MOMENTS, Asks, merge
 from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.models.run_times import DefaultRunTimes

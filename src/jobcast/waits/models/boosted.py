@@ -8,8 +8,8 @@ from typing import Any, Self
 import lightgbm
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
+from jobcast.core.backtests import Moment
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.models.hazards import CompiledHazards, HazardDesign, Hazards, fit_hazards
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.past import Censored, Features, Past

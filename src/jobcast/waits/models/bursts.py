@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.records.durations import HOUR_S
-from jobcast.records.forecasts import Distributions, Floats, Mask
+from jobcast.core.durations import HOUR_S
+from jobcast.core.forecasts import Distributions, Floats, Mask
 from jobcast.waits.models.boosted import spread_around
 
 FIRST_FLUID_WEIGHT = 0.8

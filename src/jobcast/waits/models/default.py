@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.records.forecasts import LEVELS, Distributions, Floats, Mask
+from jobcast.core.backtests import Moment
+from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Mask
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.features import default as features_of
 from jobcast.waits.models.boosted import Boosted, spread_around

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import LEVELS, Floats, Indices
+from jobcast.core.forecasts import LEVELS, Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.past import Features
 

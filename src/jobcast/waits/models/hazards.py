@@ -11,8 +11,8 @@ from functools import cached_property
 import lightgbm
 import numpy as np
 
-from jobcast.records.durations import DAY_S, WEEK_S
-from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices
+from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
 from jobcast.runtime.threads import thread_count
 from jobcast.waits.models.forest import Forest
 from jobcast.waits.past import Censored, Features

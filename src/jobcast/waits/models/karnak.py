@@ -9,8 +9,8 @@ import numpy as np
 import sklearn
 from scipy.special import ndtri
 
-from jobcast.records.backtests import Moment
-from jobcast.records.forecasts import LEVELS, Distributions, Floats
+from jobcast.core.backtests import Moment
+from jobcast.core.forecasts import LEVELS, Distributions, Floats
 from jobcast.waits.asks import Asks, asks_at, asks_when
 from jobcast.waits.features.karnak import QUEUED_FEATURES, UNSUBMITTED_FEATURES, karnak_features
 from jobcast.waits.models.protocol import Model, Observer

@@ -3,7 +3,7 @@
 import polars as pl
 from scipy.special import ndtri
 
-from jobcast.records.backtests import KarnakExample, TreeNode
+from jobcast.core.backtests import KarnakExample, TreeNode
 from jobcast.waits.models.karnak import Karnak
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.models.regressors import Tree

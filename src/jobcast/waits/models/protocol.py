@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from jobcast.records.forecasts import Distributions, Floats, Indices, Mask
+from jobcast.core.forecasts import Distributions, Floats, Indices, Mask
 from jobcast.waits.asks import Asks
 from jobcast.waits.past import Features, Past
 from jobcast.waits.queue.state import QueueState

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.records.durations import WEEK_S
-from jobcast.records.forecasts import LEVELS, Distributions
+from jobcast.core.backtests import Moment
+from jobcast.core.durations import WEEK_S
+from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.models.protocol import Model, Observer
 from jobcast.waits.past import Experiences, Features, Past

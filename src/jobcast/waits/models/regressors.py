@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from jobcast.records.forecasts import Floats
+from jobcast.core.forecasts import Floats
 from jobcast.waits.past import Experiences, Features
 
 _LEAF_EXPERIENCES = 10  # A leaf needs several for its standard deviation to mean anything.

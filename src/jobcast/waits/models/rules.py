@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.records.forecasts import LEVELS, Distributions, Floats, Indices
+from jobcast.core.backtests import Moment
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
 from jobcast.waits.asks import Asks
 from jobcast.waits.models.protocol import Model, Observer
 from jobcast.waits.past import Features, Past

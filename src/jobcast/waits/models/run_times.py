@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from jobcast.records.backtests import Moment
-from jobcast.records.durations import DAY_S
-from jobcast.records.forecasts import Distributions, Floats
+from jobcast.core.backtests import Moment
+from jobcast.core.durations import DAY_S
+from jobcast.core.forecasts import Distributions, Floats
 from jobcast.waits.asks import Asks, asks_at
 from jobcast.waits.features.runs import NAMES, run_features
 from jobcast.waits.models.boosted import Boosted, spread_around

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from jobcast.errors import UsageError
-from jobcast.records.backtests import Moment, Target
-from jobcast.records.durations import WEEK_S
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.durations import WEEK_S
+from jobcast.core.errors import UsageError
 from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.models.karnak import Karnak
 from jobcast.waits.models.protocol import Model

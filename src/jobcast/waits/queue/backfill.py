@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 
 

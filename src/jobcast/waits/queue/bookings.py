@@ -6,7 +6,7 @@ A plan serves jobs in turn, so a newcomer gets exactly the first gap that the jo
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
 from jobcast.waits.queue.state import Lineup, QueueState

@@ -7,7 +7,7 @@ EASY backfilling (Lifka, 1995): in each pool, only the first job that does not f
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
 

@@ -8,7 +8,7 @@ out of the record, but nothing is played in their place.
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
 from jobcast.waits.queue.playout import record_playout

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.timeline import EVENT, NO_GROUP, PERSONAL_KINDS, REQUEST, START, SUBMIT, Kind, Timeline
 

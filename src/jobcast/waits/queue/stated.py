@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from jobcast.records.constraints import Constraints
-from jobcast.records.forecasts import Floats, Indices, Mask
+from jobcast.core.constraints import Constraints
+from jobcast.core.forecasts import Floats, Indices, Mask
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.bookings import FIRST_IN_LINE, ON_EMPTY_MACHINE, Bookings
 from jobcast.waits.queue.state import Lineup

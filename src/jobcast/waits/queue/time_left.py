@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jobcast.records.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.state import UNKNOWN_LIMIT_S, QueueState, Records
 from jobcast.waits.queue.timeline import Kind

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from jobcast.records.durations import DAY_S
-from jobcast.records.forecasts import Floats, Indices
-from jobcast.records.jobs import QUEUED_AT
+from jobcast.core.durations import DAY_S
+from jobcast.core.forecasts import Floats, Indices
+from jobcast.core.jobs import QUEUED_AT
 
 
 class Kind(IntEnum):

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from jobcast.records.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.records.jobs import JobState
+from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
+from jobcast.core.jobs import JobState
 from jobcast.waits.key_index import MISSING, KeyIndex
 
 RECENT_JOBS = 20

@@ -12,8 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from jobcast.records.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
-from jobcast.records.requests import Request
+from jobcast.core.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.core.requests import Request
 from jobcast.waits.site.amounts import resource_name
 from jobcast.waits.site.fit import Placement
 from jobcast.waits.site.hardware_pools import HardwarePool, HardwarePools, Need

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from jobcast.records.durations import MINUTE_S
-from jobcast.records.forecasts import LEVELS, Floats
+from jobcast.core.durations import MINUTE_S
+from jobcast.core.forecasts import LEVELS, Floats
 
 UNKNOWN: Floats = np.full(len(LEVELS), np.nan)
 AT_ONCE: Floats = np.zeros(len(LEVELS))

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jobcast.records.cluster import Cluster, Hardware, Partition, Qos
-from jobcast.records.durations import format_duration
-from jobcast.records.requests import Request
+from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
+from jobcast.core.durations import format_duration
+from jobcast.core.requests import Request
 from jobcast.waits.site.amounts import resource_name, spell
 from jobcast.waits.site.layout import Layout, NodeGroup
 from jobcast.waits.site.limits import Rules, association_key, lineage

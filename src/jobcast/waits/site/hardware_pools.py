@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobcast.records.cluster import Hardware, Reservation
+from jobcast.core.cluster import Hardware, Reservation
 from jobcast.waits.site.amounts import resource_name
 from jobcast.waits.site.layout import Layout, NodeGroup
 

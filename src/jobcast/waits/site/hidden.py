@@ -4,9 +4,9 @@ from collections import Counter
 
 import polars as pl
 
-from jobcast.records.cluster import QUEUE_SCHEMA, Cluster
-from jobcast.records.durations import DAY_S
-from jobcast.records.jobs import JobState
+from jobcast.core.cluster import QUEUE_SCHEMA, Cluster
+from jobcast.core.durations import DAY_S
+from jobcast.core.jobs import JobState
 from jobcast.waits.site.review import IS_RUNNING
 
 IS_STAND_IN = pl.col("job").str.starts_with("hidden-")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
-from jobcast.records.cluster import Cluster, Hardware, Node
+from jobcast.core.cluster import Cluster, Hardware, Node
 from jobcast.waits.site.features import satisfies
 from jobcast.waits.site.limits import rules_for
 

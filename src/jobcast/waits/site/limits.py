@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobcast.records.cluster import Association, Cluster, Limits, Partition, Policies, Qos
+from jobcast.core.cluster import Association, Cluster, Limits, Partition, Policies, Qos
 
 
 class Bound(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from jobcast.records.jobs import JobState
-from jobcast.records.requests import Request
+from jobcast.core.jobs import JobState
+from jobcast.core.requests import Request
 from jobcast.waits.site.fit import Misfit, place
 from jobcast.waits.site.layout import Layout
 from jobcast.waits.site.reasons import Explanation, Standing, explain

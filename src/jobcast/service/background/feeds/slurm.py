@@ -3,16 +3,16 @@
 import logging
 from functools import partial
 
-from jobcast.api.feed_reports import Report
-from jobcast.api.slurm_sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
-from jobcast.errors import InputError
-from jobcast.records.durations import DAY_S
+from jobcast.backends.slurm.commands import run_command
+from jobcast.backends.slurm.scheduler import Slurm
+from jobcast.backends.slurm.slurmrestd import SlurmRest
+from jobcast.client.feed_reports import Report
+from jobcast.core.durations import DAY_S
+from jobcast.core.errors import InputError
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import System
-from jobcast.sources.slurm_live.commands import run_command
-from jobcast.sources.slurm_live.slurm import Slurm
-from jobcast.sources.slurm_live.slurmrestd import SlurmRest
+from jobcast.store.sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
 
 log = logging.getLogger(__name__)
 

@@ -6,18 +6,18 @@ import zlib
 import numpy as np
 import polars as pl
 
-from jobcast.api.feed_reports import Report
-from jobcast.api.forecasts.outlook import Outlook, Site
-from jobcast.records.cluster import Partition
-from jobcast.records.durations import DAY_S, HOUR_S
-from jobcast.records.jobs import JobState
+from jobcast.client.feed_reports import Report
+from jobcast.core.cluster import Partition
+from jobcast.core.durations import DAY_S, HOUR_S
+from jobcast.core.jobs import JobState
+from jobcast.karnak.glue2.limits import QueueLimits
 from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster
 from jobcast.service.background.feeds.protocol import Assignment
 from jobcast.service.settings import System
-from jobcast.sources.logs.glue2_limits import QueueLimits
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
+from jobcast.waits.answers.outlook import Outlook, Site
 
 DEMO_SYSTEMS = {
     name: System(feed="synthetic", title=f"{name.title()} (synthetic)", poll_s=10)
@@ -64,8 +64,8 @@ class SyntheticFeed:
 
     def _rehearse(self, jobs: pl.DataFrame, now: float) -> None:
         """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
-        from jobcast.api.forecasts.saved_forecaster import current_forecaster
         from jobcast.service.background.refresher import Refresher
+        from jobcast.waits.answers.saved_forecaster import current_forecaster
 
         store, system = self._assignment.store, self._assignment.system
         refresher = Refresher(store, system)

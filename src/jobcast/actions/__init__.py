@@ -1,1 +1,0 @@
-"""What can be done about a flag on each engine. Nothing here acts unless the user asked for it."""

@@ -1,1 +1,0 @@
-"""What a user does, as functions that join sources, store and models."""

@@ -1,1 +1,0 @@
-"""Answers about queued and hypothetical jobs, which a login node and the service share."""

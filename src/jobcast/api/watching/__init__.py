@@ -1,1 +1,0 @@
-"""Flagging the stragglers of running jobs."""

@@ -1,0 +1,1 @@
+"""One folder for each scheduler or engine, with all that knows it."""

@@ -1,0 +1,162 @@
+"""Watching a Dask cluster from outside. Each task group is a job."""
+
+import json
+import logging
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jobcast.core.errors import InputError, UnavailableError, UsageError
+from jobcast.core.flags import Flag
+from jobcast.core.task_events import JobSize
+from jobcast.core.task_feeds import FeedOptions, Poll
+
+try:
+    from distributed import Client
+except ImportError as error:
+    raise UnavailableError("watching Dask needs the dask extra: pip install 'jobcast[dask]'") from error
+
+from jobcast.backends.dask.link import Link, Reading, StuckTask, add_plugin, call, task_name
+from jobcast.backends.dask.recorder import WATCHER_NAME, Recorder
+
+STUCK_AFTER_S = 10.0
+GIVE_UP_AFTER_S = 120.0
+_INTERVAL_S = 0.5
+_CONNECT_TIMEOUT_S = 5
+_KEPT_JOBS = 10_000
+_KEPT_STUCK = 10_000
+
+
+class DaskFeed:
+    """The target is a scheduler's address, or its scheduler file. TLS is set up by Dask's own configuration."""
+
+    def __init__(self, target: str, options: FeedOptions) -> None:
+        if not target:
+            raise UsageError("name the scheduler, as in dask:tcp://HOST:8786 or dask:scheduler.json")
+        if target.startswith(("http://", "https://")):
+            raise UsageError(f"{target} looks like the dashboard; give the scheduler's address, as in tcp://HOST:8786")
+        self.workers: dict[str, str] = {}
+        """Addresses by name."""
+        self.stuck: OrderedDict[str, StuckTask] = OrderedDict()
+        """The tasks that were flagged for waiting, by name."""
+        self._target = target
+        self._interval_s = options.interval_s or _INTERVAL_S
+        self._client: Client | None = None
+        self._link = Link()
+        self._done_before: dict[str, int] = {}
+        self._sizes: OrderedDict[str, int] = OrderedDict()
+
+    def polls(self) -> Generator[Poll]:
+        """Ends when work has been seen, none is left and no other client could bring more, or with the scheduler."""
+        # Dask logs a traceback for each attempt to connect, where one remark will do.
+        dask_log = logging.getLogger("distributed")
+        loggers = {log: log.level for log in (dask_log, dask_log.getChild("client"))}
+        for log in loggers:
+            log.setLevel(logging.CRITICAL)
+        try:
+            yield from self._polls()
+        finally:
+            self._disconnect()
+            for log, level in loggers.items():
+                log.setLevel(level)
+
+    def ask(self, handler: str, **arguments: Any) -> Any:
+        try:
+            return call(self._connected(), handler, **arguments)
+        except OSError as error:
+            raise UnavailableError(f"Dask's scheduler at {self._target} does not answer") from error
+
+    def _polls(self) -> Iterator[Poll]:
+        try:
+            reading = self._link.read(self._connected())
+        except OSError as error:
+            raise UnavailableError(f"no Dask scheduler answers at {self._target}") from error
+        except ValueError as error:
+            raise UsageError(f"{self._target} is not the address of a Dask scheduler: {error}") from error
+        while True:
+            yield self._poll(reading)
+            has_work = bool(self._link.running) or any(unfinished for _, unfinished in reading.jobs.values())
+            if self._sizes and not (has_work or reading.events or reading.other_clients):
+                return
+            if not reading.has_more:
+                time.sleep(self._interval_s)
+            if not (later := (yield from self._read_patiently(GIVE_UP_AFTER_S if has_work else 0.0))):
+                return
+            reading = later
+
+    def _read_patiently(self, patience_s: float) -> Generator[Poll, None, Reading | None]:
+        lost_at = None
+        while True:
+            try:
+                reading = self._link.read(self._connected())
+            except (OSError, InputError):
+                self._disconnect()
+                if lost_at is None:
+                    lost_at = time.monotonic()
+                    yield Poll(remarks=[f"lost contact with Dask's scheduler at {self._target}; trying again"])
+                elif time.monotonic() - lost_at >= patience_s:
+                    yield Poll(remarks=[f"Dask's scheduler at {self._target} is gone"])
+                    return None
+                else:
+                    yield Poll()
+                time.sleep(self._interval_s)
+            else:
+                if lost_at is not None:
+                    yield Poll(remarks=["contact with Dask's scheduler is back"])
+                return reading
+
+    def _poll(self, reading: Reading) -> Poll:
+        self.workers = {name: room.address for name, room in reading.workers.items()}
+        return Poll(
+            events=[*self._new_sizes(reading), *reading.events],
+            # Until the probes have reported, tasks that began long ago may yet come to light.
+            seen_until=-math.inf if reading.is_afresh else reading.seen_until,
+            flags=list(self._new_flags(reading)),
+            remarks=reading.remarks,
+        )
+
+    def _new_sizes(self, reading: Reading) -> Iterator[JobSize]:
+        """Tasks that ended before the watch began are no part of the job as it is seen here."""
+        if reading.is_afresh and not self._sizes:
+            self._done_before = {job: tasks - unfinished for job, (tasks, unfinished) in reading.jobs.items()}
+        for job, (tasks, _) in reading.jobs.items():
+            size = tasks - self._done_before.get(job, 0)
+            if size > 0 and size != self._sizes.get(job):
+                self._sizes[job] = size
+                if len(self._sizes) > _KEPT_JOBS:
+                    self._sizes.popitem(last=False)
+                yield JobSize(job, size)
+
+    def _new_flags(self, reading: Reading) -> Iterator[Flag]:
+        for stuck in reading.stuck:
+            if stuck.waited_s >= STUCK_AFTER_S and (task := task_name(stuck.key)) not in self.stuck:
+                self.stuck[task] = stuck
+                if len(self.stuck) > _KEPT_STUCK:
+                    self.stuck.popitem(last=False)
+                yield stuck.flag(reading.now)
+
+    def _connected(self) -> Client:
+        if self._client is None:
+            self._client = Client(self._address(), name=WATCHER_NAME, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+            add_plugin(self._client, Recorder(), Recorder.name)
+        return self._client
+
+    def _disconnect(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            with suppress(OSError):
+                client.close(timeout=_CONNECT_TIMEOUT_S)
+
+    def _address(self) -> str:
+        if not self._target.endswith(".json"):
+            return self._target
+        try:
+            return str(json.loads(Path(self._target).read_bytes())["address"])
+        except OSError as error:
+            raise InputError(self._target, error.strerror or "cannot be read") from error
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(self._target, "not a scheduler file of Dask's") from error

@@ -1,0 +1,233 @@
+"""The part of jobcast that lives in a Dask scheduler: it keeps the workers' latest reports for whoever asks.
+
+It only records, and keeps to the standard library and Dask. The monitor runs in the process of whoever watches.
+"""
+
+import asyncio
+import itertools
+import math
+import time
+import uuid
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.protocol.pickle import dumps
+from distributed.scheduler import TaskGroup, TaskStateState
+from distributed.utils import key_split_group
+
+from jobcast.backends.dask.probe import END, SAMPLE, START, TOPIC, Probe, Record, report_interval_s
+from jobcast.backends.dask.queues import Queues, WorkerView
+
+PROTOCOL = 1
+WATCHER_NAME = "jobcast-watch"
+REMARK = "remark"
+KEPT_RECORDS = 50_000
+_KEPT_JOBS = 10_000
+_KEPT_FAILURES = 1_000
+_RECORDS_PER_REPLY = 10_000
+_PATIENT_REPORTS = 4
+_CLOCK_DRIFT = 1e-3
+_UNFINISHED: tuple[TaskStateState, ...] = ("waiting", "queued", "no-worker", "processing")
+
+Entry = tuple[str, Key, float, Any, str | None]
+"""A worker's record on the scheduler's clock, with the worker's name. A remark has its text in place of a task."""
+
+
+@dataclass
+class _Reporter:
+    """What is known of one worker from its probe."""
+
+    name: str
+    heard_at: float = -math.inf
+    offset_s: float = math.inf
+    status: str = "running"
+    busy_threads: int = 0
+    running: dict[Key, Entry] = field(default_factory=dict)
+
+    def hear(self, its_time: float, now: float) -> None:
+        """A report cannot arrive before it was sent, so the quickest one tells best how the two clocks differ."""
+        self.offset_s = min(self.offset_s + _CLOCK_DRIFT * (now - self.heard_at), now - its_time)
+        self.heard_at = now
+
+
+@dataclass
+class _Job:
+    """Dask drops a group once its results are released, and may later make another of the same name."""
+
+    group: TaskGroup
+    earlier_tasks: int = 0
+
+    @property
+    def tasks(self) -> int:
+        return self.earlier_tasks + len(self.group)
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self.group.states[state] for state in _UNFINISHED)
+
+
+class Recorder(SchedulerPlugin):
+    """Dask catches and logs whatever a hook raises, so no fault here reaches a task."""
+
+    name = "jobcast"
+    idempotent = True
+
+    async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._id = uuid.uuid4().hex
+        self._epoch = time.time() - time.monotonic()
+        self._entries: deque[Entry] = deque(maxlen=KEPT_RECORDS)
+        self._written = 0
+        self._reporters: dict[str, _Reporter] = {}
+        self._blind: dict[str, str] = {}
+        self._runs_on: dict[Key, _Reporter] = {}
+        self._failures: OrderedDict[Key, str] = OrderedDict()
+        self._jobs: OrderedDict[str, _Job] = OrderedDict()
+        self._unfinished: set[str] = set()
+        self._queues = Queues(scheduler)
+        self._errands: set[asyncio.Task[None]] = set()
+        self._note_groups(scheduler.task_groups.values())
+        scheduler.handlers["jobcast_read"] = self.read
+        for address in scheduler.workers:
+            self.add_worker(scheduler, address)
+
+    def now(self) -> float:
+        """Seconds since 1970 by the scheduler's host, which do not jump when its clock is set."""
+        return self._epoch + time.monotonic()
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        errand = asyncio.create_task(self._send_probe(worker))
+        self._errands.add(errand)
+        errand.add_done_callback(self._errands.discard)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        self._blind.pop(worker, None)
+        if (reporter := self._reporters.pop(worker, None)) and (lost := list(reporter.running)):
+            self._remark(f"worker {reporter.name} left with {len(lost)} running, which Dask starts again if it can")
+            for key in lost:
+                self._record(reporter, (END, key, 0.0, "killed"), self.now())
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
+        self._note_groups({task.group for key in tasks if (task := scheduler.tasks.get(key))})
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic != TOPIC:
+            return
+        # Dask keeps its last thousand events, so the bulk is taken out of them.
+        records, worker = msg.pop("records"), self._scheduler.workers.get(msg["worker"])
+        if worker is None:
+            return
+        reporter = self._reporters.get(worker.address) or _Reporter(str(worker.name))
+        self._reporters[worker.address] = reporter
+        reporter.hear(msg["now"], self.now())
+        reporter.status, reporter.busy_threads = msg["status"], msg["busy_threads"]
+        for record in records:
+            self._record(reporter, record, record[2] + reporter.offset_s)
+
+    def read(self, recorder: str | None = None, cursor: int = 0) -> dict[str, Any]:
+        """What happened from the cursor on. A reader that is new, or fell too far behind, gets what runs now."""
+        now, waiting = self.now(), self._written - cursor
+        is_afresh = recorder != self._id or waiting > len(self._entries)
+        if is_afresh:
+            entries = [start for reporter in self._reporters.values() for start in reporter.running.values()]
+            cursor = self._written
+        else:
+            entries = list(itertools.islice(reversed(self._entries), waiting))[: -_RECORDS_PER_REPLY - 1 : -1]
+            cursor += len(entries)
+        names = {*(self._jobs if is_afresh else self._unfinished)}
+        names.update(key_split_group(entry[1]) for entry in entries if entry[0] == START)
+        self._note_groups(group for name in names if (group := self._scheduler.task_groups.get(name)))
+        jobs = {name: (job.tasks, job.unfinished) for name in names if (job := self._jobs.get(name))}
+        self._unfinished = {name for name, (_, unfinished) in jobs.items() if unfinished}
+        views = self.workers()
+        return {
+            "protocol": PROTOCOL,
+            "recorder": self._id,
+            "cursor": cursor,
+            "afresh": is_afresh,
+            "more": cursor < self._written,
+            "now": now,
+            "seen_until": min((view.seen_until for view in views.values()), default=now),
+            "entries": entries,
+            "jobs": jobs,
+            "stuck": self._queues.stuck(views, now),
+            "workers": {view.name: (address, view.threads, view.free_threads) for address, view in views.items()},
+            "blind": list(self._blind.values()),
+            "clients": sum(WATCHER_NAME not in client for client in self._scheduler.client_comms),
+        }
+
+    def workers(self) -> dict[str, WorkerView]:
+        """Those that have a probe, by address."""
+        now, interval_s = self.now(), report_interval_s(len(self._scheduler.workers))
+        views = {}
+        for address, reporter in self._reporters.items():
+            worker = self._scheduler.workers[address]
+            owes_report = bool(reporter.running or worker.processing)
+            # A worker that falls silent must not stop the clock, or its hung task would never be flagged.
+            patience = now - _PATIENT_REPORTS * interval_s
+            views[address] = WorkerView(
+                name=reporter.name,
+                status=reporter.status,
+                threads=worker.nthreads,
+                busy_threads=reporter.busy_threads,
+                free_threads=max(worker.nthreads - max(reporter.busy_threads, len(worker.processing)), 0)
+                * (worker in self._scheduler.running),
+                starts={key: entry[2] for key, entry in reporter.running.items()},
+                seen_until=max(reporter.heard_at, patience) if owes_report else now - interval_s,
+                is_silent=reporter.heard_at < patience,
+            )
+        return views
+
+    async def _send_probe(self, address: str) -> None:
+        """Not `register_worker_plugin`: a new worker that cannot import one of those refuses to start."""
+        scheduler = self._scheduler
+        probe = dumps(Probe(report_interval_s(len(scheduler.workers))))
+        try:
+            reply = await getattr(scheduler.rpc(address), "plugin-add")(plugin=probe, name=Probe.name)
+            fault = reply.get("exception_text")
+        except Exception as error:
+            fault = repr(error)
+        if fault and (worker := scheduler.workers.get(address)):
+            self._blind[address] = f"the tasks on worker {worker.name} cannot be seen; install jobcast there ({fault})"
+
+    def _record(self, reporter: _Reporter, record: Record, at: float) -> None:
+        kind, key, _, detail = record
+        if kind == START:
+            if earlier := self._runs_on.get(key):
+                at = max(at, math.nextafter(earlier.running.pop(key)[2], math.inf))
+            if failed_on := self._failures.pop(key, None):
+                self._remark(f"a task of {key_split_group(key)} that failed on worker {failed_on} was retried")
+            self._runs_on[key] = reporter
+            reporter.running[key] = (kind, key, at, detail, reporter.name)
+        elif start := reporter.running.get(key):
+            at = max(at, math.nextafter(start[2], math.inf))
+            if kind != SAMPLE:
+                del reporter.running[key], self._runs_on[key]
+            if detail == "failed":
+                self._failures[key] = reporter.name
+                if len(self._failures) > _KEPT_FAILURES:
+                    self._failures.popitem(last=False)
+        else:
+            return  # Another worker has taken the task over.
+        self._write((kind, key, at, detail, reporter.name))
+
+    def _remark(self, text: str) -> None:
+        self._write((REMARK, text, self.now(), None, None))
+
+    def _write(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._written += 1
+
+    def _note_groups(self, groups: Iterable[TaskGroup]) -> None:
+        for group in groups:
+            job = self._jobs.setdefault(group.name, _Job(group))
+            if job.group is not group:
+                job.earlier_tasks, job.group = job.tasks, group
+            self._jobs.move_to_end(group.name)
+            self._unfinished.add(group.name)
+            if len(self._jobs) > _KEPT_JOBS:
+                self._unfinished.discard(self._jobs.popitem(last=False)[0])

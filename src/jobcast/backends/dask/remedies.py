@@ -1,0 +1,53 @@
+"""What to do about a flag on a Dask cluster that is watched from outside."""
+
+from functools import partial
+
+from jobcast.backends.dask.feed import DaskFeed
+from jobcast.backends.dask.link import StuckTask, task_name
+from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED
+from jobcast.core.errors import UnavailableError
+from jobcast.core.flags import Action, Flag, JobStatus
+from jobcast.core.task_feeds import Remedy
+
+_SPECULATE = "jobcast.dask.Speculative(client).map(func, ...)  # for client.map, if tasks are safe to run twice"
+_LINES = {
+    Action.RELAUNCH: _SPECULATE,
+    Action.SPLIT_INPUT: 'frame = frame.repartition(partition_size="100MB")  # or rechunk, or split the item to map',
+    Action.ADD_MEMORY: "dask worker SCHEDULER --memory-limit MORE --nthreads FEWER",
+}
+
+
+class DaskRemedies:
+    """Only a task that has not begun is acted on. Nobody has said that the others are safe to run twice."""
+
+    can_act = True
+
+    def __init__(self, feed: DaskFeed) -> None:
+        self._feed = feed
+
+    def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
+        stuck = self._feed.stuck.get(flag.task)
+        if stuck and flag == stuck.flag(flag.time):
+            return self._for_stuck(stuck)
+        if flag.action is Action.EXCLUDE_MACHINE:
+            address = self._feed.workers.get(flag.machine or "")
+            return Remedy(f"client.retire_workers([{address!r}])") if address else None
+        return Remedy(_LINES[flag.action])
+
+    def _for_stuck(self, stuck: StuckTask) -> Remedy:
+        if stuck.reason in (PINNED, NO_WORKER):
+            return Remedy("client.submit(..., allow_other_workers=True)  # or ask for resources that a worker has")
+        if stuck.reason in (BUSY, PAUSED):
+            line = f"move {task_name(stuck.key)} to an idle worker (with --mitigate)"
+            return Remedy(line, act=partial(self._move, stuck))
+        return Remedy(_SPECULATE)
+
+    def _move(self, stuck: StuckTask) -> None:
+        # Not at the top, where a missing Dask would fail before the feed can name the extra to install.
+        from distributed.protocol.pickle import dumps
+
+        from jobcast.backends.dask.moves import move_to_idle_worker
+
+        reply = self._feed.ask("run_function", function=dumps(move_to_idle_worker), args=dumps((stuck.key,)))
+        if refusal := reply.get("result") or reply.get("exception_text"):
+            raise UnavailableError(f"the task was not moved: {refusal}")

@@ -1,0 +1,77 @@
+"""The limits on QOSs, accounts and users, from sacctmgr."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from jobcast.backends.slurm import fields
+from jobcast.core.cluster import Association, Limits, Policies, Qos
+
+_FORMATS = {
+    "qos": "Name,Flags,MaxWall,MaxTRESPerJob,MinTRESPerJob,MaxTRESPerUser,MaxJobsPerUser,MaxTRESPerAccount,"
+    "MaxJobsPerAccount,GrpTRES,GrpJobs",
+    "association": "Account,User,Partition,ParentName,QOS,DefaultQOS,MaxWall,MaxTRESPerJob,MaxJobs,GrpTRES,GrpJobs",
+    "user": "User,DefaultAccount",
+}
+_RESOURCES = {"cpu": "cpus", "node": "nodes", "mem": "memory_mb"}
+
+
+def sacctmgr_commands(cluster: str) -> dict[str, list[str]]:
+    """`parse_policies` takes the output of each under the same key."""
+    return {
+        table: ["sacctmgr", "--noheader", "--parsable2", "show", table, f"format={columns}"]
+        + [f"cluster={cluster}"] * (table != "qos")
+        for table, columns in _FORMATS.items()
+    }
+
+
+def parse_policies(replies: Mapping[str, str]) -> Policies:
+    return Policies(
+        qos={name: _qos(rest) for name, rest in _rows(replies, "qos", 1)},
+        associations={(a, b, c): _association(rest) for a, b, c, rest in _rows(replies, "association", 3)},
+        default_accounts={user: account for user, account in _rows(replies, "user", 1) if account},
+    )
+
+
+def _rows(replies: Mapping[str, str], table: str, keys: int) -> Iterator[list[str]]:
+    """The keys of each row, and the rest of it in one piece: most of a large site's rows differ only in their keys."""
+    return (line.split("|", keys) for line in replies[table].splitlines() if "|" in line)
+
+
+def _qos(text: str) -> Qos:
+    flags, longest, per_job, least, per_user, user_jobs, per_account, account_jobs, total, jobs = text.split("|")
+    limits = Limits(
+        longest_s=_longest_s(longest),
+        per_job=_amounts(per_job),
+        least_per_job=_amounts(least),
+        per_user=_amounts(per_user, user_jobs),
+        per_account=_amounts(per_account, account_jobs),
+        in_all=_amounts(total, jobs),
+    )
+    if "Relative" in flags:  # Its amounts are percentages of the cluster.
+        limits = Limits(limits.longest_s)
+    return Qos(limits, "OverPartQOS" in flags, "PartitionTimeLimit" in flags, "PartitionMaxNodes" in flags)
+
+
+@lru_cache(maxsize=4096)
+def _association(text: str) -> Association:
+    parent, qos, default_qos, longest, per_job, user_jobs, total, jobs = text.split("|")
+    limits = Limits(
+        _longest_s(longest), _amounts(per_job), per_user=_amounts("", user_jobs), in_all=_amounts(total, jobs)
+    )
+    return Association(limits, parent or None, frozenset(filter(None, qos.split(","))), default_qos or None)
+
+
+def _longest_s(text: str) -> float | None:
+    return fields.parse_limit_s(text) if text else None
+
+
+def _amounts(tres: str, jobs: str = "") -> dict[str, float]:
+    """Unlike in a job's TRES, zero here is a limit: none at all."""
+    amounts = {"jobs": float(jobs)} if jobs else {}
+    for name, _, amount in (part.partition("=") for part in tres.split(",")):
+        if name == "mem":
+            amounts["memory_mb"] = memory.mb if (memory := fields.parse_memory(amount)) else 0
+        elif name in _RESOURCES or re.fullmatch("gres/gpu(:.+)?", name):
+            amounts[_RESOURCES.get(name) or name.replace("gres/gpu", "gpus")] = fields.parse_count(amount) or 0
+    return amounts

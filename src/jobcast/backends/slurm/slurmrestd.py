@@ -1,0 +1,127 @@
+"""Asking a running Slurm about itself through slurmrestd, with a JSON Web Token."""
+
+import math
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+import msgspec
+import polars as pl
+
+from jobcast.backends.slurm import rest_replies
+from jobcast.backends.slurm.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
+from jobcast.backends.slurm.json_jobs import parse_slurm_json
+from jobcast.backends.slurm.json_values import at
+from jobcast.backends.slurm.rest_policies import as_sacctmgr_replies
+from jobcast.backends.slurm.squeue import time_of
+from jobcast.core.cluster import Cluster, Policies, Settings
+from jobcast.core.errors import InputError
+from jobcast.core.jobs import JobLog, job_table
+
+VERSIONS = range(46, 37, -1)
+"""Of the API, newest first: v0.0.38 came with Slurm 22.05."""
+_FORGETS_DEFAULT_FLAGS = 40
+_TAKES_EPOCH_SECONDS = 41
+_CLOCK_SLACK_S = 60
+
+
+class _NoSuchRouteError(SlurmError):
+    pass
+
+
+class SlurmRest:
+    """The same questions as `Slurm` asks."""
+
+    def __init__(
+        self, url: str, token: Callable[[], str], user: str | None = None, ca_file: Path | None = None
+    ) -> None:
+        self.clock: Callable[[], float] = time.time
+        self._url, self._token, self._user, self._ca_file = url.rstrip("/"), token, user, ca_file
+        self._version = VERSIONS[0]
+
+    def settings(self) -> Settings:
+        for self._version in dict.fromkeys((self._version, *VERSIONS)):  # noqa: B020
+            try:
+                meta = self._json("ping").get("meta", {})
+            except _NoSuchRouteError:
+                continue
+            slurm = meta.get("slurm") or meta.get("Slurm") or {}
+            storage = meta.get("plugin", {}).get("accounting_storage", "slurmdbd")
+            return Settings(slurm.get("cluster", ""), slurm.get("release", ""), has_accounting="slurmdbd" in storage)
+        raise SlurmError(
+            f"{self._url} offers no version of slurmrestd's API from v0.0.{VERSIONS[-1]} to v0.0.{VERSIONS[0]}"
+        )
+
+    def policy_replies(self, settings: Settings) -> dict[str, str]:
+        of_cluster = f"?{urlencode({'cluster': settings.name})}" if settings.name else ""
+        with _reading_reply():
+            qos = at(self._json("qos", "slurmdb"), "qos", "QOS")
+            users = self._json("users", "slurmdb")["users"]
+            associations = self._json(f"associations{of_cluster}", "slurmdb")["associations"]
+            return as_sacctmgr_replies(qos, associations, users)
+
+    def cluster(self, settings: Settings, policies: Policies) -> Cluster:
+        with _reading_reply():
+            queue, notes = rest_replies.parse_queue(self._json("jobs")["jobs"])
+            now = time_of(queue, self.clock())
+            nodes = rest_replies.parse_nodes(self._json("nodes")["nodes"])
+            partitions = rest_replies.parse_partitions(self._json("partitions")["partitions"])
+            reservations = rest_replies.parse_reservations(self._json("reservations").get("reservations") or [])
+        return Cluster(now, settings, (*nodes,), partitions, queue, (*reservations,), policies, notes=(*notes,))
+
+    def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog:
+        now = self.clock()
+
+        def stamp(moment: float) -> str:
+            # Older releases take only the daemon's local time, whose zone is unknown, or a time before now.
+            return str(round(moment)) if self._version >= _TAKES_EPOCH_SECONDS else f"now-{max(round(now - moment), 0)}"
+
+        query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(math.ceil(until) + _CLOCK_SLACK_S)}
+        query |= {"skip_steps": "true"} | ({"cluster": settings.name} if settings.name else {})
+        if self._version >= _FORGETS_DEFAULT_FLAGS:
+            # Any one flag turns these two off: starts would be cut to the window, and requeued attempts left out.
+            query |= {"show_duplicates": "true", "disable_truncate_usage_time": "true"}
+        try:
+            return parse_slurm_json(self._get("slurmdb", f"jobs?{urlencode(query)}"))
+        except (InputError, SlurmError) as error:
+            if "Nothing found" not in str(error):  # As 22.05 says that no job matches.
+                raise
+            return JobLog("slurmrestd", job_table(pl.DataFrame()))
+
+    def _json(self, subject: str, daemon: str = "slurm") -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(self._get(daemon, subject), type=dict[str, Any])
+        except msgspec.MsgspecError as error:
+            raise SlurmError(f"slurmrestd's reply about {subject} is not JSON: {error}") from None
+
+    def _get(self, daemon: str, subject: str) -> bytes:
+        if not re.fullmatch(r"[\w.=+/-]+", token := self._token(), re.ASCII):
+            raise SlurmError("the token for slurmrestd is empty, or is no JSON Web Token")
+        headers = {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": self._user} if self._user else {})
+        try:
+            trusted = self._url.startswith("https") and ssl.create_default_context(cafile=self._ca_file)
+            url = f"{self._url}/{daemon}/v0.0.{self._version}/{subject}"
+            reply = httpx.get(url, headers=headers, timeout=2 * DEFAULT_TIMEOUT_S, verify=trusted, trust_env=False)
+        except httpx.TimeoutException:
+            raise SlurmTimeoutError(f"slurmrestd did not answer in {2 * DEFAULT_TIMEOUT_S} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise SlurmError(f"cannot reach slurmrestd at {self._url}: {error}") from None
+        if reply.status_code != httpx.codes.OK:
+            causes = re.findall(r'"(?:description|error)": *"([^"]+)"', reply.text) or [reply.text.strip()[:100]]
+            kind = _NoSuchRouteError if reply.status_code == httpx.codes.NOT_FOUND else SlurmError
+            raise kind(f"slurmrestd refused {subject.partition('?')[0]} ({reply.status_code}): {'; '.join(causes[:2])}")
+        return reply.content
+
+
+@contextmanager
+def _reading_reply() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise SlurmError(f"cannot read slurmrestd's reply: {error!r:.100}") from error

@@ -1,0 +1,178 @@
+"""The queue, from squeue's text. Unlike its JSON, that is small, needs no plug-in, and is alike in every release."""
+
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from jobcast.backends.slurm import fields
+from jobcast.backends.slurm.attempts import real_times
+from jobcast.backends.slurm.hostlists import expand_hosts
+from jobcast.core.cluster import QUEUE_SCHEMA
+from jobcast.core.columns import conform
+from jobcast.core.jobs import JobState
+
+MOST_TASKS_PER_ARRAY = 100_000
+SEPARATOR = "\x1f"
+
+# The name comes last, as it may hold any character.
+FIELDS = {
+    "JobArrayID": "job",
+    "JobID": "number",
+    "ArrayJobID": "array",
+    "ArrayTaskID": "tasks",
+    "State": "state",
+    "Reason": "reason",
+    "SubmitTime": "submit",
+    "EligibleTime": "eligible",
+    "StartTime": "start",
+    "EndTime": "end",
+    "TimeLimit": "limit",
+    "PriorityLong": "priority",
+    "Partition": "partitions",
+    "UserName": "user",
+    "Account": "account",
+    "QOS": "qos",
+    "NumCPUs": "cpus",
+    "NumNodes": "nodes",
+    "NumTasks": "task_count",
+    "tres-alloc": "tres",  # The request, until there is an allocation.
+    "tres-per-job": "per_job",
+    "tres-per-node": "per_node",
+    "tres-per-task": "per_task",
+    "OverSubscribe": "sharing",
+    "Dependency": "dependency",
+    "Reservation": "reservation",
+    "NodeList": "machine",
+    "Feature": "constraint",
+    "Name": "name",
+}
+_TRES = pl.Struct({name: QUEUE_SCHEMA[name] for name in fields.Tres._fields})
+_RANGES = pl.List(pl.Struct(dict.fromkeys(("first", "stop", "step"), pl.Int64)))
+
+
+def squeue_command(terminator: str) -> list[str]:
+    """`terminator` ends each job. If nobody can guess it, no job's name can pass for another job."""
+    *first, last = FIELDS
+    layout = ",".join([*(f"{field}:{SEPARATOR}" for field in first), f"{last}:{terminator}"])
+    return ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}"]
+
+
+def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
+    """The queue, with a row for each pending task of an array, and notes on what could not be read."""
+    *records, rest = text.split(f"{terminator}\n")
+    unreadable: set[str] = set()
+    cells = (
+        pl.Series(records, dtype=pl.String)
+        .str.splitn(SEPARATOR, len(FIELDS))
+        .struct.rename_fields(list(FIELDS.values()))
+        .struct.unnest()
+    )
+    coded = pl.exclude("name")
+    cells = cells.with_columns(pl.when(~coded.is_in(["", "N/A", "(null)", "NOT_SET", "INVALID"])).then(coded))
+    cells = cells.with_columns(
+        pl.col("submit", "eligible", "start", "end", "priority", "task_count").cast(pl.Float64, strict=False),
+        pl.col("job").str.extract(r"(\S+)$"),  # With SLURM_CLUSTERS set, a heading comes before the first.
+    )
+    whole = cells.filter(pl.col("name").is_not_null(), pl.col("number").str.contains(r"^\d+$")).drop_nulls("submit")
+
+    def read(column: str, parse: Callable[[str], object], dtype: pl.DataType) -> pl.Expr:
+        return pl.lit(_read_distinct(whole[column], parse, dtype, unreadable))
+
+    rows = whole.with_columns(
+        *(read(name, _parse_gpus, _TRES).alias(name) for name in ("per_job", "per_node", "per_task")),
+        *(read(name, fields.parse_count, pl.Float64()).alias(name) for name in ("cpus", "nodes")),
+        state=read("state", lambda text: fields.parse_state(text).value, pl.String()),
+        suspended=pl.col("state") == "SUSPENDED",
+        limit_s=read("limit", fields.parse_limit_s, pl.Float64()),
+        tres=read("tres", lambda text: fields.parse_tres(text)._asdict(), _TRES),
+        hosts=read("machine", expand_hosts, pl.List(pl.String)),
+        ranges=read("tasks", _parse_ranges, _RANGES),
+    )
+    notes = [f"Could not read these values from squeue: {', '.join(sorted(unreadable)[:3])}."] if unreadable else []
+    if lost := len(records) - whole.height + bool(rest.strip() and not rest.startswith("CLUSTER:")):
+        notes.append(f"Could not read {lost:,} of squeue's jobs, so they are left out.")
+    jobs, cut = _unfold(_interpret(rows))
+    if cut:
+        notes.append(f"Only the first {MOST_TASKS_PER_ARRAY:,} pending tasks of an array are counted.")
+    return conform(jobs, QUEUE_SCHEMA), notes
+
+
+def time_of(queue: pl.DataFrame, now: float) -> float:
+    """The controller's clock may be ahead of this host's."""
+    return float(max(now, queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0))
+
+
+def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
+    state, is_array = pl.col("state"), pl.col("tasks").is_not_null()
+    pending, running = state == JobState.PENDING.value, state == JobState.RUNNING.value
+    tres, per_job, per_node, per_task = (
+        pl.col(name).struct.field for name in ("tres", "per_job", "per_node", "per_task")
+    )
+    # Sites that do not account for GPUs show them only in the three lists.
+    asked_gpus = pl.max_horizontal(
+        per_job("gpus"), per_node("gpus") * pl.col("nodes"), per_task("gpus") * pl.col("task_count"), 0
+    )
+    return real_times(
+        rows.with_columns(
+            estimate=pl.when(pending).then("start"),
+            end=pl.when(~pending & ~running).then("end"),
+            held=pl.col("eligible").is_null() & (pending | pl.col("machine").is_null()),
+            queue=pl.col("partitions").str.extract("^([^,]*)"),
+            qos=pl.col("qos").str.extract("^([^,]*)"),  # Since 24.11, a pending job may list several.
+            array=pl.when(is_array).then("array"),
+            throttle=pl.col("tasks").str.extract(r"%(\d+)").cast(pl.Float64).max().over("array"),
+            cpus=pl.coalesce("cpus", tres("cpus")),
+            gpus=pl.when(tres("gpus") > 0).then(tres("gpus")).otherwise(asked_gpus),
+            gpu_type=pl.coalesce(per_job("gpu_type"), per_node("gpu_type"), per_task("gpu_type")),
+            memory_mb=tres("memory_mb"),
+            exclusive=pl.col("sharing") == "NO",
+            hosts=pl.when(running & ~pl.col("suspended")).then("hosts"),
+            allocated=False,
+        )
+    )
+
+
+def _unfold(jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+    """Gives the jobs in the order of their ids, and whether an array was cut short."""
+    is_folded = (pl.col("state") == JobState.PENDING.value) & pl.col("ranges").is_not_null()
+    bounds = [pl.col("ranges").struct.field(name) for name in ("first", "stop", "step")]
+    tasks = jobs.filter(is_folded).explode("ranges").with_columns(task=pl.int_ranges(*bounds)).explode("task")
+    cut = bool(tasks.select((pl.len().over("number") > MOST_TASKS_PER_ARRAY).any()).item())
+    if cut:
+        tasks = tasks.filter(pl.int_range(pl.len()).over("number") < MOST_TASKS_PER_ARRAY)
+    # Slurm has one estimate for all the folded tasks, so it is kept once.
+    tasks = tasks.with_columns(
+        job=pl.format("{}_{}", "array", "task"), estimate=pl.when(pl.col("number").is_first_distinct()).then("estimate")
+    )
+    others = jobs.filter(~is_folded).with_columns(task=pl.col("tasks").cast(pl.Int64, strict=False))
+    unfolded = pl.concat([others.drop("ranges"), tasks.drop("ranges")])
+    return unfolded.sort(pl.coalesce("array", "number").cast(pl.Int64), "task"), cut
+
+
+def _parse_gpus(text: str) -> dict[str, object]:
+    return dict(zip(("gpus", "gpu_type"), fields.parse_gpus(text), strict=True))
+
+
+def _parse_ranges(text: str) -> list[dict[str, int]]:
+    ranges, room = [], MOST_TASKS_PER_ARRAY + 1
+    for tasks in fields.parse_task_ranges(text.partition("%")[0]):
+        if kept := tasks[:room]:
+            ranges.append({"first": kept.start, "stop": kept[-1] + 1, "step": kept.step})
+            room -= len(kept)
+    return ranges
+
+
+def _read_distinct(
+    cells: pl.Series, parse: Callable[[str], object], dtype: pl.DataType, unreadable: set[str]
+) -> pl.Series:
+    def attempt(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError:
+            unreadable.add(repr(text[:40]))
+            return None
+
+    texts = cells.drop_nulls().unique()
+    table = pl.DataFrame({"text": texts, "value": pl.Series(list(map(attempt, texts)), dtype=dtype)})
+    return cells.to_frame("text").join(table, on="text", how="left", maintain_order="left")["value"]

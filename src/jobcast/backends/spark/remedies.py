@@ -1,0 +1,58 @@
+"""What to change about a flagged Spark task. It never acts: a killed task starts over, perhaps on the same executor."""
+
+from statistics import median
+
+from jobcast.backends.spark.event_log import metrics_at_start, task_totals
+from jobcast.backends.spark.feed import SparkFeed
+from jobcast.backends.spark.replies import Query, Task
+from jobcast.backends.spark.tuning import Case, tune
+from jobcast.core.errors import UnavailableError
+from jobcast.core.flags import Cause, Flag, JobStatus
+from jobcast.core.task_events import Metrics
+from jobcast.core.task_feeds import Remedy
+
+_SHUFFLED_JOINS = ("SortMergeJoin", "ShuffledHashJoin")
+
+
+class SparkRemedies:
+    can_act = False
+
+    def __init__(self, feed: SparkFeed) -> None:
+        self._feed = feed
+        self._queries: dict[str, Query | None] = {}
+
+    def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None:
+        feed = self._feed
+        follower = feed.stages.get(flag.job)
+        if not feed.in_contact or follower is None or (task := follower.running.get(int(flag.task))) is None:
+            return None
+        try:
+            query = self._query(flag.job) if flag.cause in (Cause.DATA_SKEW, Cause.MEMORY) else None
+            cores = feed.cores_of(task.executor_id)
+        except UnavailableError:
+            return None
+        siblings = [_metrics(each) for each in follower.recent or follower.running.values()]
+        may_join = query and any(node.node_name.startswith(_SHUFFLED_JOINS) for node in query.nodes)
+        case = Case(
+            cause=flag.cause,
+            host=flag.machine,
+            metrics=_metrics(task),
+            usual={name: median(each.get(name) or 0 for each in siblings) for name in _metrics(task) if siblings},
+            hosts=len(feed.hosts),
+            is_sql=query is not None,
+            joins=None if may_join else False,
+            version=feed.version,
+            settings=feed.settings | (query.modified_configs if query else {}),
+            executor_cores=cores,
+        )
+        return Remedy(f"executor {task.executor_id}: {tune(case)}")
+
+    def _query(self, job: str) -> Query | None:
+        if job not in self._queries:
+            self._queries = {name: query for name, query in self._queries.items() if name in self._feed.stages}
+            self._queries[job] = self._feed.query_of(job)
+        return self._queries[job]
+
+
+def _metrics(task: Task) -> Metrics:
+    return metrics_at_start(task.attempt, task.task_locality, is_cold=False) | task_totals(task.task_metrics)

@@ -1,1 +1,0 @@
-"""Turning forecast distributions into intervals that hold."""

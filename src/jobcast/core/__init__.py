@@ -1,0 +1,1 @@
+"""The records that all packages speak, their errors, and progress."""

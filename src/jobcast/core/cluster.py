@@ -1,0 +1,162 @@
+"""A cluster at one moment: its hardware, its rules and its queue."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from jobcast.core.jobs import JOB_SCHEMA
+
+_LIVE_SCHEMA = pl.Schema(
+    {
+        "number": pl.String(),  # The scheduler's plain id, which pending tasks of an array share.
+        "array": pl.String(),  # The id of the array that this is a task of.
+        "throttle": pl.Float64(),  # How many tasks of that array may run at once.
+        "partitions": pl.String(),  # Joined by commas.
+        "priority": pl.Float64(),  # Higher starts first.
+        "reason": pl.String(),  # Why it is pending, as the scheduler spells it.
+        "estimate": pl.Float64(),  # When the scheduler expects it to start.
+        "dependency": pl.String(),
+        "reservation": pl.String(),
+        "constraint": pl.String(),
+        "exclusive": pl.Boolean(),
+        "hosts": pl.List(pl.String),  # The nodes that a running job holds.
+    }
+)
+QUEUE_SCHEMA = pl.Schema([*JOB_SCHEMA.items(), *_LIVE_SCHEMA.items()])
+"""One row per job or array task. `queue` is the first of `partitions`, and `eligible` may be in the future."""
+
+Amounts = Mapping[str, float]
+"""By resource: `jobs`, `cpus`, `nodes`, `memory_mb`, `gpus`, or GPUs of one type, as in `gpus:a100`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    cpus: float
+    memory_mb: float
+    gpus: tuple[tuple[str, float], ...] = ()  # Type and count. The type is empty where the site gives none.
+    features: frozenset[str] = frozenset()
+    guessed: bool = False  # The node is hidden, and this is the mean of its partition.
+
+    def gpus_of(self, gpu_type: str | None) -> float:
+        return sum(count for name, count in self.gpus if self.guessed or gpu_type in (None, name))
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    hardware: Hardware
+    partitions: frozenset[str]
+    up: bool = True  # It takes new jobs.
+    busy_cpus: float = 0
+    busy_memory_mb: float = 0
+    busy_gpus: float = 0
+
+
+@dataclass(frozen=True)
+class Access:
+    allowed: frozenset[str] | None = None  # None allows all but the denied.
+    denied: frozenset[str] = frozenset()
+
+    def admits(self, *names: str) -> bool:
+        return self.denied.isdisjoint(names) if self.allowed is None else not self.allowed.isdisjoint(names)
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    is_default: bool = False
+    hidden: bool = False
+    takes_jobs: bool = True
+    starts_jobs: bool = True
+    preempts: bool = False
+    needs_reservation: bool = False
+    whole_nodes: bool = False
+    jobs_per_cpu: int = 1
+    longest_s: float = math.inf
+    default_limit_s: float | None = None
+    least_nodes: float = 0
+    most_nodes: float = math.inf
+    most_cpus: float = math.inf  # For a job in all. It counts only where no nodes are known.
+    most_cpus_per_node: float = math.inf
+    most_memory_per_node_mb: float = math.inf
+    default_memory_per_cpu_mb: float | None = None
+    default_memory_per_node_mb: float | None = None
+    qos: str | None = None  # Its limits hold for every job in the partition.
+    accounts: Access = Access()
+    groups: Access = Access()
+    job_qos: Access = Access()
+
+
+@dataclass(frozen=True)
+class Reservation:
+    name: str
+    start: float
+    end: float
+    hosts: frozenset[str]
+    cpus: float | None = None  # None if it takes its nodes whole.
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    longest_s: float | None = None
+    per_job: Amounts = field(default_factory=dict)
+    least_per_job: Amounts = field(default_factory=dict)
+    per_user: Amounts = field(default_factory=dict)  # This and the next two are over the jobs that run at once.
+    per_account: Amounts = field(default_factory=dict)
+    in_all: Amounts = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Qos:
+    limits: Limits = field(default_factory=Limits)
+    overrides_partition_qos: bool = False
+    lifts_partition_time: bool = False
+    lifts_partition_nodes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Association:
+    """An account, or a user's place in one."""
+
+    limits: Limits = field(default_factory=Limits)
+    parent: str | None = None
+    qos: frozenset[str] = frozenset()
+    default_qos: str | None = None
+
+
+@dataclass(frozen=True)
+class Policies:
+    qos: Mapping[str, Qos] = field(default_factory=dict)
+    # By account, user and partition. The last two are empty where they do not apply.
+    associations: Mapping[tuple[str, str, str], Association] = field(default_factory=dict)
+    default_accounts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    version: str = ""
+    has_accounting: bool = True
+    enforced: frozenset[str] = frozenset()  # Of `associations`, `limits` and `qos`.
+    private: frozenset[str] = frozenset()  # What ordinary users cannot see of others, such as `jobs`.
+    counts_memory: bool = True
+    backfills: bool = True
+    whole_nodes: bool = False
+    total_cpus: float | None = None  # Where no nodes are known.
+    default_memory_per_cpu_mb: float | None = None
+    default_memory_per_node_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    now: float
+    settings: Settings
+    nodes: tuple[Node, ...]
+    partitions: Mapping[str, Partition]
+    queue: pl.DataFrame  # Pending and running jobs, and those that ended in the last few minutes.
+    reservations: tuple[Reservation, ...] = ()
+    policies: Policies = field(default_factory=Policies)
+    hides_jobs: bool = False  # The queue lacks other people's jobs.
+    notes: tuple[str, ...] = ()  # What could not be read.

@@ -1,0 +1,63 @@
+"""The table of batch jobs: one row per attempt, times in UTC epoch seconds, and null for whatever is unknown."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import polars as pl
+
+from jobcast.core.columns import conform
+from jobcast.core.reading import ReadingNotes
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    REQUEUED = "requeued"
+    UNKNOWN = "unknown"
+
+
+JOB_SCHEMA = pl.Schema(
+    {
+        "job": pl.String,  # As users write it. Requeued jobs and reused ids repeat it, with another `submit`.
+        "submit": pl.Float64,
+        "eligible": pl.Float64,  # When holds and dependencies ended. Null means at submission, unless `held`.
+        "start": pl.Float64,  # Only if it really got nodes: never a projection, nor the time of a cancellation.
+        "end": pl.Float64,  # When it stopped running or, if it never started, left the queue.
+        "state": pl.String,
+        "held": pl.Boolean,  # True if it has not been eligible at any time, and so never competed for nodes.
+        "user": pl.String,
+        "account": pl.String,
+        "queue": pl.String,  # Slurm's partition.
+        "qos": pl.String,
+        "name": pl.String,
+        "cpus": pl.Float64,  # This and the next four are totals over the job, as requested where that is known.
+        "nodes": pl.Float64,
+        "gpus": pl.Float64,
+        "gpu_type": pl.String,
+        "memory_mb": pl.Float64,
+        "limit_s": pl.Float64,  # Infinite if unlimited.
+    }
+)
+
+QUEUED_AT = pl.max_horizontal("submit", "eligible")
+"""When a job began to compete for nodes. Its wait counts from here."""
+
+
+def job_table(columns: pl.DataFrame) -> pl.DataFrame:
+    """Give `columns` exactly the job schema, with nulls for the columns that it lacks."""
+    return conform(columns, JOB_SCHEMA).with_columns(
+        pl.col("state").fill_null(JobState.UNKNOWN.value), pl.col("held").fill_null(False)
+    )
+
+
+@dataclass(frozen=True)
+class JobLog:
+    """The jobs read from a source, in its order."""
+
+    source: str
+    jobs: pl.DataFrame
+    notes: ReadingNotes = field(default_factory=ReadingNotes)

@@ -1,0 +1,1 @@
+"""Task events as JSON Lines."""

@@ -1,0 +1,1 @@
+"""From bytes to typed columns, with an account of the rows left out."""

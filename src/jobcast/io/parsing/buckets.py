@@ -1,0 +1,132 @@
+"""Gathering the rows of each job from a stream of any length: in memory while they are few, and else on disk."""
+
+import io
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from jobcast.core.errors import UnavailableError
+
+HELD_CELLS = 8_000_000
+"""Rows times columns. More than this goes to disk, in the folder that TMPDIR names."""
+PART_ROWS = 50_000
+_BUCKETS = 1024
+_BUCKET = "#bucket"
+_SIZE_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Part:
+    """All the rows of some jobs. Any process that sees the folder can read them."""
+
+    folder: Path
+    buckets: range
+    files: tuple[tuple[str, int], ...]  # Each one's table and bucket.
+    blanks: Mapping[str, pl.DataFrame]
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Every part has the same columns. The rows of a job keep their order."""
+        pieces = {table: [blank] for table, blank in self.blanks.items()}
+        try:
+            for table, bucket in self.files:
+                with (self.folder / f"{table}-{bucket}").open("rb") as file:
+                    while size := int.from_bytes(file.read(_SIZE_BYTES)):
+                        pieces[table].append(pl.read_ipc_stream(io.BytesIO(file.read(size))))
+        except OSError as error:
+            raise UnavailableError(
+                f"cannot read {self.folder} ({error.strerror}); set TMPDIR to a folder that the workers share"
+            ) from error
+        return {table: pl.concat(frames, how="diagonal").rechunk() for table, frames in pieces.items()}
+
+
+class Buckets:
+    """Named tables with a `job` column. Their files last until `close`."""
+
+    def __init__(self, check_folder: Callable[[Path], None] = lambda folder: None) -> None:
+        self._check_folder = check_folder
+        self._held: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._held_cells = 0
+        self._blanks: dict[str, pl.DataFrame] = {}
+        self._rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(_BUCKETS, np.int64))
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    @property
+    def on_disk(self) -> bool:
+        return self._scratch is not None
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        self._held[table].append(rows)
+        self._held_cells += rows.height * rows.width
+        if self._held_cells > HELD_CELLS:
+            self.spill()
+
+    def held(self) -> dict[str, pl.DataFrame]:
+        return {table: pl.concat(frames, how="diagonal") for table, frames in self._held.items()}
+
+    def groups(self) -> Iterator[dict[str, pl.DataFrame]]:
+        """The tables, some whole jobs at a time."""
+        if self.on_disk:
+            yield from (part.tables() for part in self.parts())
+        else:
+            yield self.held()
+
+    def parts(self, like: Part | None = None) -> list[Part]:
+        """Put everything on disk. With `like`, give the one part that would hold the same jobs."""
+        folder = self.spill()
+        spans = [like.buckets] if like else self._spans()
+        return [
+            Part(
+                folder,
+                span,
+                tuple((table, bucket) for table, rows in self._rows.items() for bucket in span if rows[bucket]),
+                self._blanks,
+            )
+            for span in spans
+        ]
+
+    def spill(self) -> Path:
+        with _disk_errors():
+            if self._scratch is None:
+                self._scratch = tempfile.TemporaryDirectory(prefix="jobcast-", ignore_cleanup_errors=True)
+                self._check_folder(Path(self._scratch.name).absolute())
+            folder, held = Path(self._scratch.name).absolute(), self.held()
+            self._held.clear()
+            self._held_cells = 0
+            for table, rows in held.items():
+                self._blanks[table] = pl.concat([self._blanks.get(table, rows.clear()), rows.clear()], how="diagonal")
+                keyed = rows.with_columns((pl.col("job").hash() % _BUCKETS).alias(_BUCKET))
+                for (bucket,), piece in keyed.partition_by(_BUCKET, as_dict=True, include_key=False).items():
+                    data = piece.write_ipc_stream(None, compression="lz4").getvalue()
+                    with (folder / f"{table}-{bucket}").open("ab") as file:
+                        file.write(len(data).to_bytes(_SIZE_BYTES) + data)
+                    self._rows[table][bucket] += piece.height
+        return folder
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _spans(self) -> list[range]:
+        firsts, rows = [0], 0
+        for bucket, more in enumerate(sum(self._rows.values(), np.zeros(_BUCKETS, np.int64)).tolist()):
+            if rows and more and rows + more > PART_ROWS:
+                firsts.append(bucket)
+                rows = 0
+            rows += more
+        return list(map(range, firsts, [*firsts[1:], _BUCKETS]))
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot keep the trace's parts in {tempfile.gettempdir()} ({error.strerror}); set TMPDIR to another folder"
+        ) from error

@@ -1,0 +1,288 @@
+"""Splitting delimited text into columns. Polars takes the regular lines, and Python mends or counts the others."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobcast.io.parsing import limits
+from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.loose_ends import MAX_RECORD_LINES, LooseEnds
+from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape, realign
+from jobcast.io.parsing.source import Block, Source
+
+_STAND_IN = "\x1f"
+_PADDING = " \t\r\xa0\0"
+_NUMBER = re.compile(r"-?[\d.]*")
+_STEPS_PER_LINE = 4
+_STEPS_PER_ROW = 20
+_RULE = re.compile(r"[\W_]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    delimiter: str
+    quoted: bool = True
+    lines_above: int = 0
+    """The header's line number, or 0 without one."""
+    spans: tuple[tuple[int, int], ...] = ()
+    """Where each column begins and ends, in a table that is aligned with spaces."""
+
+
+def split_rows(
+    source: Source, layout: Layout, wanted: Mapping[str, int], shapes: Sequence[Shape] = ()
+) -> Iterator[pl.DataFrame]:
+    """Yield the `wanted` columns under their new names: text without padding, or numbers, and null where empty."""
+    splitter = _Splitter(source, layout, sorted(set(wanted.values())), shapes or [ONE_LINE] * len(layout.names))
+    for rows in splitter.loose_ends.joined(splitter.batches(), layout.delimiter):
+        rows = rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
+        is_empty = rows.select(pl.all_horizontal(pl.col(*wanted).is_null())).to_series()
+        rows = _without_headers(rows.filter(~is_empty) if is_empty.any() else rows, source, layout, wanted)
+        if rows.height:
+            yield rows
+
+
+def _without_headers(rows: pl.DataFrame, source: Source, layout: Layout, wanted: Mapping[str, int]) -> pl.DataFrame:
+    """Files that were joined end to end repeat their header."""
+    if any(rows.schema[name] != pl.String for name in wanted):
+        return rows
+    headers = rows
+    for name in wanted:
+        if (headers := headers.filter(pl.col(name).is_in(layout.names))).is_empty():
+            return rows
+    differing = headers.filter(pl.any_horizontal(pl.col(name) != layout.names[at] for name, at in wanted.items()))
+    if differing.height:
+        raise source.error(
+            "another table begins here, with other columns; give it as a file of its own", differing[LINE][0]
+        )
+    source.ledger.remark("the header is repeated; if the parts overlap, give them as separate files to count rows once")
+    return rows.filter(~pl.col(LINE).is_in(headers[LINE].implode()))
+
+
+class _UnfinishedError(Exception):
+    """A record may go on in the next block."""
+
+
+@dataclass
+class _Splitter:
+    source: Source
+    layout: Layout
+    columns: list[int]
+    shapes: Sequence[Shape]
+    separator: str = field(init=False)
+    loose_ends: LooseEnds = field(init=False)
+    steps_left: float = field(init=False)
+    mended_line: int = 0
+
+    def __post_init__(self) -> None:
+        self.separator = self.layout.delimiter if len(self.layout.delimiter.encode()) == 1 else _STAND_IN
+        self.steps_left = limits.MENDING_FREE_STEPS
+        self.loose_ends = LooseEnds(self.shapes, self.separator, self.source.ledger)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        carried = None
+        for block in self.source.blocks():
+            if (above := self.layout.lines_above - block.first_line + 1) > 0:
+                block = block.after(min(above, len(block)))
+            if not len(block) or block.data.isspace():
+                continue
+            if self.layout.spans:
+                yield self._sliced(block)
+                continue
+            if self.separator != self.layout.delimiter:
+                block = Block.of(block.first_line, block.data.replace(self.layout.delimiter.encode(), b"\x1f"))
+            if carried:
+                block = Block.of(carried.first_line, carried.data + block.data)
+            rows, carried = self._split(block, is_last=False)
+            yield rows
+        if carried:
+            yield self._split(carried, is_last=True)[0]
+
+    def _sliced(self, block: Block) -> pl.DataFrame:
+        text, spans = pl.col("text"), self.layout.spans
+        lines = pl.DataFrame([block.numbers(), block.texts()]).filter(text.str.contains(r"[^\s-]"))
+        overflows = pl.any_horizontal(text.str.slice(end, 1).str.strip_chars() != "" for _, end in spans)
+        lines = self.source.ledger.without(lines, "the row is not aligned with the header", overflows)
+        values = {f"c{index}": text.str.slice(spans[index][0], len(range(*spans[index]))) for index in self.columns}
+        return _unpadded(lines.select(LINE, **values))
+
+    def _split(self, block: Block, *, is_last: bool) -> tuple[pl.DataFrame, Block | None]:
+        has_quotes = self.layout.quoted and b'"' in block.data
+        regular = self._regular_lines(block, has_quotes)
+        if regular.all():
+            rows = self._parsed_with_numbers(block, has_quotes).with_columns(block.numbers())
+            return _unpadded(rows) if has_quotes or self._has_padding(block.data) else rows, None
+        mended, carried, next_line = [], None, 0
+        for index in np.flatnonzero(~regular).tolist():
+            if index < next_line:
+                continue
+            try:
+                values, next_line = self._mend(
+                    block, index, is_last or len(block.data) > limits.BATCH_BYTES + 2 * limits.LINE_BYTES
+                )
+            except _UnfinishedError:
+                regular[index:], carried = False, block.after(index)
+                break
+            regular[index:next_line] = False
+            if values:
+                mended.append([*self._chosen(values, block.first_line + index), block.first_line + index])
+        sizes = np.diff(block.line_ends, prepend=-1)
+        data = np.frombuffer(block.data, np.uint8)[np.repeat(regular, sizes)].tobytes()
+        rows = _read_columns(data, self.separator, self.columns, quoted=has_quotes)
+        rows = rows.with_columns(block.numbers().filter(regular))
+        rows = _unpadded(rows) if has_quotes or self._has_padding(data) else rows
+        return rows.merge_sorted(_unpadded(pl.DataFrame(mended, rows.schema, orient="row")), LINE), carried
+
+    def _regular_lines(self, block: Block, has_quotes: bool) -> NDArray[np.bool_]:
+        gaps = len(self.layout.names) - 1
+        if has_quotes:
+            separator = f"\\x{ord(self.separator):02x}"
+            value = f'(?:(?:"[^"]*")+|[^"{separator}]*)'
+            return block.texts().str.contains(f"^(?:{value}{separator}){{{gaps}}}{value}$").to_numpy().copy()
+        return np.asarray(block.counts(self.separator) == gaps)
+
+    def _parsed_with_numbers(self, block: Block, has_quotes: bool) -> pl.DataFrame:
+        """Numbers are read far sooner without the detour through text, where every value of their column is one."""
+        may_group_by_points = self.separator == ";" or self.source.options.decimal_mark == ","
+        marks = {",", "." if may_group_by_points else ","} - {self.separator}
+        if not has_quotes and not any(mark.encode() in block.data for mark in marks):
+            first = block.line(0).split(self.separator)
+            numbers = [at for at in self.columns if self.shapes[at].is_quantity and _NUMBER.fullmatch(first[at])]
+            with suppress(pl.exceptions.ComputeError):
+                return _read_columns(block.data, self.separator, self.columns, numbers=numbers)
+        return _read_columns(block.data, self.separator, self.columns, quoted=has_quotes)
+
+    def _has_padding(self, data: bytes) -> bool:
+        if not data.isascii() and "\xa0".encode() in data:
+            return True
+        codes, edges = np.frombuffer(data, np.uint8), [ord(self.separator), ord("\n")]
+        for padding in set(_PADDING.encode("ascii", "ignore")) - set(edges):
+            if padding in data:
+                at = np.flatnonzero(codes == padding)
+                if np.isin(codes[at - 1], edges).any() or np.isin(codes[at + 1], edges).any():
+                    return True
+        return False
+
+    def _chosen(self, values: Sequence[str | None], line: int) -> list[str | None]:
+        chosen = [values[index] for index in self.columns]
+        for _ in range(chosen.count(None)):
+            self.source.ledger.blank("a delimiter inside a value makes its columns uncertain", line)
+        return [value and value.replace(self.separator, self.layout.delimiter) for value in chosen]
+
+    def _mend(self, block: Block, index: int, is_last: bool) -> tuple[Sequence[str | None] | None, int]:
+        """Read the record that begins on an irregular line. Return its values, and the index of the line after it."""
+        line, width = block.line(index), len(self.layout.names)
+        self.mended_line = block.first_line + index
+        self.steps_left += limits.MENDING_STEPS_PER_BYTE * len(line)
+        if line.count(self.separator) <= 10 * limits.COLUMNS:
+            if self.layout.quoted and '"' in line:
+                values, end = self._unquoted(block, index, is_last)
+                if len(values) >= width and not any(values[width:]):
+                    self._credit(block, index, end)
+                    return values, end
+            if _RULE.fullmatch(line):
+                return None, index + 1
+            if line.lstrip().startswith("#") and line.count(self.separator) < width - 1:
+                self.source.ledger.count("lines of comment", 1)
+                return None, index + 1
+            self._spend(_STEPS_PER_ROW)
+            pieces, end = self._continued(block, index, is_last)
+            if realigned := realign(pieces, self.shapes, self.separator, self._spend):
+                self._credit(block, index, end)
+                return realigned, end
+            if end == index + 1 and len(pieces) > width and not "".join(pieces[width:]).strip():
+                return pieces, end
+            if not self.layout.quoted and self.loose_ends.takes(self.mended_line, line):
+                return None, index + 1
+        self.source.ledger.reject(f"not a row of {width} columns", self.mended_line)
+        return None, index + 1
+
+    def _credit(self, block: Block, index: int, end: int) -> None:
+        """A record's further lines earn steps too, once they have proved to be part of it."""
+        more_bytes = int(block.line_ends[end - 1] - block.line_ends[index])
+        self.steps_left += limits.MENDING_STEPS_PER_BYTE * more_bytes + _STEPS_PER_LINE * (end - index)
+
+    def _spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            cause = "too many stray delimiters, quotes or line breaks to find the columns"
+            raise self.source.error(f"{cause}; export the table with another delimiter", self.mended_line)
+
+    def _unquoted(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
+        lines = (line + "\n" for line in self._following(block, index, is_last))
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.separator != " ", strict=True)
+        try:
+            return next(reader), index + reader.line_num
+        except (csv.Error, ValueError):
+            return [], index + 1
+
+    def _continued(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
+        """Join a short line with those after it, in case a value holds a line break. A sound row is never joined."""
+        lines = [block.line(index)]
+        gaps, needed = lines[0].count(self.separator), len(self.layout.names) - 1
+        if 0 < gaps < needed and FREE_TEXT in self.shapes:
+            for following in self._following(block, index + 1, is_last):
+                more = following.count(self.separator)
+                if more > 10 * limits.COLUMNS:
+                    break
+                if realign(following.split(self.separator), self.shapes, self.separator, self._spend):
+                    break
+                lines.append(following)
+                if (gaps := gaps + more) >= needed:
+                    break
+        return "\n".join(lines).split(self.separator), index + len(lines)
+
+    def _following(self, block: Block, index: int, is_last: bool) -> Iterator[str]:
+        for line in map(block.line, range(index, min(index + MAX_RECORD_LINES, len(block)))):
+            self._spend(_STEPS_PER_LINE + len(line) // 100)
+            yield line
+        if index + MAX_RECORD_LINES > len(block) and not is_last:
+            raise _UnfinishedError
+
+
+def _unpadded(rows: pl.DataFrame) -> pl.DataFrame:
+    texts = pl.col(pl.String)
+    return rows.with_columns(texts.str.strip_chars(_PADDING)).with_columns(pl.when(texts != "").then(texts))
+
+
+def split_words(block: Block, texts: Mapping[str, int], numbers: Mapping[str, int], comment: str) -> pl.DataFrame:
+    """Split lines at runs of spaces, leaving out blank lines and comments. What is missing or no number is null."""
+    data = block.data.replace(b"\t", b" ").replace(b"\r", b" ")
+    codes = np.frombuffer(data, np.uint8)
+    # A space is kept only after a word, so that one is left between words and none before the first.
+    keep = codes != ord(" ")
+    keep[1:] |= codes[:-1] > ord(" ")
+    data = data if keep.all() else codes[keep].tobytes()
+    wanted, first = {**texts, **numbers}, pl.col("c0")
+    rows = _read_columns(data, " ", sorted({0, *wanted.values()}), numbers=numbers.values(), lenient=True)
+    rows = rows.with_columns(block.numbers()).filter(first.is_not_null(), ~first.str.starts_with(comment))
+    return rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
+
+
+def _read_columns(
+    data: bytes,
+    separator: str,
+    columns: list[int],
+    *,
+    quoted: bool = False,
+    numbers: Iterable[int] = (),
+    lenient: bool = False,
+) -> pl.DataFrame:
+    """Give one row for each line, with column 3 named `c3`."""
+    header = separator.join(f"c{index}" for index in range(columns[-1] + 2))
+    return pl.read_csv(
+        f"{header}\n".encode() + data,
+        separator=separator,
+        quote_char='"' if quoted else None,
+        infer_schema=False,
+        schema_overrides={f"c{index}": pl.Float64 for index in numbers},
+        ignore_errors=lenient,
+        columns=columns,
+        truncate_ragged_lines=True,
+    )

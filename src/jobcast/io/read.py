@@ -1,0 +1,132 @@
+"""Reading job logs and task traces from files, folders, archives and standard input, in any known format."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, groupby
+from operator import itemgetter
+
+import polars as pl
+
+from jobcast.backends.spark.event_log import SparkApplication, SparkTaskSet
+from jobcast.core.errors import InputError
+from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.progress import Progress, silent
+from jobcast.core.reading import ReadingNotes, ReadOptions
+from jobcast.core.tasks import TASK_SCHEMA, TaskSet
+from jobcast.io.formats import Format, formats_of
+from jobcast.io.logs.overlaps import without_overlaps
+from jobcast.io.parsing.buckets import Buckets
+from jobcast.io.parsing.checks import checked_jobs, joined
+from jobcast.io.parsing.files import Paths, describe, open_sources
+from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.parsing.source import Source
+from jobcast.io.refusals import refusal
+
+__all__ = ["Paths", "Reading", "add_task_set", "read_jobs", "read_tasks", "task_set_of"]
+
+
+def read_jobs(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> JobLog:
+    """Read one or more job logs into one table, in the order of the files."""
+    files = Reading(paths, reading, progress)
+    return JobLog(files.name, pl.concat(files.job_batches()), files.notes())
+
+
+def read_tasks(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> TaskSet:
+    """Read one or more task traces into one task set."""
+    return Reading(paths, reading, progress).tasks()
+
+
+def add_task_set(buckets: Buckets, task_set: TaskSet) -> None:
+    for table in ("tasks", "samples", "expected"):
+        buckets.add(table, getattr(task_set, table))
+
+
+def task_set_of(source: str, tables: Mapping[str, pl.DataFrame]) -> TaskSet:
+    """From the tables that `add_task_set` filled."""
+    blank = TaskSet(source, pl.DataFrame(schema=TASK_SCHEMA))
+    return joined(source, [replace(blank, **tables)], Ledger())  # type: ignore[arg-type]
+
+
+class Reading:
+    """One pass over some files. Take either its jobs or its tasks, once, and then its notes."""
+
+    def __init__(self, paths: Paths, options: ReadOptions | None = None, progress: Progress = silent) -> None:
+        options = options or ReadOptions()
+        self.name = describe(paths)
+        self.format_names: list[str] = []
+        self.spark_applications: list[SparkApplication] = []
+        self._ledger = Ledger(strict=options.strict)
+        self._sources: Iterator[Source] = open_sources(paths, options, self._ledger, progress)
+        self._passed_over: list[InputError] = []
+
+    def holds_tasks(self) -> bool:
+        """Whether the first file that is recognised is a task trace and no job log."""
+        for format_, source in self._recognised(wants_tasks=None):
+            self._sources = chain([source], self._sources)
+            return format_.jobs is None
+        raise self._nothing("jobs or tasks")
+
+    def job_batches(self, *, keep_timeless: bool = False) -> Iterator[pl.DataFrame]:
+        """Yield jobs a few hundred thousand at a time, so that a log of any length fits in memory.
+
+        Every job has a submit time, unless `keep_timeless` also lets through failures that were given none.
+        """
+        found = self._recognised(wants_tasks=False)
+        jobs = 0
+        if first := next(found, None):
+            batches = self._checked_jobs(chain([first], found), keep_timeless)
+            for batch in batches if first[1].alone else without_overlaps(batches, self._ledger):
+                jobs += batch.height
+                if batch.height:
+                    yield batch
+        self._ledger.accept(0)
+        if not jobs:
+            raise self._nothing("jobs")
+
+    def task_batches(self) -> Iterator[TaskSet]:
+        """Yield a trace in pieces. The rows of one job may be spread over any of them."""
+        tasks = 0
+        for format_, group in groupby(self._recognised(wants_tasks=True), itemgetter(0)):
+            for batch in format_.tasks(map(itemgetter(1), group)):
+                if isinstance(batch, SparkTaskSet):
+                    self.spark_applications.append(batch.application)
+                tasks += batch.tasks.height
+                yield batch
+        self._ledger.accept(0)
+        if not tasks:
+            raise self._nothing("tasks")
+
+    def tasks(self) -> TaskSet:
+        return replace(joined(self.name, list(self.task_batches()), self._ledger), notes=self.notes())
+
+    def notes(self) -> ReadingNotes:
+        notes = self._ledger.notes()
+        if self._passed_over:
+            more = f", and {len(self._passed_over) - 1:,} more files" if len(self._passed_over) > 1 else ""
+            notes.remarks.append(f"passed over {self._passed_over[0]}{more}")
+        return notes
+
+    def _checked_jobs(self, found: Iterator[tuple[Format, Source]], keep_timeless: bool) -> Iterator[pl.DataFrame]:
+        for format_, group in groupby(found, itemgetter(0)):
+            for rows in format_.jobs(map(itemgetter(1), group)):
+                yield checked_jobs(rows, self._ledger, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+
+    def _recognised(self, wants_tasks: bool | None) -> Iterator[tuple[Format, Source]]:
+        """A folder or archive may hold other files too, but each file that the user names must be of use."""
+        for source in self._sources:
+            usable = (f for f in formats_of(source) if wants_tasks is None or (f.tasks if wants_tasks else f.jobs))
+            if format_ := next(usable, None):
+                if format_.name not in self.format_names:
+                    self.format_names.append(format_.name)
+                yield format_, source
+            elif source.was_named:
+                raise refusal(source, wants_tasks=bool(wants_tasks))
+            elif source.parquet or source.head.strip():
+                self._passed_over.append(refusal(source, wants_tasks=bool(wants_tasks)))
+
+    def _nothing(self, what: str) -> InputError:
+        if self._passed_over and not self.format_names:
+            return self._passed_over[0]
+        notes = self._ledger.notes()
+        causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
+        return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))

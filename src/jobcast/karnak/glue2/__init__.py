@@ -1,0 +1,1 @@
+"""GLUE2, in which Karnak's sites report their jobs."""

@@ -1,0 +1,123 @@
+"""GLUE2 from RabbitMQ. Each system has a durable queue, and a message is acknowledged only once it is stored."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jobcast.core.errors import InputError, UnavailableError
+from jobcast.karnak.glue2.archive import Activities, Message, archive_messages, read_message
+from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.settings import Broker
+
+if TYPE_CHECKING:
+    from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+
+BINDINGS = {"glue2.computing_activities": "{}", "glue2.computing_activity": "*.*.#.{}", "glue2.compute": "{}"}
+MOST_MESSAGE_BYTES = 128 * 1024**2
+_UNACKNOWLEDGED = 32
+_PATIENCE_S = 15
+
+log = logging.getLogger(__name__)
+
+
+class AmqpFeed:
+    def __init__(self, assignment: Assignment) -> None:
+        assert assignment.settings.amqp is not None
+        self._assignment, self._broker = assignment, assignment.settings.amqp
+        self._queue = f"{self._broker.queue_prefix}.{assignment.system}"
+
+    def collect(self) -> None:
+        """On any failure the connection is dropped, and the broker delivers again what was not acknowledged."""
+        from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
+
+        try:
+            asyncio.run(self._listen())
+        except (AMQPError, ChannelInvalidStateError, OSError, asyncio.CancelledError) as error:
+            raise UnavailableError(
+                f"cannot use the broker {self._broker.host}: {error or type(error).__name__}"
+            ) from None
+
+    async def _listen(self) -> None:
+        async with await _connect(self._broker) as connection:
+            channel = await connection.channel()
+            await channel.set_qos(prefetch_count=_UNACKNOWLEDGED)
+            queue = await channel.declare_queue(self._queue, durable=True)
+            await self._bind(connection)
+            inbox: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
+            tag = await queue.consume(inbox.put)
+            consumers = (await channel.get_underlay_channel()).consumers  # type: ignore[attr-defined]
+            log.info("listening to the broker", extra={"system": self._assignment.system, "queue": self._queue})
+            while not self._assignment.stop.is_set():
+                if channel.is_closed or tag not in consumers:
+                    raise ConnectionError("it has closed the connection or deleted the queue")
+                try:
+                    batch = [await asyncio.wait_for(inbox.get(), 0.5)]
+                except TimeoutError:
+                    continue
+                batch += [inbox.get_nowait() for _ in range(inbox.qsize())]
+                await asyncio.to_thread(self._archive, batch)
+                await batch[-1].ack(multiple=True)
+
+    async def _bind(self, connection: "AbstractConnection") -> None:
+        """The exchanges are the publisher's, and not every broker has all three."""
+        from aio_pika.exceptions import ChannelNotFoundEntity
+
+        missing = []
+        for exchange, key in BINDINGS.items():
+            try:
+                async with connection.channel() as channel:
+                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._assignment.system))
+            except ChannelNotFoundEntity:
+                missing.append(exchange)
+        if len(missing) == len(BINDINGS):
+            raise ConnectionError(f"it has none of the exchanges {', '.join(BINDINGS)}")
+        if missing:
+            log.warning(
+                "the broker lacks exchanges", extra={"system": self._assignment.system, "cause": ", ".join(missing)}
+            )
+
+    def _archive(self, batch: Sequence["AbstractIncomingMessage"]) -> None:
+        system, events = self._assignment.system, list[Message]()
+        for delivery in batch:
+            try:
+                if len(delivery.body) > MOST_MESSAGE_BYTES:
+                    raise InputError("GLUE2 message", f"it is larger than {MOST_MESSAGE_BYTES >> 20} MiB")
+                message = read_message(system, delivery.body, time.time())
+            except InputError as error:
+                log.warning("a bad message was dropped", extra={"system": system, "cause": error.cause})
+                continue
+            if not self._is_anothers(delivery.routing_key or "", message):
+                events.append(message)
+        if events:
+            archive_messages(self._assignment.store, system, events)
+
+    def _is_anothers(self, routing_key: str, message: Message) -> bool:
+        """An event's key is JOB.USER.SYSTEM, and all three may hold dots, so `oak.org` also hears `gpu.oak.org`."""
+        system = self._assignment.system
+        if not isinstance(message, Activities) or message.is_snapshot:
+            return False
+        named = message.sightings[0].system
+        return named != system and len(named) > len(system) and routing_key.endswith(f".{named}")
+
+
+async def _connect(broker: Broker) -> "AbstractConnection":
+    import aio_pika
+
+    context = None
+    if broker.tls:
+        context = ssl.create_default_context(cafile=broker.ca_file)
+        if broker.certificate_file:
+            context.load_cert_chain(broker.certificate_file)
+    return await aio_pika.connect(
+        host=broker.host,
+        port=broker.port or (5671 if broker.tls else 5672),
+        login=broker.user,
+        password=broker.password.get_secret_value(),
+        virtualhost=broker.vhost,
+        ssl=broker.tls,
+        ssl_context=context,
+        timeout=_PATIENCE_S,
+    )

@@ -1,0 +1,1 @@
+"""The scheduler of this host, as its user sees it."""

@@ -1,0 +1,107 @@
+"""What jobcast can see on this cluster, and what each gap costs in accuracy."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from jobcast.core.answers import Finding
+from jobcast.core.durations import format_duration
+from jobcast.core.errors import UnavailableError
+from jobcast.core.progress import Progress, silent
+from jobcast.core.requests import Request
+from jobcast.login_node.session import HIDDEN_JOBS_NOTE, LoginNode
+from jobcast.runtime.libraries import explained_load_failures
+from jobcast.waits.answers.offers import answer_request
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Site, View
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+
+OK, LIMITED, FAILED = "ok", "limited", "failed"
+
+
+def examine(progress: Progress = silent) -> list[Finding]:
+    """Does all that a forecast would, and so also fills the cache."""
+    try:
+        node = LoginNode(progress)
+    except UnavailableError as error:
+        return [Finding("Slurm", FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
+    site = node.site()
+    findings = [*_cluster(node), _limits(node), _history(node, site), _model(node)]
+    return [*findings, _finding("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
+
+
+def _finding(subject: str, seen: str, cost: str | None) -> Finding:
+    return Finding(subject, LIMITED if cost else OK, seen, cost or None)
+
+
+def _cluster(node: LoginNode) -> Iterator[Finding]:
+    cluster, settings = node.cluster, node.cluster.settings
+    no_backfill = "Slurm does not backfill here, but the plan does, so small jobs start later than it expects."
+    yield _finding(
+        "Slurm", f"{settings.version} on cluster {settings.name}", None if settings.backfills else no_backfill
+    )
+
+    pending, running = cluster.queue.filter(IS_PENDING), cluster.queue.filter(IS_RUNNING)
+    users = pl.concat([pending["user"], running["user"]]).n_unique()
+    seen = f"{pending.height:,} pending and {running.height:,} running jobs of {users:,} user{'s' * (users != 1)}"
+    costs = [HIDDEN_JOBS_NOTE] * cluster.hides_jobs
+    yield _finding("Queue", seen, " ".join(costs + [note for note in cluster.notes if "cannot be seen" not in note]))
+
+    up = [one.hardware for one in cluster.nodes if one.up]
+    cpus, gpus = sum(one.cpus for one in up), sum(one.gpus_of(None) for one in up)
+    seen = f"{len(up):,} of {len(cluster.nodes):,} up, with {cpus:,.0f} CPUs and {gpus:,.0f} GPUs"
+    guessed = sum(one.hardware.guessed for one in cluster.nodes)
+    cost = f"{guessed:,} are hidden, and taken to be up and average; their features are not checked."
+    yield _finding("Nodes", seen, cost if guessed else _note_on(node, "nodes"))
+    yield _finding("Partitions", ", ".join(cluster.partitions) or "none", _note_on(node, "partitions"))
+
+    hidden = "Other people's are hidden (PrivateData), so maintenance may delay a job unforeseen."
+    cost = hidden if "reservations" in settings.private else _note_on(node, "reservations") or ""
+    yield _finding("Reservations", f"{len(cluster.reservations):,} present or to come", cost)
+
+
+def _note_on(node: LoginNode, subject: str) -> str | None:
+    return next((note for note in node.cluster.notes if note.startswith(f"The {subject} ")), None)
+
+
+def _limits(node: LoginNode) -> Finding:
+    settings, policies = node.cluster.settings, node.cluster.policies
+    if "limits" not in settings.enforced:
+        return Finding("Limits", OK, "none are enforced on accounts or QOSs")
+    seen = f"{len(policies.qos):,} QOSs and {len(policies.associations):,} associations"
+    if not policies.qos:
+        return _finding(
+            "Limits", "sacctmgr does not answer", "A job that a limit holds back will start later than forecast."
+        )
+    hidden = (
+        "Other people's limits are hidden (PrivateData), so jobs that they hold back are counted as ahead of yours."
+    )
+    return _finding("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
+
+
+def _history(node: LoginNode, site: Site) -> Finding:
+    ended = site.jobs.drop_nulls("end")
+    age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
+    seen = f"{ended.height:,} jobs that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
+    if not node.cluster.settings.has_accounting:
+        cost = "There is no accounting, so jobcast learns only from the jobs that it sees in the queue when it is run."
+    elif node.sync.accounting_failure:
+        cost = f"{node.sync.accounting_failure}. Until it answers, forecasts rest on what is in the cache."
+    elif node.cluster.hides_jobs:
+        cost = "Only your own jobs can be learned from."
+    else:
+        cost = " ".join(note for note in node.sync.notes if "sacct," in note)
+        cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
+    return _finding("History", seen, cost)
+
+
+def _model(node: LoginNode) -> Finding:
+    try:
+        with explained_load_failures():
+            outlook = node.outlook()
+            offers = answer_request(outlook, node.as_mine(Request()), View()).offers
+    except UnavailableError as error:
+        return Finding("Model", FAILED, str(error), "No forecasts.")
+    age_s = outlook.site.now - outlook.forecaster.trained_at
+    seen = f"trained {format_duration(age_s)} ago" if age_s >= 1 else "trained just now"
+    planned = [offer.partition for offer in offers if offer.from_plan]
+    return _finding("Model", seen, f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}" if planned else None)

@@ -1,0 +1,121 @@
+"""The Slurm of this host, as the user who runs jobcast sees it, with their own cache."""
+
+import grp
+import os
+import pwd
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+import polars as pl
+
+from jobcast.backends.slurm.scheduler import Slurm
+from jobcast.core.cluster import Cluster
+from jobcast.core.durations import WEEK_S
+from jobcast.core.errors import UnavailableError
+from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.progress import Progress, silent
+from jobcast.core.reading import ReadingNotes
+from jobcast.core.requests import Request
+from jobcast.runtime.libraries import import_lightgbm_alone
+from jobcast.store.cache import cache_path, with_cache
+from jobcast.store.store import Store
+from jobcast.store.sync import Reach, SlurmSync
+from jobcast.waits.answers.outlook import Outlook, Site
+
+Result = TypeVar("Result")
+
+FORECAST_REACH = Reach(8 * WEEK_S, 60_000)
+BACKTEST_REACH = Reach(26 * WEEK_S, 500_000)
+
+HIDDEN_JOBS_NOTE = (
+    "This cluster hides other people's jobs (PrivateData), so the forecast rests on your own jobs and on how busy the "
+    "nodes are. It cannot see the jobs ahead of yours, and is likely to be early."
+)
+NO_ACCOUNTING_NOTE = (
+    "This cluster keeps no accounting records, so the only history is what jobcast has seen in the queue itself."
+)
+
+
+class LoginNode:
+    """Making one asks Slurm for its present state. History is fetched only when it is needed."""
+
+    def __init__(self, progress: Progress = silent, slurm: Slurm | None = None) -> None:
+        slurm = slurm or Slurm()
+        settings = slurm.settings()
+        self.user = _user_name()
+        self.cache_path = cache_path(settings.name)
+        self.cache_remarks: list[str] = []
+        self.sync = SlurmSync(slurm, settings, settings.name)
+        self._progress = progress
+        self.cluster: Cluster = self._with_cache(self.sync.cluster)
+
+    def as_mine(self, request: Request) -> Request:
+        return replace(request, user=self.user, groups=_group_names())
+
+    def site(self) -> Site:
+        return self._with_cache(lambda store: self._site(store, FORECAST_REACH))
+
+    def outlook(self) -> Outlook:
+        import_lightgbm_alone()
+        from jobcast.waits.answers.saved_forecaster import current_forecaster
+
+        def build(store: Store) -> Outlook:
+            site = self._site(store, FORECAST_REACH)
+            forecaster = current_forecaster(store, self.sync.system, site, self._progress)
+            if forecaster.trained_at == site.now:  # About once a day.
+                store.forget_before(self.sync.system, site.now - BACKTEST_REACH.age_s)
+            return Outlook(site, forecaster)
+
+        outlook = replace(self._with_cache(build), notes=self.notes())
+        self._progress("Forecasting", 0, 1)
+        return outlook
+
+    def history(self) -> JobLog:
+        """This cluster's own jobs, for a backtest. Those still in the queue are part of what the others met."""
+        jobs = self._with_cache(lambda store: self._site(store, BACKTEST_REACH)).real_jobs.select(*JOB_SCHEMA)
+        if jobs["end"].is_null().all() and (failure := self.sync.accounting_failure):
+            raise UnavailableError(f"this cluster's history cannot be read: {failure}")
+        remarks = [note.removesuffix(".") for note in self.notes()]
+        return JobLog(f"cluster {self.sync.system}", jobs, ReadingNotes(remarks=remarks))
+
+    def notes(self) -> tuple[str, ...]:
+        """What is missing, so far."""
+        notes = [*self.cache_remarks, *self.cluster.notes, *self.sync.notes]
+        if self.cluster.hides_jobs:
+            notes.append(HIDDEN_JOBS_NOTE)
+        if not self.cluster.settings.has_accounting:
+            notes.append(NO_ACCOUNTING_NOTE)
+        if failure := self.sync.accounting_failure:
+            notes.append(f"The accounting records cannot be read ({failure}), so the history may be old or missing.")
+        return tuple(dict.fromkeys(notes))
+
+    def _site(self, store: Store, reach: Reach) -> Site:
+        system, now = self.sync.system, self.cluster.now
+        self.sync.fetch_history(store, self.cluster, reach, self._progress)
+        return Site(self.cluster, store.jobs(system, reach.since(store, system, now)))
+
+    def _with_cache(self, work: Callable[[Store], Result]) -> Result:
+        return with_cache(self.cache_path, work, self.cache_remarks.append, self._progress)
+
+
+def warmup_for(history: JobLog) -> float:
+    """Eight weeks, or the first third of a history that is too short for that."""
+    span_s = history.jobs.select((pl.col("start").max() - pl.col("start").min()).fill_null(0)).item()
+    return float(min(FORECAST_REACH.age_s, span_s / 3))
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # As in a container.
+        return os.environ.get("USER") or str(os.geteuid())
+
+
+def _group_names() -> frozenset[str]:
+    names = set()
+    for number in {os.getegid(), *os.getgroups()}:
+        with suppress(KeyError):
+            names.add(grp.getgrgid(number).gr_name)
+    return frozenset(names)

@@ -1,1 +1,0 @@
-"""What jobcast adds to an engine: speculative execution for Dask."""

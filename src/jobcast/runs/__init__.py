@@ -1,0 +1,1 @@
+"""Finished runs: where the time went, and what to change."""

@@ -1,1 +1,0 @@
-"""The routes of Karnak, the retired XSEDE service, for its old clients."""

@@ -1,1 +1,0 @@
-"""Files and live systems, turned into records."""

@@ -1,1 +1,0 @@
-"""Feeds of task events from engines that are running."""

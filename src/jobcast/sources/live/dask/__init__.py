@@ -1,1 +1,0 @@
-"""Dask's tasks, as its workers measure them and its scheduler keeps them."""

@@ -1,1 +1,0 @@
-"""Spark's tasks, through its REST API."""

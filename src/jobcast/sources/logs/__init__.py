@@ -1,1 +1,0 @@
-"""Files of jobs that went through a queue, one module for each format."""

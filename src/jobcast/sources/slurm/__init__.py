@@ -1,1 +1,0 @@
-"""What Slurm prints. These parsers take text, and run no commands."""

@@ -1,1 +1,0 @@
-"""Files of the tasks of parallel jobs, one module for each format."""

@@ -1,0 +1,123 @@
+"""Keeping a store up to date with a running Slurm, at the least cost to Slurm."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import polars as pl
+
+from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError
+from jobcast.backends.slurm.scheduler import read_policies
+from jobcast.core.cluster import Cluster, Policies, Settings
+from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
+from jobcast.core.errors import InputError
+from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.progress import Progress, silent
+from jobcast.store.store import Blob, Span, Store
+
+POLICIES_KEPT_S = HOUR_S
+QUEUE_MEMORY_S = MINUTE_S
+"""squeue lists jobs for a while after they end, five minutes by default, so sacct can be spared for this long."""
+LATE_RECORDS_S = 15 * MINUTE_S
+"""Records can reach the accounting database late, so the newest are asked for again."""
+
+_FIRST_SLICE_S, _SHORTEST_SLICE_S, _LONGEST_SLICE_S = 6 * HOUR_S, HOUR_S, WEEK_S
+_JOBS_PER_SLICE = 20_000
+_FETCHING = "Reading the accounting records"
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far back history goes: to an age or to a number of jobs, whichever comes first."""
+
+    age_s: float
+    jobs: int
+
+    def since(self, store: Store, system: str, now: float) -> float:
+        return max(now - self.age_s, store.since_for(system, self.jobs))
+
+
+SERVICE_REACH = Reach(8 * WEEK_S, 500_000)
+
+
+class Scheduler(Protocol):
+    """Slurm, through its commands or through slurmrestd."""
+
+    clock: Callable[[], float]
+
+    def settings(self) -> Settings: ...
+
+    def policy_replies(self, settings: Settings) -> dict[str, str]: ...
+
+    def cluster(self, settings: Settings, policies: Policies) -> Cluster: ...
+
+    def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog: ...
+
+
+@dataclass
+class SlurmSync:
+    """One round of questions. Once the accounting database has failed in a round, it is left alone."""
+
+    slurm: Scheduler
+    settings: Settings
+    system: str
+    accounting_failure: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def cluster(self, store: Store) -> Cluster:
+        cluster = self.slurm.cluster(self.settings, self._policies(store))
+        return replace(cluster, settings=replace(self.settings, name=self.system))
+
+    def fetch_history(self, store: Store, cluster: Cluster, reach: Reach, progress: Progress = silent) -> None:
+        """Fetch what the store lacks, newest first. Each slice is kept at once, so an interrupted call is not lost."""
+        if not self.settings.has_accounting:
+            if (ended := cluster.queue.filter(pl.col("end").is_not_null())).height:
+                store.add_jobs(self.system, ended.select(*JOB_SCHEMA))
+            return
+        now, slice_s, longest_s = cluster.now, float(_FIRST_SLICE_S), float(_LONGEST_SLICE_S)
+        answered = False
+        while not self.accounting_failure:
+            since = reach.since(store, self.system, now)
+            gaps = store.gaps(self.system, Span(since, now))
+            if not (gaps := [gap for gap in gaps if gap.since < now - QUEUE_MEMORY_S]):
+                break
+            progress(_FETCHING, round(now - gaps[0].until), round(now - since))
+            span = Span(max(gaps[0].since - LATE_RECORDS_S, gaps[0].until - slice_s), gaps[0].until)
+            try:
+                log = self.slurm.ended_jobs(self.settings, *span)
+            except (SlurmError, InputError) as error:
+                # A database that never answered is down. One that did is slow, or has a limit on a query's range.
+                too_long = "range" in str(error).lower() or (answered and isinstance(error, SlurmTimeoutError))
+                if not too_long or slice_s <= _SHORTEST_SLICE_S:
+                    self.accounting_failure = str(error)
+                slice_s = longest_s = max(slice_s / 4, _SHORTEST_SLICE_S)
+                continue
+            answered = True
+            store.add_jobs(self.system, log.jobs.drop_nulls(["job", "submit", "end"]), fetched=span)
+            self.notes += [f"From sacct, {left_out}." for left_out in log.notes.left_out]
+            growth = min(_JOBS_PER_SLICE / max(log.jobs.height, 1), 4)
+            slice_s = min(max(slice_s * growth, _SHORTEST_SLICE_S), longest_s)
+        progress(_FETCHING, 1, 1)
+
+    def _policies(self, store: Store) -> Policies:
+        if not self.settings.has_accounting:
+            return Policies()
+        now, kept = self.slurm.clock(), None
+        if saved := store.blob(self.system, "sacctmgr"):
+            with suppress(ValueError, KeyError, SlurmError):  # Another version of jobcast asked for other columns.
+                kept = read_policies(json.loads(saved.data))
+                if 0 <= now - saved.saved_at < POLICIES_KEPT_S:
+                    return kept
+        try:
+            replies = self.slurm.policy_replies(self.settings)
+            policies = read_policies(replies)
+        except SlurmError as error:
+            if isinstance(error, SlurmTimeoutError):
+                self.accounting_failure = str(error)
+            if kept is None:
+                self.notes.append(f"Limits on accounts and QOSs cannot be seen ({error}), so they are left out.")
+            return kept or Policies()
+        store.save_blob(self.system, "sacctmgr", Blob(json.dumps(replies).encode(), now))
+        return policies

@@ -1,0 +1,1 @@
+"""Replaying a whole trace, on any number of workers."""

@@ -1,0 +1,1 @@
+"""Following a live feed, and acting on its flags."""

@@ -1,0 +1,111 @@
+"""Saving what a watch saw as a task set, with the settings under which a replay gives the same flags."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from jobcast.core.errors import InputError, JobcastError, UsageError
+from jobcast.core.reading import ReadOptions
+from jobcast.core.task_events import Event, TaskSample
+from jobcast.io.events.event_lines import line_of
+from jobcast.io.parsing.files import Paths, open_sources, path_names
+from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.traces.event_logs import event_log_tasks
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+
+FORMAT_VERSION = 1
+_SETTINGS = ".watch.json"
+_EVENTS = "events.jsonl"
+
+
+class Choices(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that decide a watch's flags, as a user writes them."""
+
+    version: int = FORMAT_VERSION
+    model: str = DEFAULT_MODEL
+    threshold: str | float = "auto"
+    min_delay: str | float = "auto"
+    caution: float = DEFAULT_CAUTION
+    causes: dict[str, str] = {}
+    seed: int = 0
+
+
+class Recorder:
+    """Appends events to a log, which `replay` can read even if the watch is killed, and makes tables of it at last."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"cannot record in {folder}: it is not a new or empty folder")
+        self._folder = folder
+        self._lines: list[bytes] = []
+        self._choices = Choices(
+            model=settings.model,
+            threshold=settings.threshold.seconds or "auto",
+            min_delay="auto" if settings.min_delay_s is None else settings.min_delay_s,
+            caution=settings.caution,
+            causes=dict(settings.causes),
+            seed=settings.seed,
+        )
+
+    def add(self, event: Event) -> None:
+        self._lines.append(msgspec.json.encode(line_of(event)) + b"\n")
+
+    def save(self) -> None:
+        lines, self._lines = self._lines, []
+        if not lines:
+            return
+        with self._writing():
+            if not (self._folder / _SETTINGS).exists():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._choices))
+            with (self._folder / _EVENTS).open("ab") as log:
+                log.writelines(lines)
+
+    def finish(self, hung: tuple[str, str] | None, clock: float) -> None:
+        """`hung` is a job and task that still runs. An empty sample of it tells a replay how long the watch lasted."""
+        if hung:
+            self.add(TaskSample(*hung, math.nextafter(clock, -math.inf)))
+        self.save()
+        if not (self._folder / _EVENTS).exists():
+            return
+        with self._writing(), tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as scratch:
+            parts: dict[str, list[pl.LazyFrame]] = {"samples": [], "jobs": [], "tasks": []}
+            for batch in event_log_tasks(open_sources(self._folder / _EVENTS, ReadOptions(), Ledger())):
+                for name, rows in {"tasks": batch.tasks, "samples": batch.samples, "jobs": batch.expected}.items():
+                    if len(rows):
+                        rows.write_parquet(part := Path(scratch, f"{name}-{len(parts[name])}"))
+                        parts[name].append(pl.scan_parquet(part, glob=False))
+            # The tasks come last, since a folder counts as a task set once it has them.
+            for name, frames in parts.items():
+                if frames:
+                    pl.concat(frames, how="diagonal").sink_parquet(Path(scratch, name))
+                    Path(scratch, name).replace(self._folder / f"{name}.parquet")
+            (self._folder / _EVENTS).unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise JobcastError(f"cannot record in {self._folder}: {error.strerror or error}") from error
+
+
+def recorded_choices(trace: Paths) -> Choices | None:
+    """None if the trace is no recording of a watch."""
+    names = path_names(trace)
+    file = Path(names[0], _SETTINGS)
+    if len(names) > 1 or not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises for a folder that is locked.
+        return None
+    try:
+        choices = msgspec.json.decode(file.read_bytes(), type=Choices)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(str(file), "these are not the options of a watch; delete the file to go without") from error
+    if choices.version > FORMAT_VERSION:
+        raise InputError(str(file), "a later release of jobcast recorded this; upgrade to read it")
+    return choices

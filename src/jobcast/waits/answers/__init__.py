@@ -1,0 +1,1 @@
+"""From forecasts to answers about jobs and partitions."""

@@ -1,0 +1,174 @@
+"""When jobs that are in the queue will start and finish."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from jobcast.core.answers import JobAnswer, JobsAnswer, TimeForecast
+from jobcast.core.cluster import Cluster
+from jobcast.core.columns import conform
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.forecasts import Distributions
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook, View
+from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
+from jobcast.waits.site.dependencies import LAST_TASKS
+from jobcast.waits.site.reasons import Standing
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+
+_JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class QueueForecasts:
+    """A queue and its forecasts: made on demand on a login node, and looked up in the service."""
+
+    system: str
+    now: float
+    queue: pl.DataFrame  # As `Site.queue`.
+    jobs: pl.DataFrame  # Where to look for an id that is not in the queue.
+    starts: Callable[[list[str]], Starts]
+    ends: Callable[[pl.DataFrame], Distributions]
+    hides_jobs: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
+    if isinstance(given, QueueForecasts):
+        return given
+    site, cluster = given.site, given.site.cluster
+    starts, ends = partial(forecast_starts, given), partial(forecast_ends, given)
+    return QueueForecasts(
+        cluster.settings.name, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
+    )
+
+
+def check_job_ids(ids: Sequence[str]) -> list[str]:
+    """Ids may be joined by commas. A folded one, as squeue prints it, stands for its whole array."""
+    checked = []
+    for text in (part for given in ids for part in ([given] if "[" in given else given.split(","))):
+        if not (parsed := _JOB_ID.fullmatch(text)):
+            raise UsageError(f"{text!r} is not a job id; write it like 1234, or 1234_5 for one task of an array")
+        checked.append(parsed[1] if parsed[2] else text)
+    return list(dict.fromkeys(checked))
+
+
+def pending_ids(cluster: Cluster, user: str) -> list[str]:
+    own = cluster.queue.filter(IS_PENDING, pl.col("user") == user)
+    return own.select(pl.coalesce("array", "job")).to_series().unique(maintain_order=True).to_list()
+
+
+def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
+    source = _source(outlook)
+    return _answer(source, view, _start_answers(source, _named_jobs(source, ids), view))
+
+
+def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
+    """An array finishes with its last task."""
+    source = _source(outlook)
+    named = _named_jobs(source, ids)
+    starts = _start_answers(source, named, replace(view, by=None))
+    running = named.filter(IS_RUNNING)
+    pending = named.filter(IS_PENDING).group_by("asked", "held", maintain_order=True).tail(LAST_TASKS)
+    if (unended := pl.concat([running, pending], how="diagonal")).is_empty():
+        return _answer(source, view, starts)
+    rows, all_ends_s = unended.select("asked").with_row_index(), source.ends(unended).quantiles_s
+    finishes = {
+        asked: view.moments(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))[0]
+        for asked, indices in rows.group_by("asked").agg("index").iter_rows()
+    }
+    unfinished = dict(named.filter(pl.col("end").is_null()).group_by("asked").len().iter_rows())
+    answers: dict[str, JobAnswer] = {}
+    for asked, answer in zip(_parts(named)["asked"], starts, strict=True):
+        if asked not in answers or answer.start is None:  # The part with no forecast explains why the whole has none.
+            job, tasks = (asked, unfinished[asked]) if unfinished.get(asked, 0) > 1 else (answer.job, answer.tasks)
+            answers[asked] = replace(answer, job=job, tasks=tasks, finish=finishes.get(asked))
+    return _answer(source, view, list(answers.values()))
+
+
+def _answer(source: QueueForecasts, view: View, jobs: list[JobAnswer]) -> JobsAnswer:
+    notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
+    return JobsAnswer(
+        system=source.system, time=source.now, confidence=view.confidence, by=view.by, notes=notes, jobs=(*jobs,)
+    )
+
+
+def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
+    """The rows that each id stands for, with the id as `asked`."""
+    missing = pl.DataFrame({"asked": ids}, schema={"asked": pl.String}).with_row_index("order")
+    base = pl.col("job").str.extract(r"^(\d+)")
+    found: list[pl.DataFrame] = []
+    for in_queue, alias in ((True, "job"), (True, base), (True, "number"), (False, "job"), (False, base)):
+        if missing.is_empty() and found:
+            break
+        jobs = source.queue
+        if not in_queue:
+            jobs = conform(source.jobs.unique("job", keep="last", maintain_order=True), jobs.schema)
+        found.append(missing.join(jobs.with_columns(asked=alias), on="asked", maintain_order="left_right"))
+        missing = missing.join(found[-1], on="asked", how="anti")
+    if missing.height:
+        hint = "; this cluster hides other people's jobs" if source.hides_jobs else ""
+        raise JobcastError(f"there is no job {', '.join(missing['asked'])} in the queue or in recent history{hint}")
+    return pl.concat(found).sort("order", maintain_order=True)
+
+
+def _parts(named: pl.DataFrame) -> pl.DataFrame:
+    """One row per line of an answer: an array's pending tasks by what they wait for, or else the rest of it."""
+    stage = pl.when(IS_PENDING).then(2).when(IS_RUNNING).then(1).otherwise(0)
+    return (
+        named.filter(stage == stage.max().over("asked"))
+        .group_by("asked", "standing", maintain_order=True)
+        .agg(
+            pl.col("job", "queue", "state", "words", "reason", "eligible", "dependency").first(),
+            pl.col("estimate", "start").min(),
+            pl.col("end").max(),
+            tasks=pl.len(),
+            last=pl.col("job").last(),
+        )
+    )
+
+
+def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: View) -> list[JobAnswer]:
+    parts = _parts(named)
+    pending = parts.filter(IS_PENDING)
+    wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()
+    starts = source.starts(wanted)
+    moments = dict(zip(wanted, view.moments(source.now, starts.remaining), strict=True))
+    reasons = dict(zip(wanted, starts.reasons, strict=True))
+    from_plan = dict(zip(wanted, starts.from_plan, strict=True))
+    return [
+        JobAnswer(
+            job=part["asked"] if part["tasks"] > 1 else part["job"],
+            partition=part["queue"],
+            status=part["standing"] or part["state"],
+            tasks=part["tasks"],
+            why=_why(part),
+            slurm_reason=part["reason"] if part["standing"] else None,
+            slurm_start=part["estimate"],
+            started=part["start"],
+            ended=part["end"],
+            start=moments.get(part["job"]),
+            last_start=_not_before(moments.get(part["job"]), moments.get(part["last"])) if part["tasks"] > 1 else None,
+            reasons=reasons.get(part["job"], ()),
+            from_plan=from_plan.get(part["job"], False),
+        )
+        for part in parts.iter_rows(named=True)
+    ]
+
+
+def _not_before(first: TimeForecast | None, last: TimeForecast | None) -> TimeForecast | None:
+    """Tasks are forecast one by one, but start in order."""
+    if first is None or last is None:
+        return last
+    chance = last.chance_by and min(first.chance_by or 0, last.chance_by)
+    return TimeForecast(max(first.time, last.time), max(first.low, last.low), max(first.high, last.high), chance)
+
+
+def _why(part: dict[str, Any]) -> str | None:
+    words: str | None = part["words"]
+    if part["standing"] == Standing.DEPENDENCY and part["dependency"]:
+        return f"{words}: {part['dependency'].replace('(unfulfilled)', '')}"
+    return f"it can never start: {words}" if part["standing"] == Standing.NEVER else words

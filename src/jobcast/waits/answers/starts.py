@@ -1,0 +1,152 @@
+"""The starts of pending jobs, including those that must first wait for other jobs or for a begin time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jobcast.core.forecasts import LEVELS, Distributions, Floats
+from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.site.dependencies import AT_ONCE, UNKNOWN, Dependencies
+from jobcast.waits.site.hidden import IS_STAND_IN
+from jobcast.waits.site.reasons import Standing
+from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+
+MOST_LINKED_JOBS = 5000
+MOST_DEFERRED_SHAPES = 50
+MOST_DEFERRED_ARRAYS = 5
+"""Each array that is held back needs a pass of its own over the queue. Past this many, later tasks get no forecast."""
+
+_NO_RELEASE = "there is no forecast for what it waits for, such as a failure or a held job"
+_IS_DEFERRED = pl.col("standing").is_in([Standing.DEPENDENCY.value, Standing.BEGIN_TIME.value])
+_SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint")
+
+
+@dataclass(frozen=True)
+class Starts:
+    remaining: Distributions  # Seconds from now. A row is NaN where no forecast is meaningful.
+    reasons: list[tuple[str, ...]]
+    from_plan: list[bool]
+
+
+@dataclass(frozen=True, slots=True)
+class _Start:
+    quantiles_s: Floats
+    reasons: tuple[str, ...] = ()
+    from_plan: bool = False
+
+
+def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
+    """One row for each of these jobs, in one pass over the queue."""
+    queue = outlook.site.queue
+    linked, dependencies = _linked_jobs(outlook.site, pending)
+    involved = pl.col("job").is_in([*pending, *linked["job"]])
+    competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
+    found: dict[str, _Start] = {}
+    if competing:
+        waits = outlook.waits(competing)
+        columns = waits.remaining.quantiles_s, map(tuple, waits.reasons), map(bool, waits.from_plan)
+        found = dict(zip(competing, map(_Start, *columns), strict=True))
+    if dependencies and linked.select(_IS_DEFERRED.any()).item():
+        _add_deferred(outlook, linked, dependencies, found)
+    nothing = _Start(UNKNOWN)
+    starts = [found.get(job, nothing) for job in pending]
+    quantiles_s = np.array([start.quantiles_s for start in starts]).reshape(-1, len(LEVELS))
+    return Starts(
+        Distributions(quantiles_s), [start.reasons for start in starts], [start.from_plan for start in starts]
+    )
+
+
+def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Distributions | None = None) -> Distributions:
+    """One row for each of these running and pending jobs. `starts` are those of the pending ones, if they are known."""
+    ends_s = np.full((jobs.height, len(LEVELS)), np.nan)
+    is_pending = jobs.select(IS_PENDING).to_series().to_numpy()
+    if not is_pending.all():
+        ends_s[~is_pending] = outlook.finishes(jobs.filter(~is_pending)).quantiles_s
+    if is_pending.any():
+        pending = jobs.filter(is_pending)
+        starts = starts or forecast_starts(outlook, pending["job"].to_list()).remaining
+        if (known := np.isfinite(starts.median())).any():
+            ends_s[np.flatnonzero(is_pending)[known]] = outlook.finishes(
+                pending.filter(known), starts[known]
+            ).quantiles_s
+    return Distributions(ends_s)
+
+
+def _with_leads(queue: pl.DataFrame) -> pl.DataFrame:
+    """The deferred jobs. Tasks that will be let go together have the first of them as their `lead`."""
+    alone = pl.col("array").is_null() | pl.col("dependency").str.starts_with("aftercorr")
+    lead = pl.when(alone).then("job").otherwise(pl.col("job").first().over("array", "standing"))
+    return queue.filter(_IS_DEFERRED).with_columns(lead=lead)
+
+
+def _linked_jobs(site: Site, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
+    """The deferred jobs among these, and all that they wait for, oldest first."""
+    deferred = _with_leads(site.queue)
+    todo = (
+        deferred.filter(pl.col("job").is_in(pending))["lead"].unique(maintain_order=True).to_list()[:MOST_LINKED_JOBS]
+    )
+    if not todo:
+        return site.queue.clear(), None
+    unfinished = pl.concat([site.queue.filter(IS_RUNNING, ~IS_STAND_IN), site.queue.filter(IS_PENDING)])
+    dependencies = Dependencies(unfinished)
+    lead_of = dict(deferred["job", "lead"].iter_rows())
+    deferred = deferred.filter(job=pl.col("lead"))
+    details = {job["job"]: job for job in deferred["job", "number", "array", "user", "name", "dependency"].to_dicts()}
+    linked = set(todo)
+    while todo and len(linked) < MOST_LINKED_JOBS:
+        for condition in dependencies.conditions(details[todo.pop()]):
+            new = sorted({lead_of.get(job, job) for job in condition.jobs or ()} - linked)
+            linked.update(new)
+            todo += [job for job in new if job in details]
+    oldest_first = _IS_DEFERRED.fill_null(False), pl.coalesce("array", "number").cast(pl.Int64)
+    return unfinished.filter(pl.col("job").is_in(linked)).sort(oldest_first, maintain_order=True), dependencies
+
+
+def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
+    """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
+    now = outlook.site.now
+    shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MOST_DEFERRED_SHAPES)
+    fresh = outlook.waits_if_released(shapes["job"].to_list())
+    row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
+    followers = _with_leads(outlook.site.queue).filter(pl.col("job") != pl.col("lead"))
+    later_tasks: dict[str, list[str]] = dict(followers.group_by("lead").agg("job").iter_rows())
+    array_count = 0
+    starts: dict[str, Floats] = {}
+    ends: dict[str, Floats] = {}
+    for job, run_s in zip(linked.iter_rows(named=True), outlook.run_times(linked).quantiles_s, strict=True):
+        name = job["job"]
+        if job["start"] is not None:
+            starts[name], ends[name] = AT_ONCE + job["start"] - now, run_s
+            continue
+        row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
+        if job["standing"] in (Standing.DEPENDENCY, Standing.BEGIN_TIME) and row is not None:
+            release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
+            start = _each_plus(fresh.remaining.quantiles_s[row], release)[0]
+            is_known = not np.isnan(start).any()
+            reasons = _assumptions(job) if is_known else (_NO_RELEASE,)
+            found[name] = _Start(start, reasons, is_known and bool(fresh.from_plan[row]))
+            if (tasks := later_tasks.get(name)) and is_known and array_count < MOST_DEFERRED_ARRAYS:
+                array_count += 1
+                # They will queue behind the earlier ones, which the present queue does not show.
+                waits = outlook.waits_if_released([name, *tasks]).remaining[1:]
+                starts_s = np.maximum(_each_plus(waits.quantiles_s, release), start)
+                starts.update(zip(tasks, starts_s, strict=True))
+                ends.update(zip(tasks, _each_plus(starts_s, run_s), strict=True))
+                found.update((task, replace(found[name], quantiles_s=starts[task])) for task in tasks)
+        if name in found:
+            starts[name] = found[name].quantiles_s
+            ends[name] = _each_plus(starts[name], run_s)[0]
+
+
+def _each_plus(quantiles_s: Floats, more_s: Floats) -> Floats:
+    """One or more rows of quantiles, each followed by the same duration. What is unknown stays so."""
+    rows_s = np.atleast_2d(quantiles_s)
+    return Distributions(rows_s).plus(Distributions(np.broadcast_to(more_s, rows_s.shape))).quantiles_s
+
+
+def _assumptions(job: dict[str, Any]) -> tuple[str, ...]:
+    after = "the jobs that it depends on" if job["dependency"] else "its begin time"
+    then = f"after {after}, it is taken to wait as long as it would now"
+    return (then, "those jobs are taken to succeed") if "afterok" in (job["dependency"] or "") else (then,)
