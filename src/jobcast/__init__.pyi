@@ -1,0 +1,20 @@
+# The public names. Type checkers read this file, and so does `__init__.py`, to import each at its first use.
+from .client.remote import Client as Client
+from .client.remote import RefusedError as RefusedError
+from .core.backtests import Backtest as Backtest
+from .core.errors import InputError as InputError
+from .core.errors import JobcastError as JobcastError
+from .core.errors import UnavailableError as UnavailableError
+from .core.errors import UsageError as UsageError
+from .core.flags import Flag as Flag
+from .core.flags import JobStatus as JobStatus
+from .core.jobs import JobLog as JobLog
+from .core.reading import ReadOptions as ReadOptions
+from .core.replays import Replay as Replay
+from .core.tasks import TaskSet as TaskSet
+from .io.read import read_jobs as read_jobs
+from .io.read import read_tasks as read_tasks
+from .stragglers.replaying.replay import replay as replay
+from .stragglers.watching.watch import Watch as Watch
+from .waits.backtest import backtest as backtest
+from .waits.log_statistics import wait_statistics as wait_statistics
