@@ -1,7 +1,10 @@
 import os
+from itertools import count
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+import jobcast
 from jobcast.runtime.threads import limit_threads
 
 # Test processes already run side by side.
@@ -17,3 +20,27 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no process is left alone with one at the end."""
     items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Files get no extension unless a test names one, as formats are told by content."""
+    numbers = count()
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"file{next(numbers)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def log_of(write):
+    return lambda *contents, **options: jobcast.read_jobs([*map(write, contents)], jobcast.ReadOptions(**options))
+
+
+@pytest.fixture
+def tasks_of(write):
+    return lambda *contents, **options: jobcast.read_tasks([*map(write, contents)], jobcast.ReadOptions(**options))

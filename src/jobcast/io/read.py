@@ -18,7 +18,7 @@ from jobcast.io.logs.overlaps import without_overlaps
 from jobcast.io.parsing.buckets import Buckets
 from jobcast.io.parsing.checks import checked_jobs, joined
 from jobcast.io.parsing.files import Paths, describe, open_sources
-from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
 from jobcast.io.refusals import refusal
 
@@ -44,7 +44,7 @@ def add_task_set(buckets: Buckets, task_set: TaskSet) -> None:
 def task_set_of(source: str, tables: Mapping[str, pl.DataFrame]) -> TaskSet:
     """From the tables that `add_task_set` filled."""
     blank = TaskSet(source, pl.DataFrame(schema=TASK_SCHEMA))
-    return joined(source, [replace(blank, **tables)], Ledger())  # type: ignore[arg-type]
+    return joined(source, [replace(blank, **tables)], ReadReport())  # type: ignore[arg-type]
 
 
 class Reading:
@@ -55,8 +55,8 @@ class Reading:
         self.name = describe(paths)
         self.format_names: list[str] = []
         self.spark_applications: list[SparkApplication] = []
-        self._ledger = Ledger(strict=options.strict)
-        self._sources: Iterator[Source] = open_sources(paths, options, self._ledger, progress)
+        self._report = ReadReport(strict=options.strict)
+        self._sources: Iterator[Source] = open_sources(paths, options, self._report, progress)
         self._passed_over: list[InputError] = []
 
     def holds_tasks(self) -> bool:
@@ -75,11 +75,11 @@ class Reading:
         jobs = 0
         if first := next(found, None):
             batches = self._checked_jobs(chain([first], found), keep_timeless)
-            for batch in batches if first[1].alone else without_overlaps(batches, self._ledger):
+            for batch in batches if first[1].alone else without_overlaps(batches, self._report):
                 jobs += batch.height
                 if batch.height:
                     yield batch
-        self._ledger.accept(0)
+        self._report.accept(0)
         if not jobs:
             raise self._nothing("jobs")
 
@@ -92,15 +92,15 @@ class Reading:
                     self.spark_applications.append(batch.application)
                 tasks += batch.tasks.height
                 yield batch
-        self._ledger.accept(0)
+        self._report.accept(0)
         if not tasks:
             raise self._nothing("tasks")
 
     def tasks(self) -> TaskSet:
-        return replace(joined(self.name, list(self.task_batches()), self._ledger), notes=self.notes())
+        return replace(joined(self.name, list(self.task_batches()), self._report), notes=self.notes())
 
     def notes(self) -> ReadingNotes:
-        notes = self._ledger.notes()
+        notes = self._report.notes()
         if self._passed_over:
             more = f", and {len(self._passed_over) - 1:,} more files" if len(self._passed_over) > 1 else ""
             notes.remarks.append(f"passed over {self._passed_over[0]}{more}")
@@ -109,7 +109,7 @@ class Reading:
     def _checked_jobs(self, found: Iterator[tuple[Format, Source]], keep_timeless: bool) -> Iterator[pl.DataFrame]:
         for format_, group in groupby(found, itemgetter(0)):
             for rows in format_.jobs(map(itemgetter(1), group)):
-                yield checked_jobs(rows, self._ledger, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+                yield checked_jobs(rows, self._report, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
 
     def _recognised(self, wants_tasks: bool | None) -> Iterator[tuple[Format, Source]]:
         """A folder or archive may hold other files too, but each file that the user names must be of use."""
@@ -127,6 +127,6 @@ class Reading:
     def _nothing(self, what: str) -> InputError:
         if self._passed_over and not self.format_names:
             return self._passed_over[0]
-        notes = self._ledger.notes()
+        notes = self._report.notes()
         causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
         return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from jobcast.core.errors import InputError
 from jobcast.io.formats import formats_of
 from jobcast.io.logs.job_tables import JOB_VOCABULARY
-from jobcast.io.parsing.instants import TIME_UNIT
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import find_table
+from jobcast.io.parsing.timestamps import TIME_UNIT
 from jobcast.io.parsing.vocabulary import listed
 from jobcast.io.traces.task_tables import TASK_VOCABULARY
 

@@ -6,12 +6,12 @@ import polars as pl
 
 from jobcast.core.reading import ReadOptions
 from jobcast.core.tasks import TaskSet, TaskState
-from jobcast.io.parsing.cells import Cells, Habits
+from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.checks import joined, with_final_samples
-from jobcast.io.parsing.instants import read_instants
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.tables import Table, find_table, name_key
+from jobcast.io.parsing.tables import InputTable, find_table, name_key
+from jobcast.io.parsing.timestamps import read_timestamps
 
 _SIZES = {
     "peak_memory_bytes": "peak_rss",
@@ -45,7 +45,7 @@ def parse_nextflow(
     source = Source.of("\n".join(line.rstrip("\r\n") for line in (header, *lines)), name, options)
     if not is_nextflow(source):
         raise source.error("this is not the header of a Nextflow trace", 1)
-    return joined(name, list(nextflow_tasks(source)), source.ledger)
+    return joined(name, list(nextflow_tasks(source)), source.report)
 
 
 def is_nextflow(source: Source) -> bool:
@@ -53,7 +53,7 @@ def is_nextflow(source: Source) -> bool:
 
 
 def nextflow_tasks(source: Source) -> Iterator[TaskSet]:
-    table, habits = _table(source), Habits.of(source)
+    table, conventions = _table(source), Conventions.of(source)
     assert table is not None
     keys = set(map(name_key, table.names))
     if "realtime" not in keys and not {"start", "complete"} <= keys:
@@ -67,10 +67,10 @@ def nextflow_tasks(source: Source) -> Iterator[TaskSet]:
         return FREE_TEXT if name_key(name) in ("name", "tag", "script", "env") else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
-        yield _tasks(Cells(rows, source, habits))
+        yield _tasks(Cells(rows, source, conventions))
 
 
-def _table(source: Source) -> Table | None:
+def _table(source: Source) -> InputTable | None:
     def fits(names: Sequence[str]) -> bool:
         keys = set(map(name_key, names))
         is_own = _OWN_KEYS & keys or {"taskid", "status", "complete"} <= keys
@@ -80,18 +80,18 @@ def _table(source: Source) -> Table | None:
 
 
 def _tasks(cells: Cells) -> TaskSet:
-    ledger = cells.source.ledger
+    report = cells.source.report
     cells.learn_decimal_mark(["realtime", *_NUMBERS.values()])
     realtime_s = cells.duration_s("realtime", "ms", essential=True)
     if "start" in cells or "complete" in cells:
-        start, end = read_instants(cells, ["start", "complete"], realtime_s)
+        start, end = read_timestamps(cells, ["start", "complete"], realtime_s)
         start = start.fill_null(end - realtime_s)
     else:
         # `duration` runs from the submission, and so includes the time in the queue.
-        (submit,) = read_instants(cells, ["submit"])
+        (submit,) = read_timestamps(cells, ["submit"])
         start, end = submit + (cells.duration_s("duration", "ms") - realtime_s).clip(0), cells.nulls()
         if start.count():
-            ledger.remark("the trace has no start times, so they were worked out from submit, duration and realtime")
+            report.remark("the trace has no start times, so they were worked out from submit, duration and realtime")
     final = {name: cells.size_bytes(field) for name, field in _SIZES.items() if field in cells}
     final |= {name: cells.number(field) for name, field in _NUMBERS.items() if field in cells}
     asked = {name: cells.number(name) for name in ("attempt", "cpus") if name in cells}
@@ -109,11 +109,11 @@ def _tasks(cells: Cells) -> TaskSet:
         **final,
     )
     state = pl.col("state")
-    rows = ledger.without(rows, "the task was cached, so it did not run", state == "cached", is_fault=False)
+    rows = report.without(rows, "the task was cached, so it did not run", state == "cached", is_fault=False)
     never_ran = state.is_in(["new", "submitted"]) | (
         pl.col("start").is_null() & pl.col("duration").is_null() & state.ne_missing("completed")
     )
-    rows = ledger.without(rows, "the task did not start", never_ran, is_fault=False)
-    rows = ledger.without(rows, "status is not one of Nextflow's", ~state.is_in(list(_STATES)))
-    rows = ledger.without(rows, "the task has no run time", (state == "completed") & pl.col("duration").is_null())
+    rows = report.without(rows, "the task did not start", never_ran, is_fault=False)
+    rows = report.without(rows, "status is not one of Nextflow's", ~state.is_in(list(_STATES)))
+    rows = report.without(rows, "the task has no run time", (state == "completed") & pl.col("duration").is_null())
     return with_final_samples(cells.source, rows.with_columns(state.replace(_STATES)), final)

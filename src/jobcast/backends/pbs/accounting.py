@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from jobcast.core.jobs import JobState
-from jobcast.io.parsing.cells import Cells, Habits
-from jobcast.io.parsing.instants import read_instants
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.cells import Cells, Conventions
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.spellings import parse_size_bytes
+from jobcast.io.parsing.timestamps import read_timestamps
+from jobcast.io.parsing.value_parsers import parse_size_bytes
 
 _RECORD = r"^(?P<stamp>\d\d/\d\d/\d{4} \d\d:\d\d:\d\d);(?P<kind>[A-Za-z]);(?P<job>[^;]+);"
 _QUEUED, _STARTED, _REQUEUED, _ENDED, _DELETED, _ABORTED = "QSREDA"
@@ -54,16 +54,16 @@ def pbs_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
             yield _attempts(records.filter(~is_open))
     if waiting is not None and source is not None:
         if offset_s is None and source.options.timezone is None and waiting["submit"].has_nulls():
-            source.ledger.remark("times without a zone were read as UTC; --timezone sets another zone")
+            source.report.remark("times without a zone were read as UTC; --timezone sets another zone")
         rest = _attempts(waiting)
-        source.ledger.count("deletions of jobs that the log says nothing else about", rest["submit"].null_count())
+        source.report.count("deletions of jobs that the log says nothing else about", rest["submit"].null_count())
         yield rest.drop_nulls("submit")
 
 
 def _records(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
     text = pl.col("text")
     rows = lines.with_columns(text.str.extract_groups(_RECORD).struct.unnest())
-    rows = source.ledger.without(rows, "not a PBS accounting record", pl.col("kind").is_null())
+    rows = source.report.without(rows, "not a PBS accounting record", pl.col("kind").is_null())
     rows = rows.filter(pl.col("kind").is_in(list("QSREDA")))
     keys = {name: name for name in _ATTRIBUTES} | {name: rf"Resource_List\.{name}" for name in _RESOURCES}
     rows = rows.with_columns(text.str.replace(r"^[^;]*;[^;]*;[^;]*;", " ")).with_columns(
@@ -71,12 +71,12 @@ def _records(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
         for name, key in keys.items()
     )
     is_cut = (pl.col("kind") == _ENDED) & pl.col("end").is_null()
-    rows = source.ledger.without(rows, "the end record has no end time", is_cut)
-    cells = Cells(rows, source, Habits("mdy", ".", {}))
+    rows = source.report.without(rows, "the end record has no end time", is_cut)
+    cells = Cells(rows, source, Conventions("mdy", ".", {}))
     times = {name: cells.number(name, essential=True) for name in ("ctime", "qtime", "etime", "start", "end")}
     stamp = rows["stamp"].str.to_datetime("%m/%d/%Y %H:%M:%S", strict=False).dt.epoch("s").cast(pl.Float64)
     if source.options.timezone:
-        (stamp,) = read_instants(cells, ["stamp"])
+        (stamp,) = read_timestamps(cells, ["stamp"])
     records = cells.frame(
         **times,
         **{name: cells.text(name) for name in ("job", "kind", "user", "queue", "account", "project")},

@@ -10,7 +10,7 @@ from jobcast.backends.slurm.fields import STEP_ID, parse_array_id
 from jobcast.core.jobs import JobState
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
 from jobcast.io.parsing.checks import with_final_samples
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 _USAGE = ("cpu_time_s", "peak_memory_bytes", "read_bytes", "written_bytes")
@@ -26,13 +26,13 @@ TASK_STATES = {
 
 def array_tasks(source: Source, batches: Iterable[pl.DataFrame]) -> Iterator[TaskSet]:
     """Take jobs with a `machine` column, each followed by its steps if there are any."""
-    job, state, ledger = pl.col("job"), pl.col("state"), source.ledger
+    job, state, report = pl.col("job"), pl.col("state"), source.report
     parts = []
     for rows in batches:
         parts.append(
-            ledger.without(rows, "the job is not part of an array", ~job.str.contains(r"^\d+_"), is_fault=False)
+            report.without(rows, "the job is not part of an array", ~job.str.contains(r"^\d+_"), is_fault=False)
         )
-        ledger.accept(rows.height)
+        report.accept(rows.height)
     if not parts:
         return
     rows = pl.concat(parts).with_columns(is_step=job.str.contains(STEP_ID), element=job.str.extract(r"^([^.]*)"))
@@ -42,7 +42,7 @@ def array_tasks(source: Source, batches: Iterable[pl.DataFrame]) -> Iterator[Tas
     rows = rows.with_columns(attempt=attempt).with_columns(pl.col(usage).max().over("element", "attempt"))
     rows = rows.filter(~pl.col("is_step"))
     expected = _expected(rows.filter(pl.col("start").is_not_null() | (state == JobState.PENDING.value))["job"])
-    rows = ledger.without(rows, "the task did not start", pl.col("start").is_null(), is_fault=False)
+    rows = report.without(rows, "the task did not start", pl.col("start").is_null(), is_fault=False)
     tasks = rows.select(
         LINE,
         "start",

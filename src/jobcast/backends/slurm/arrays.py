@@ -11,7 +11,7 @@ from jobcast.backends.slurm.commands import Runner, SlurmError
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import UsageError
 from jobcast.core.jobs import JobState
-from jobcast.io.parsing.spellings import parse_duration_s, parse_size_bytes
+from jobcast.io.parsing.value_parsers import parse_duration_s, parse_size_bytes
 
 _USAGE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS,MaxDiskRead,MaxDiskWrite"
 _METRICS = ("cpu_time_s", "peak_memory_bytes", "read_bytes", "written_bytes")

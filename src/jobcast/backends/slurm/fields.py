@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from jobcast.core.jobs import JobState
-from jobcast.io.parsing.spellings import UNKNOWN_WORDS, parse_duration_s, parse_number, parse_size_bytes, plain
+from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, parse_duration_s, parse_number, parse_size_bytes, plain
 
 NO_VALUE = 0xFFFF_FFFE
 INFINITE = 0xFFFF_FFFF

@@ -20,7 +20,7 @@ from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
 from jobcast.io.parsing.checks import checked_log
 from jobcast.io.parsing.json_records import Record, json_records, looks_like_json
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 _SCHEMA = pl.Schema({LINE: pl.Int64(), **JOB_SCHEMA, "machine": pl.String(), "allocated": pl.Boolean()})
@@ -58,7 +58,7 @@ def _rows(source: Source) -> Iterator[dict[str, Any]]:
         try:
             row = _accounted(record) if isinstance(record.get("time"), dict) else _queued(record)
         except (ValueError, OverflowError):
-            source.ledger.reject("not a job as Slurm describes them", line)
+            source.report.reject("not a job as Slurm describes them", line)
         else:
             yield row | {LINE: line}
 

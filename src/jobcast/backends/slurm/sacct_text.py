@@ -10,13 +10,13 @@ from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.attempts import real_times
 from jobcast.core.jobs import JOB_SCHEMA, JobLog, JobState
 from jobcast.core.reading import ReadOptions
-from jobcast.io.parsing.cells import Cells, Habits
+from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.checks import checked_log
-from jobcast.io.parsing.instants import read_instants
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.tables import Table, find_table, name_key
+from jobcast.io.parsing.tables import InputTable, find_table, name_key
+from jobcast.io.parsing.timestamps import read_timestamps
 
 # Each name is followed by those that stand in for it.
 _JOB_FIELDS = (
@@ -60,8 +60,8 @@ def sacct_jobs(source: Source) -> Iterator[pl.DataFrame]:
         ids = cells.text("JobID").fill_null("")
         is_step = ids.str.contains(".", literal=True)
         is_step = ids.str.contains(fields.STEP_ID) if is_step.any() else is_step
-        source.ledger.count("rows of job steps, which are not jobs", int(is_step.sum()))
-        jobs = Cells(cells.rows.filter(~is_step) if is_step.any() else cells.rows, source, cells.habits)
+        source.report.count("rows of job steps, which are not jobs", int(is_step.sum()))
+        jobs = Cells(cells.rows.filter(~is_step) if is_step.any() else cells.rows, source, cells.conventions)
         yield _attempts(jobs).drop("machine")
 
 
@@ -77,7 +77,7 @@ def sacct_attempts_and_steps(source: Source) -> Iterator[pl.DataFrame]:
         yield _attempts(cells).join(usage, on=LINE, maintain_order="left")
 
 
-def _table(source: Source) -> Table | None:
+def _table(source: Source) -> InputTable | None:
     def fits(names: Sequence[str]) -> bool:
         keys = [name_key(name) for name in names if name]
         known = sum(_shape(name) is not ONE_LINE or bool(_OTHER_FIELDS.fullmatch(name)) for name in keys)
@@ -116,8 +116,8 @@ def _batches(source: Source, needed: Sequence[str], more: Sequence[str] = ()) ->
         )
         return dict(found)
 
-    habits = Habits.of(source)
-    return (Cells(_with_whole_ids(rows, source), source, habits) for rows in table.batches(choose, _shape))
+    conventions = Conventions.of(source)
+    return (Cells(_with_whole_ids(rows, source), source, conventions) for rows in table.batches(choose, _shape))
 
 
 def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
@@ -125,13 +125,13 @@ def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
     if rows.schema.get("JobID") != pl.String or not rows["JobID"].str.ends_with("+").any():
         return rows
     reason = "the id is cut short, so this may be a job or a step; run sacct with -P"
-    return source.ledger.without(rows, reason, pl.col("JobID").str.contains(r"^[\d_]+\+$"))
+    return source.report.without(rows, reason, pl.col("JobID").str.contains(r"^[\d_]+\+$"))
 
 
 def _attempts(cells: Cells) -> pl.DataFrame:
     # Elapsed has many distinct values, so it is read only where it tells something.
     elapsed_s = cells.duration_s("ElapsedRaw", "s") if cells.source.options.timezone else None
-    submit, eligible, start, end = read_instants(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
+    submit, eligible, start, end = read_timestamps(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
     state = cells.parsed("State", lambda text: fields.parse_state(text).value, pl.String, "a state")
     on_hold = cells.parsed("Reason", lambda text: text.lower() in fields.HOLD_REASONS, pl.Boolean, "a reason")
     if (start.is_not_null() & end.is_null() & state.ne_missing(JobState.RUNNING.value)).any() and (

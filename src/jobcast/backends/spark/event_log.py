@@ -11,7 +11,7 @@ from jobcast.backends.spark import events
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
 from jobcast.io.parsing import limits
 from jobcast.io.parsing.checks import clean_label, joined, with_final_samples
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 WARM_UP_S = 10.0
@@ -190,7 +190,7 @@ def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet
                 try:
                     event = events.parse_event(line) if line.strip() else None
                 except ValueError as error:
-                    source.ledger.reject(str(error), number)
+                    source.report.reject(str(error), number)
                     continue
                 if run and run.is_over_at(event):
                     yield run.finish(source)
@@ -242,12 +242,12 @@ class _Run:
             totals = max((each.totals for _, each in self.ended), key=len)
             self.parts.append(with_final_samples(source, tasks, totals))
         self.ended = []
-        source.ledger.accept(0)
+        source.report.accept(0)
 
     def finish(self, source: Source) -> tuple[SparkApplication, TaskSet]:
         self.ended += self.running.values()
         self.flush(source)
-        found = joined(source.name, self.parts, source.ledger)
+        found = joined(source.name, self.parts, source.report)
         sizes = [(job, stage.tasks) for job, stage in self.application.stages.items() if 0 < (stage.tasks or 0) < 2**31]
         tasks = found.tasks.sort("start", maintain_order=True)
         return self.application, replace(

@@ -8,7 +8,7 @@ from jobcast.core.durations import DAY_S
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.io.parsing.checks import clean_label
-from jobcast.io.parsing.ledger import quoted
+from jobcast.io.parsing.read_report import quoted
 from jobcast.io.traces.task_states import STATE_WORDS
 
 LONGEST_NAME = 1_000

@@ -7,10 +7,10 @@ import polars as pl
 
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.cells import Cells
-from jobcast.io.parsing.instants import read_instants
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.spellings import parse_duration_s, parse_size_bytes
+from jobcast.io.parsing.timestamps import read_timestamps
+from jobcast.io.parsing.value_parsers import parse_duration_s, parse_size_bytes
 
 _ROW = re.compile(r"(?:[^:]*:){5}\d+:[^:]*:-?\d+:(?:\d+:){3}(?:[^:]*:){31}")
 _FIELDS = {
@@ -31,7 +31,7 @@ def is_gridengine(source: Source) -> bool:
 
 
 def gridengine_jobs(source: Source) -> Iterator[pl.DataFrame]:
-    ledger, failed, start, end = source.ledger, pl.col("failed"), pl.col("start"), pl.col("end")
+    report, failed, start, end = source.report, pl.col("failed"), pl.col("start"), pl.col("end")
     request = pl.col("request").struct.field
     states = {
         JobState.REQUEUED: failed.is_in(_RESCHEDULED_CODES),
@@ -45,11 +45,11 @@ def gridengine_jobs(source: Source) -> Iterator[pl.DataFrame]:
         rows = lines.with_columns(pl.col("text").str.splitn(":", _FIELDS["rest"] + 1))
         rows = rows.select(LINE, **{name: field(f"field_{index}") for name, index in _FIELDS.items()})
         rows = rows.with_columns(pl.col("rest").str.extract_groups(_REST).struct.unnest())
-        rows = ledger.without(rows, "not a Grid Engine accounting record", pl.col("category").is_null())
+        rows = report.without(rows, "not a Grid Engine accounting record", pl.col("category").is_null())
         is_part = rows["parallel_task"] != "NONE"
-        ledger.count("rows of single tasks of parallel jobs, which are not jobs", int(is_part.sum()))
+        report.count("rows of single tasks of parallel jobs, which are not jobs", int(is_part.sum()))
         cells = Cells(rows.filter(~is_part), source)
-        times = dict(zip(("submit", "start", "end"), read_instants(cells, ["submit", "start", "end"]), strict=True))
+        times = dict(zip(("submit", "start", "end"), read_timestamps(cells, ["submit", "start", "end"]), strict=True))
         jobs = cells.frame(
             **times,
             **{name: cells.text(name) for name in ("queue", "group", "user", "name", "number", "project", "task")},

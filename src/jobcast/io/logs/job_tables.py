@@ -7,12 +7,12 @@ import polars as pl
 from jobcast.backends.slurm.fields import STEP_ID, parse_state
 from jobcast.core.jobs import JobState
 from jobcast.core.reading import TIME_UNITS_S
-from jobcast.io.parsing.cells import Cells, Habits
-from jobcast.io.parsing.instants import TIME_UNIT, read_instants
+from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, QUANTITY, Shape
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.spellings import UNKNOWN_WORDS, plain
-from jobcast.io.parsing.tables import Table, find_table, name_key
+from jobcast.io.parsing.tables import InputTable, find_table, name_key
+from jobcast.io.parsing.timestamps import TIME_UNIT, read_timestamps
+from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, plain
 from jobcast.io.parsing.vocabulary import Vocabulary, listed
 
 _TIMES = ("submit", "eligible", "start", "end")
@@ -75,16 +75,16 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
     table = _table(source)
     assert table is not None
     JOB_VOCABULARY.check_options(source, table.names, [TIME_UNIT])
-    habits = Habits.of(source)
+    conventions = Conventions.of(source)
 
     def choose(names: Sequence[str]) -> dict[str, str]:
         found = JOB_VOCABULARY.candidates(names, source.options.map)
         columns = {field: choices[0] for field, choices in found.items()}
-        habits.units |= JOB_VOCABULARY.units(columns, source.options.units)
+        conventions.units |= JOB_VOCABULARY.units(columns, source.options.units)
         if name_key(columns.get("limit", "")) == "timelimitraw":
-            habits.units.setdefault("limit", "min")
+            conventions.units.setdefault("limit", "min")
         if renamed := [f"{field}={name}" for field, name in columns.items() if JOB_VOCABULARY.field(name) != field]:
-            source.ledger.remark(f"columns were taken as {', '.join(renamed)}; --map changes that")
+            source.report.remark(f"columns were taken as {', '.join(renamed)}; --map changes that")
         # A column called `state` often holds exit codes, with the words in another.
         return columns | ({"other_state": found["state"][1]} if len(found.get("state", ())) > 1 else {})
 
@@ -95,10 +95,10 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
         return FREE_TEXT if fields.get(name) == "name" else QUANTITY if is_quantity else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
-        yield _jobs(Cells(rows, source, habits))
+        yield _jobs(Cells(rows, source, conventions))
 
 
-def _table(source: Source) -> Table | None:
+def _table(source: Source) -> InputTable | None:
     def fits(names: Sequence[str]) -> bool:
         fields = JOB_VOCABULARY.columns(names, source.options.map).keys()
         return "submit" in fields and bool({"start", "wait"} & fields or {"end", "run"} <= fields)
@@ -111,7 +111,7 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     wait_s = _span_s(cells, "wait", essential=True) if "start" not in cells else cells.nulls()
     needs_run = "end" not in cells or not ("start" in cells or "wait" in cells) or cells.source.options.timezone
     run_s = _span_s(cells, "run") if needs_run else cells.nulls()
-    submit, eligible, start, end = _without_placeholders(read_instants(cells, _TIMES, run_s))
+    submit, eligible, start, end = _without_placeholders(read_timestamps(cells, _TIMES, run_s))
     if "start" not in cells:
         start = submit + wait_s if "wait" in cells else end - run_s
     if "end" not in cells:
@@ -135,7 +135,7 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     # Only beside Slurm's named steps is 12.3 a step, and not a task of Grid Engine's.
     if (rows["job"].str.ends_with(".batch") | rows["job"].str.ends_with(".extern")).any():
         is_step = pl.col("job").str.contains(rf"{STEP_ID}|\.(?:batch|extern)$")
-        rows = cells.source.ledger.without(rows, "a step of a job", is_step, is_fault=False)
+        rows = cells.source.report.without(rows, "a step of a job", is_step, is_fault=False)
     withdrawn = (pl.col("state") == JobState.CANCELLED.value) & (pl.col("start") == pl.col("end"))
     return rows.with_columns(start=pl.when(~withdrawn.fill_null(False)).then("start"))
 
@@ -157,16 +157,16 @@ def _without_placeholders(columns: list[pl.Series]) -> list[pl.Series]:
 
 def _settle_units(cells: Cells, run_s: pl.Series) -> None:
     """Give plain limits the smallest unit in which most jobs keep to them, and say so."""
-    units, ledger = cells.habits.units, cells.source.ledger
+    units, report = cells.conventions.units, cells.source.report
     if "memory" not in units and (cells.plain_numbers("memory") > 0).any():
         units["memory"] = "mb"
-        ledger.remark("plain numbers for memory were read as MB; --unit memory=gb changes that")
+        report.remark("plain numbers for memory were read as MB; --unit memory=gb changes that")
     if "limit" not in units and ((limits := cells.plain_numbers("limit")) > 0).any():
         shares = (run_s / limits).filter((limits > 0) & (run_s > 0))
         fitting = (unit for unit in ("s", "min", "h") if (shares > 1.5 * TIME_UNITS_S[unit]).sum() <= len(shares) / 5)
         units["limit"] = unit = next(fitting, "s")
         name, other = {"s": ("seconds", "min"), "min": ("minutes", "s"), "h": ("hours", "s")}[unit]
-        ledger.remark(f"plain numbers for the time limit were read as {name}; --unit limit={other} changes that")
+        report.remark(f"plain numbers for the time limit were read as {name}; --unit limit={other} changes that")
 
 
 def _states(cells: Cells) -> pl.Series:
@@ -176,7 +176,7 @@ def _states(cells: Cells) -> pl.Series:
     if "state" in cells and state.has_nulls():
         words = cells.text(name).filter(state.is_null()).drop_nulls().unique(maintain_order=True)
         if strange := [word for word in words.head(20) if word.lower() not in UNKNOWN_WORDS]:
-            cells.source.ledger.remark(f"states that jobcast does not know were taken as unknown: {listed(strange)}")
+            cells.source.report.remark(f"states that jobcast does not know were taken as unknown: {listed(strange)}")
     return state
 
 

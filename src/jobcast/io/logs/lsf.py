@@ -9,7 +9,7 @@ import polars as pl
 
 from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.core.reading import SIZE_UNITS_BYTES
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 _RECORD = re.compile(r'\s*"([A-Z_0-9]+)" "[\d.]+" \d+ ')
@@ -43,7 +43,7 @@ def lsf_jobs(source: Source) -> Iterator[pl.DataFrame]:
                 if kind[1] == "JOB_FINISH":
                     jobs.append(_job(_VALUE.findall(text), source) | {LINE: line})
             except (ValueError, IndexError, OverflowError):
-                source.ledger.reject("not a whole LSF accounting record", line)
+                source.report.reject("not a whole LSF accounting record", line)
         yield pl.DataFrame(jobs, _SCHEMA)
 
 
@@ -115,7 +115,7 @@ def _reserved(requirements: list[str], tasks: int, hosts: int, source: Source) -
             if column == "memory_mb":
                 amount *= _memory_unit_mb(prefix, source)
             if not found[3] and tasks > 1:
-                source.ledger.remark("amounts in rusage are taken to be for each host, unless they say /task or /job")
+                source.report.remark("amounts in rusage are taken to be for each host, unless they say /task or /job")
             copies = {"job": 1, "host": hosts or int(tasks == 1)}.get(per, tasks)
             totals[column] = amount * copies if copies else None
     return totals
@@ -124,7 +124,7 @@ def _reserved(requirements: list[str], tasks: int, hosts: int, source: Source) -
 def _memory_unit_mb(prefix: str | None, source: Source) -> float:
     unit = f"{prefix}b" if prefix else source.options.units.get("memory")
     if unit is None:
-        source.ledger.remark("plain memory sizes are read as MB; if LSF_UNIT_FOR_LIMITS differs, give --unit memory=gb")
+        source.report.remark("plain memory sizes are read as MB; if LSF_UNIT_FOR_LIMITS differs, give --unit memory=gb")
     elif unit.lower() not in SIZE_UNITS_BYTES:
         raise source.error(f"{unit} is not a unit of memory")
     return SIZE_UNITS_BYTES[(unit or "mb").lower()] / SIZE_UNITS_BYTES["mb"]

@@ -7,22 +7,22 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobcast.core.jobs import JobState
-from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.parsing.read_report import ReadReport
 
 _FILE = "#file"
 
 
-def without_overlaps(batches: Iterator[pl.DataFrame], ledger: Ledger) -> Iterator[pl.DataFrame]:
+def without_overlaps(batches: Iterator[pl.DataFrame], report: ReadReport) -> Iterator[pl.DataFrame]:
     """Drop what an earlier file has told. Jobs without an end come last, if no other file knows more about them.
 
     Rows of one file are never compared with each other: a table may well hold equal jobs.
     """
     attempts, submissions, unfinished = _Keys(), _Keys(), []
     for batch in batches:
-        attempts.begin(ledger.file_number)
-        submissions.begin(ledger.file_number)
+        attempts.begin(report.file_number)
+        submissions.begin(report.file_number)
         is_over = batch["end"].is_not_null()
-        unfinished.append(batch.filter(~is_over).with_columns(pl.lit(ledger.file_number).alias(_FILE)))
+        unfinished.append(batch.filter(~is_over).with_columns(pl.lit(report.file_number).alias(_FILE)))
         over = batch.filter(is_over)
         keys = _keys(over, "start")
         is_new = ~attempts.hold(keys)
@@ -30,7 +30,7 @@ def without_overlaps(batches: Iterator[pl.DataFrame], ledger: Ledger) -> Iterato
         # After a requeue the job may wait again under the same submit time, so that ends only its own wait.
         is_requeued = (over["state"] == JobState.REQUEUED.value).to_numpy()
         submissions.add(np.where(is_requeued, _keys(over, "eligible"), _keys(over))[is_new])
-        _count(ledger, len(keys) - int(is_new.sum()))
+        _count(report, len(keys) - int(is_new.sum()))
         yield over.filter(is_new)
     if not unfinished:
         return
@@ -42,12 +42,12 @@ def without_overlaps(batches: Iterator[pl.DataFrame], ledger: Ledger) -> Iterato
     has_ended = np.where(is_waiting, has_left, attempts.hold(_keys(rest, "start")))
     best_file = file.sort_by(pl.col("start").is_not_null(), file).last().over("job", "submit")
     kept = rest.filter(~has_ended).filter(file == best_file)
-    _count(ledger, rest.height - kept.height)
+    _count(report, rest.height - kept.height)
     yield kept.drop(_FILE)
 
 
-def _count(ledger: Ledger, rows: int) -> None:
-    ledger.count("rows that repeat a job from another file, and count once", rows)
+def _count(report: ReadReport, rows: int) -> None:
+    report.count("rows that repeat a job from another file, and count once", rows)
 
 
 def _keys(jobs: pl.DataFrame, *more: str) -> NDArray[np.uint64]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.delimited import split_words
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 _FIELDS = 18
@@ -45,7 +45,7 @@ def swf_jobs(source: Source) -> Iterator[pl.DataFrame]:
     for block in source.blocks():
         rows = split_words(block, labels, _NUMBERS, comment=";")
         for reason, is_bad in faults.items():
-            rows = source.ledger.without(rows, reason, is_bad)
+            rows = source.report.without(rows, reason, is_bad)
         rows = rows.with_columns(pl.when(pl.col(*labels) != "-1").then(pl.col(*labels)))
         yield rows.select(
             LINE,

@@ -8,8 +8,8 @@ import polars as pl
 
 from jobcast.core.errors import InputError
 from jobcast.core.reading import SIZE_UNITS_BYTES, TIME_UNITS_S
-from jobcast.io.parsing import spellings
-from jobcast.io.parsing.ledger import LINE, quoted
+from jobcast.io.parsing import value_parsers
+from jobcast.io.parsing.read_report import LINE, quoted
 from jobcast.io.parsing.source import Source
 
 DataType = pl.DataType | type[pl.DataType]
@@ -20,7 +20,7 @@ _A_DURATION = "a duration"
 
 
 @dataclass
-class Habits:
+class Conventions:
     """How one file spells things: what the user said, or else what its first rows to tell have shown."""
 
     date_order: str | None
@@ -28,7 +28,7 @@ class Habits:
     units: dict[str, str]
 
     @classmethod
-    def of(cls, source: Source) -> "Habits":
+    def of(cls, source: Source) -> "Conventions":
         options = source.options
         return cls(options.date_order, options.decimal_mark, {k: v.lower() for k, v in options.units.items()})
 
@@ -36,10 +36,10 @@ class Habits:
 class Cells:
     """One batch of a table. A column that the table lacks reads as all null."""
 
-    def __init__(self, rows: pl.DataFrame, source: Source, habits: Habits | None = None) -> None:
+    def __init__(self, rows: pl.DataFrame, source: Source, conventions: Conventions | None = None) -> None:
         self.rows = rows
         self.source = source
-        self.habits = habits or Habits.of(source)
+        self.conventions = conventions or Conventions.of(source)
         self._bad_lines: list[pl.Series] = []
         self._nulls: dict[DataType, pl.Series] = {}
 
@@ -71,7 +71,7 @@ class Cells:
 
     def line_numbers(self) -> pl.Series:
         """Ids for rows that have none, distinct among the files of one reading."""
-        file = "" if self.source.alone else f"{self.source.ledger.file_number}:"
+        file = "" if self.source.alone else f"{self.source.report.file_number}:"
         return file + self.rows[LINE].cast(pl.String)
 
     def nulls(self, dtype: DataType = pl.Float64) -> pl.Series:
@@ -80,7 +80,7 @@ class Cells:
         return self._nulls[dtype]
 
     def learn_decimal_mark(self, names: Iterable[str]) -> None:
-        if self.habits.decimal_mark:
+        if self.conventions.decimal_mark:
             return
         columns = {
             name: self.rows[name].head(_EVIDENCE_ROWS) for name in names if self.rows.schema.get(name) == pl.String
@@ -91,9 +91,9 @@ class Cells:
         has_semicolons = len(texts) > 0 and self.source.head.count(";") > self.source.head.count("\n")
         if not (has_semicolons or texts.str.contains(",", literal=True).any()):
             return
-        marks = [spellings.decimal_mark_of(spellings.plain(text)) for text in texts]
+        marks = [value_parsers.decimal_mark_of(value_parsers.plain(text)) for text in texts]
         if marks.count(",") != marks.count("."):
-            self.habits.decimal_mark = max(",.", key=marks.count)
+            self.conventions.decimal_mark = max(",.", key=marks.count)
         elif has_semicolons and (doubtful := texts.filter(texts.str.contains(r"^\d{1,3}\.\d{3}$")).first()):
             name = next(name for name, column in columns.items() if doubtful in column)
             doubt = "has a point that may mark thousands or decimals; give --decimal-mark . or ,"
@@ -101,7 +101,7 @@ class Cells:
 
     def number(self, name: str, *, essential: bool = False) -> pl.Series:
         def parse(text: str) -> float | None:
-            return spellings.parse_number(text, self.habits.decimal_mark)
+            return value_parsers.parse_number(text, self.conventions.decimal_mark)
 
         return self._quantity(name, 1.0, parse, "a number", essential)
 
@@ -112,7 +112,7 @@ class Cells:
         unit = self.unit(name, TIME_UNITS_S) or unit
 
         def parse(text: str) -> float | None:
-            return spellings.parse_duration_s(text, unit, self.habits.decimal_mark)
+            return value_parsers.parse_duration_s(text, unit, self.conventions.decimal_mark)
 
         return self._quantity(name, TIME_UNITS_S[unit or "s"], parse, _A_DURATION, essential)
 
@@ -120,12 +120,12 @@ class Cells:
         unit = self.unit(name, SIZE_UNITS_BYTES) or unit
 
         def parse(text: str) -> float | None:
-            return spellings.parse_size_bytes(text, unit, self.habits.decimal_mark)
+            return value_parsers.parse_size_bytes(text, unit, self.conventions.decimal_mark)
 
         return self._quantity(name, SIZE_UNITS_BYTES[unit], parse, "a size", essential=False)
 
     def unit(self, name: str, allowed: Iterable[str]) -> str | None:
-        unit = self.habits.units.get(name)
+        unit = self.conventions.units.get(name)
         if unit is not None and unit not in allowed:
             raise self.source.error(f"{unit} is no unit for {name}; use one of {', '.join(allowed)}")
         return unit
@@ -135,7 +135,7 @@ class Cells:
         if name not in self:
             return self.nulls()
         column = self.rows[name]
-        if column.dtype == pl.String and self.habits.decimal_mark == ",":
+        if column.dtype == pl.String and self.conventions.decimal_mark == ",":
             column = column.set(column.str.contains(".", literal=True).fill_null(False), None)
         is_readable = column.dtype.is_numeric() or column.dtype in (pl.String, pl.Boolean)
         numbers = column.cast(pl.Float64, strict=False) if is_readable else self.nulls()
@@ -166,7 +166,7 @@ class Cells:
             except (ValueError, OverflowError):
                 values.append(None)
                 unreadable.append(text)
-            except spellings.AmbiguousError as doubt:
+            except value_parsers.AmbiguousError as doubt:
                 doubts[text] = str(doubt).format(field=name)
         if doubts:
             first = texts.filter(texts.is_in(list(doubts)))[0]
@@ -186,8 +186,8 @@ class Cells:
         if self._bad_lines:
             is_new &= ~self.rows[LINE].is_in(pl.concat(self._bad_lines).implode())
         if is_new.any():
-            lines, ledger = self.rows[LINE].filter(is_new), self.source.ledger
-            (ledger.reject if essential else ledger.blank)(reason, lines, texts.filter(is_new)[0])
+            lines, report = self.rows[LINE].filter(is_new), self.source.report
+            (report.reject if essential else report.blank)(reason, lines, texts.filter(is_new)[0])
             if essential:
                 self._bad_lines.append(lines)
 

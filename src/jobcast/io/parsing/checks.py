@@ -9,7 +9,7 @@ import polars as pl
 
 from jobcast.core.jobs import JOB_SCHEMA, JobLog, JobState, job_table
 from jobcast.core.tasks import TASK_SCHEMA, TaskSet, task_table
-from jobcast.io.parsing.ledger import LINE, Ledger
+from jobcast.io.parsing.read_report import LINE, ReadReport
 from jobcast.io.parsing.source import Source
 
 _CLOCKS = "; if the clocks changed, give --timezone"
@@ -17,7 +17,7 @@ _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u206
 _NOT_PLAIN = r"[^ -~]|^ | $|^$"
 
 
-def checked_jobs(rows: pl.DataFrame, ledger: Ledger, *, keep_timeless: bool = False) -> pl.DataFrame:
+def checked_jobs(rows: pl.DataFrame, report: ReadReport, *, keep_timeless: bool = False) -> pl.DataFrame:
     """Bring a batch to the job schema, without its impossible rows. Further columns, such as the line's, stay."""
     submit, eligible, start, end, state = map(pl.col, ("submit", "eligible", "start", "end", "state"))
     rows = clean_labels(rows)
@@ -29,14 +29,14 @@ def checked_jobs(rows: pl.DataFrame, ledger: Ledger, *, keep_timeless: bool = Fa
     )
     is_timeless = submit.is_null() & start.is_null() & (state == JobState.FAILED.value)
     if not keep_timeless:
-        jobs = ledger.without(jobs, "the job failed before any time was recorded", is_timeless, is_fault=False)
+        jobs = report.without(jobs, "the job failed before any time was recorded", is_timeless, is_fault=False)
     for reason, is_bad in {
         "the job has no id": pl.col("job").is_null(),
         "the job has no submit time": submit.is_null() & ~is_timeless,
         f"the job starts before its submission{_CLOCKS}": start < submit,
         f"the job ends before it begins{_CLOCKS}": end < pl.coalesce(start, submit),
     }.items():
-        jobs = ledger.without(jobs, reason, is_bad)
+        jobs = report.without(jobs, reason, is_bad)
     left_while_held = (start.is_null() & (eligible > end)).fill_null(False)
     gpus, positive = pl.col("gpus"), pl.col("cpus", "nodes", "memory_mb", "limit_s")
     jobs = jobs.with_columns(
@@ -45,24 +45,24 @@ def checked_jobs(rows: pl.DataFrame, ledger: Ledger, *, keep_timeless: bool = Fa
         eligible=pl.when(eligible > start).then(start).when(~left_while_held).then(eligible),
         held=start.is_null() & (pl.col("held") | left_while_held),
     )
-    ledger.accept(jobs.height)
+    report.accept(jobs.height)
     return jobs
 
 
 def checked_log(source: Source, batches: Iterable[pl.DataFrame]) -> JobLog:
     """All the jobs of a reply, which unlike a file may have none."""
-    jobs = [checked_jobs(rows, source.ledger).select(*JOB_SCHEMA) for rows in batches]
-    source.ledger.accept(0)
-    return JobLog(source.name, pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *jobs]), source.ledger.notes())
+    jobs = [checked_jobs(rows, source.report).select(*JOB_SCHEMA) for rows in batches]
+    source.report.accept(0)
+    return JobLog(source.name, pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *jobs]), source.report.notes())
 
 
-def checked_tasks(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def checked_tasks(rows: pl.DataFrame, report: ReadReport) -> pl.DataFrame:
     """Bring a batch to the task schema, without its impossible rows."""
     tasks = task_table(clean_labels(rows)).with_columns(pl.col(LINE).cast(pl.Int64))
-    tasks = ledger.without(tasks, "the task has no id", pl.col("job").is_null() | pl.col("task").is_null())
+    tasks = report.without(tasks, "the task has no id", pl.col("job").is_null() | pl.col("task").is_null())
     backwards = (pl.col("duration") < 0) | (pl.col("end") < pl.col("start"))
-    tasks = ledger.without(tasks, f"the task ends before it starts{_CLOCKS}", backwards)
-    ledger.accept(tasks.height)
+    tasks = report.without(tasks, f"the task ends before it starts{_CLOCKS}", backwards)
+    report.accept(tasks.height)
     return tasks.drop(LINE)
 
 
@@ -92,7 +92,7 @@ def clean_label(text: str) -> str | None:
 
 def with_final_samples(source: Source, rows: pl.DataFrame, totals: Collection[str]) -> TaskSet:
     """Check a batch of tasks. Its `totals` are reported as a task ends, and so become a sample at that time."""
-    tasks = checked_tasks(rows, source.ledger)
+    tasks = checked_tasks(rows, source.report)
     if not totals:
         return TaskSet(source.name, tasks)
     samples = tasks.select("job", "task", pl.coalesce("end", "duration").alias("time"), *totals)
@@ -100,13 +100,13 @@ def with_final_samples(source: Source, rows: pl.DataFrame, totals: Collection[st
     return TaskSet(source.name, tasks.drop(totals), samples)
 
 
-def joined(name: str, parts: Sequence[TaskSet], ledger: Ledger) -> TaskSet:
-    ledger.accept(0)
+def joined(name: str, parts: Sequence[TaskSet], report: ReadReport) -> TaskSet:
+    report.accept(0)
     parts = [TaskSet(name, pl.DataFrame(schema=TASK_SCHEMA)), *parts]
     return TaskSet(
         name,
         pl.concat([part.tasks for part in parts], how="diagonal"),
         pl.concat([part.samples for part in parts], how="diagonal"),
         pl.concat([part.expected for part in parts]).unique("job", keep="last", maintain_order=True),
-        ledger.notes(),
+        report.notes(),
     )

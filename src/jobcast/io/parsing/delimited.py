@@ -11,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.ledger import LINE
-from jobcast.io.parsing.loose_ends import MAX_RECORD_LINES, LooseEnds
+from jobcast.io.parsing.continuation_lines import MAX_RECORD_LINES, ContinuationLines
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape, realign
 from jobcast.io.parsing.source import Block, Source
 
@@ -25,7 +25,7 @@ _RULE = re.compile(r"[\W_]*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     names: tuple[str, ...]
     delimiter: str
     quoted: bool = True
@@ -36,11 +36,11 @@ class Layout:
 
 
 def split_rows(
-    source: Source, layout: Layout, wanted: Mapping[str, int], shapes: Sequence[Shape] = ()
+    source: Source, layout: TextLayout, wanted: Mapping[str, int], shapes: Sequence[Shape] = ()
 ) -> Iterator[pl.DataFrame]:
     """Yield the `wanted` columns under their new names: text without padding, or numbers, and null where empty."""
     splitter = _Splitter(source, layout, sorted(set(wanted.values())), shapes or [ONE_LINE] * len(layout.names))
-    for rows in splitter.loose_ends.joined(splitter.batches(), layout.delimiter):
+    for rows in splitter.continuations.joined(splitter.batches(), layout.delimiter):
         rows = rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
         is_empty = rows.select(pl.all_horizontal(pl.col(*wanted).is_null())).to_series()
         rows = _without_headers(rows.filter(~is_empty) if is_empty.any() else rows, source, layout, wanted)
@@ -48,7 +48,7 @@ def split_rows(
             yield rows
 
 
-def _without_headers(rows: pl.DataFrame, source: Source, layout: Layout, wanted: Mapping[str, int]) -> pl.DataFrame:
+def _without_headers(rows: pl.DataFrame, source: Source, layout: TextLayout, wanted: Mapping[str, int]) -> pl.DataFrame:
     """Files that were joined end to end repeat their header."""
     if any(rows.schema[name] != pl.String for name in wanted):
         return rows
@@ -61,7 +61,7 @@ def _without_headers(rows: pl.DataFrame, source: Source, layout: Layout, wanted:
         raise source.error(
             "another table begins here, with other columns; give it as a file of its own", differing[LINE][0]
         )
-    source.ledger.remark("the header is repeated; if the parts overlap, give them as separate files to count rows once")
+    source.report.remark("the header is repeated; if the parts overlap, give them as separate files to count rows once")
     return rows.filter(~pl.col(LINE).is_in(headers[LINE].implode()))
 
 
@@ -72,18 +72,18 @@ class _UnfinishedError(Exception):
 @dataclass
 class _Splitter:
     source: Source
-    layout: Layout
+    layout: TextLayout
     columns: list[int]
     shapes: Sequence[Shape]
     separator: str = field(init=False)
-    loose_ends: LooseEnds = field(init=False)
+    continuations: ContinuationLines = field(init=False)
     steps_left: float = field(init=False)
     mended_line: int = 0
 
     def __post_init__(self) -> None:
         self.separator = self.layout.delimiter if len(self.layout.delimiter.encode()) == 1 else _STAND_IN
         self.steps_left = limits.MENDING_FREE_STEPS
-        self.loose_ends = LooseEnds(self.shapes, self.separator, self.source.ledger)
+        self.continuations = ContinuationLines(self.shapes, self.separator, self.source.report)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         carried = None
@@ -108,7 +108,7 @@ class _Splitter:
         text, spans = pl.col("text"), self.layout.spans
         lines = pl.DataFrame([block.numbers(), block.texts()]).filter(text.str.contains(r"[^\s-]"))
         overflows = pl.any_horizontal(text.str.slice(end, 1).str.strip_chars() != "" for _, end in spans)
-        lines = self.source.ledger.without(lines, "the row is not aligned with the header", overflows)
+        lines = self.source.report.without(lines, "the row is not aligned with the header", overflows)
         values = {f"c{index}": text.str.slice(spans[index][0], len(range(*spans[index]))) for index in self.columns}
         return _unpadded(lines.select(LINE, **values))
 
@@ -172,7 +172,7 @@ class _Splitter:
     def _chosen(self, values: Sequence[str | None], line: int) -> list[str | None]:
         chosen = [values[index] for index in self.columns]
         for _ in range(chosen.count(None)):
-            self.source.ledger.blank("a delimiter inside a value makes its columns uncertain", line)
+            self.source.report.blank("a delimiter inside a value makes its columns uncertain", line)
         return [value and value.replace(self.separator, self.layout.delimiter) for value in chosen]
 
     def _mend(self, block: Block, index: int, is_last: bool) -> tuple[Sequence[str | None] | None, int]:
@@ -189,7 +189,7 @@ class _Splitter:
             if _RULE.fullmatch(line):
                 return None, index + 1
             if line.lstrip().startswith("#") and line.count(self.separator) < width - 1:
-                self.source.ledger.count("lines of comment", 1)
+                self.source.report.count("lines of comment", 1)
                 return None, index + 1
             self._spend(_STEPS_PER_ROW)
             pieces, end = self._continued(block, index, is_last)
@@ -198,9 +198,9 @@ class _Splitter:
                 return realigned, end
             if end == index + 1 and len(pieces) > width and not "".join(pieces[width:]).strip():
                 return pieces, end
-            if not self.layout.quoted and self.loose_ends.takes(self.mended_line, line):
+            if not self.layout.quoted and self.continuations.takes(self.mended_line, line):
                 return None, index + 1
-        self.source.ledger.reject(f"not a row of {width} columns", self.mended_line)
+        self.source.report.reject(f"not a row of {width} columns", self.mended_line)
         return None, index + 1
 
     def _credit(self, block: Block, index: int, end: int) -> None:

@@ -17,7 +17,7 @@ from jobcast.core.errors import InputError, UsageError
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.streams import Expansion, Stream, chunks_of, decompressed, input_errors
 
@@ -43,10 +43,10 @@ def describe(paths: Paths) -> str:
 
 
 def open_sources(
-    paths: Paths, options: ReadOptions, ledger: Ledger, progress: Progress = silent
+    paths: Paths, options: ReadOptions, report: ReadReport, progress: Progress = silent
 ) -> Generator[Source, None, None]:
     """Each source is open only until the next is asked for."""
-    files = [(file, file == name) for name in path_names(paths) for file in _files_at(name, ledger)]
+    files = [(file, file == name) for name in path_names(paths) for file in _files_at(name, report)]
     sizes = [Path(file).stat().st_size if Path(file).is_file() else 0 for file, _ in files]
     done, total = 0, sum(sizes)
 
@@ -62,7 +62,7 @@ def open_sources(
         with _opened(file) as chunks:
             stream = Stream(name, reported(chunks))
             expansion = Expansion(name, partial(_packed_bytes, stream, size))
-            unpacking = _Unpacking(options, ledger, expansion, alone=len(files) == 1, was_named=was_named)
+            unpacking = _Unpacking(options, report, expansion, alone=len(files) == 1, was_named=was_named)
             yield from unpacking.sources(stream, Path(file) if size and file != STANDARD_INPUT else None)
     progress("Reading", total, total)
 
@@ -72,20 +72,20 @@ def _packed_bytes(stream: Stream, size: int) -> int:
     return stream.bytes_read or size
 
 
-def _files_at(name: str, ledger: Ledger) -> list[str]:
+def _files_at(name: str, report: ReadReport) -> list[str]:
     if name == STANDARD_INPUT:
         return [name]
     with input_errors(name):
         Path(name).stat()
         if not Path(name).is_dir():
             return [name]
-        files = [str(file) for file in _files_in(Path(name), ledger)]
+        files = [str(file) for file in _files_in(Path(name), report)]
     if not files:
         raise InputError(name, "the folder holds no files")
     return files
 
 
-def _files_in(folder: Path, ledger: Ledger) -> Iterator[Path]:
+def _files_in(folder: Path, report: ReadReport) -> Iterator[Path]:
     entries = sorted((entry for entry in folder.iterdir() if not _is_hidden(entry.name)), key=_in_number_order)
     # A task set often has results lying beside it, or its tables in two formats.
     tables = {entry: entry.name.partition(".")[0].lower() for entry in entries if entry.is_file()}
@@ -93,14 +93,14 @@ def _files_in(folder: Path, ledger: Ledger) -> Iterator[Path]:
         for name in _TASK_SET_TABLES:
             files = [file for file, table in tables.items() if table == name]
             for other in files[:-1]:
-                ledger.remark(f"passed over {other}, and read {files[-1].name} as that table")
+                report.remark(f"passed over {other}, and read {files[-1].name} as that table")
             yield from files[-1:]
         return
     for entry in entries:
         if entry.is_file():
             yield entry
         elif entry.is_dir() and not entry.is_symlink():
-            yield from _files_in(entry, ledger)
+            yield from _files_in(entry, report)
 
 
 def _is_hidden(path: str) -> bool:
@@ -128,7 +128,7 @@ def _opened(file: str) -> Iterator[Iterator[bytes]]:
 @dataclass(frozen=True)
 class _Unpacking:
     options: ReadOptions
-    ledger: Ledger
+    report: ReadReport
     expansion: Expansion
     alone: bool
     was_named: bool
@@ -159,7 +159,7 @@ class _Unpacking:
             yield self._source(stream)
 
     def _source(self, stream: Stream, parquet: Path | None = None) -> Source:
-        source = Source(stream, self.options, self.ledger, parquet=parquet, alone=self.alone)
+        source = Source(stream, self.options, self.report, parquet=parquet, alone=self.alone)
         source.was_named = self.was_named
         return source
 
@@ -167,7 +167,7 @@ class _Unpacking:
         try:
             yield from content
         except EOFError:
-            self.ledger.remark("a file that is still being written was read as far as it goes")
+            self.report.remark("a file that is still being written was read as far as it goes")
 
     def _zipped(self, name: str, path: Path) -> Iterator[Source]:
         with _archive_errors(name), zipfile.ZipFile(path) as archive:

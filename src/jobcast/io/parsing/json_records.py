@@ -47,7 +47,7 @@ def shaped(source: Source, line: int, record: object, shape: type[Shape]) -> Sha
     try:
         return msgspec.convert(record, shape, strict=False)
     except msgspec.ValidationError as error:
-        source.ledger.reject(misfit(error), line)
+        source.report.reject(misfit(error), line)
         return None
 
 
@@ -79,7 +79,7 @@ def json_records(source: Source, lists: Collection[str] = ()) -> Iterator[tuple[
                 if isinstance(value, dict):
                     yield line, value
                 else:
-                    source.ledger.reject("not a JSON object", line)
+                    source.report.reject("not a JSON object", line)
         except ValueError as error:
             raise source.error("the JSON is cut short or broken", scanner.line()) from error
 
@@ -128,7 +128,7 @@ class _Scanner:
         try:
             value = self._value()
         except ValueError:
-            self._source.ledger.reject("not valid JSON", line)
+            self._source.report.reject("not valid JSON", line)
             self._skip_to_next_object()
         else:
             yield line, value

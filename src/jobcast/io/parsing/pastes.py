@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from jobcast.io.parsing.ledger import Ledger, quoted
+from jobcast.io.parsing.read_report import ReadReport, quoted
 
 _PROMPT = rb"(?:\([\w.-]+\) )?(?:(?:\[[\w.-]+@[^\]\n|;,\t]*\]|[\w.-]+@[\w.:~/ -]+|bash-[\d.]+)[$#%>]|[$>])"
 _LINE = rb"(?:%b(?: [^\r\n]*)?|(?:sacct|squeue)(?: -|: )[^\r\n]*)(?=[\r\n]|\Z)" % _PROMPT
@@ -12,12 +12,12 @@ _BELOW = re.compile(rb"\n%b\s*\Z" % _PROMPT)
 _LONGEST_PROMPT_BYTES = 300
 
 
-def without_shell_lines(chunks: Iterator[bytes], ledger: Ledger) -> Iterator[bytes]:
+def without_shell_lines(chunks: Iterator[bytes], report: ReadReport) -> Iterator[bytes]:
     """Those at the top become blank lines, so that the others keep their numbers."""
     chunk = next(chunks, b"")
     if above := _ABOVE.match(chunk):
         last = above[0].splitlines()[-1].decode(errors="replace")
-        ledger.remark(f"passed over what a terminal showed above the data, such as {quoted(last)}")
+        report.remark(f"passed over what a terminal showed above the data, such as {quoted(last)}")
         chunk = re.sub(rb"[^\r\n]+", b"", above[0]) + chunk[above.end() :]
     for following in chunks:
         yield chunk

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from jobcast.core.errors import InputError
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.ledger import LINE, Ledger
 from jobcast.io.parsing.pastes import without_shell_lines
+from jobcast.io.parsing.read_report import LINE, ReadReport
 from jobcast.io.parsing.streams import Stream, chunks_of
 
 TEXT_PIECE_BYTES = 64 * 1024
@@ -87,11 +87,17 @@ class Source:
     """`head` can be looked at freely. The content can be gone through once, in one of the three ways."""
 
     def __init__(
-        self, stream: Stream, options: ReadOptions, ledger: Ledger, *, parquet: Path | None = None, alone: bool = True
+        self,
+        stream: Stream,
+        options: ReadOptions,
+        report: ReadReport,
+        *,
+        parquet: Path | None = None,
+        alone: bool = True,
     ) -> None:
         self.name = stream.label
         self.options = options
-        self.ledger = ledger
+        self.report = report
         self.parquet = parquet
         self.alone = alone
         """Whether it is the only file of this reading."""
@@ -99,14 +105,14 @@ class Source:
         """Whether the user named it, as opposed to a folder or archive that holds it."""
         self.has_apostrophes = False
         """Whether the lines read so far have any. They may guard text against a spreadsheet."""
-        self._stream = Stream(self.name, without_shell_lines(chunks_of(_as_utf8(stream).read), ledger))
-        ledger.begin(self.name, alone=alone, has_lines=parquet is None)
+        self._stream = Stream(self.name, without_shell_lines(chunks_of(_as_utf8(stream).read), report))
+        report.begin(self.name, alone=alone, has_lines=parquet is None)
 
     @classmethod
     def of(cls, content: str | bytes, name: str, options: ReadOptions) -> "Source":
         """Text that is already in memory, such as the output of a command."""
         data = content.encode(errors="replace") if isinstance(content, str) else content
-        return cls(Stream(name, iter([data])), options, Ledger(strict=options.strict))
+        return cls(Stream(name, iter([data])), options, ReadReport(strict=options.strict))
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         return InputError(self.name, cause, line)
@@ -175,7 +181,7 @@ class Source:
     def _mended(self, text: str) -> str:
         if text.isascii() or not _UNDECODED.search(text):
             return text
-        self.ledger.remark("text that is not UTF-8 was read as Windows-1252")
+        self.report.remark("text that is not UTF-8 was read as Windows-1252")
         return text.translate(_WINDOWS_1252)
 
 

@@ -18,9 +18,9 @@ import polars as pl
 from jobcast.core.errors import InputError
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.delimited import Layout, split_rows
+from jobcast.io.parsing.delimited import TextLayout, split_rows
 from jobcast.io.parsing.json_records import json_records, looks_like_json
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.streams import Expansion
@@ -40,7 +40,7 @@ def name_key(name: str) -> str:
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", name[:200]).casefold())
 
 
-class Table(Protocol):
+class InputTable(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
@@ -48,9 +48,9 @@ class Table(Protocol):
         """Yield the chosen columns. `shape_of` tells by a column's name how to mend rows with stray delimiters."""
 
 
-def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted: bool = True) -> Table | None:
+def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted: bool = True) -> InputTable | None:
     """Find a table whose column names fit. Without `quoted`, quotes count only if the text looks like CSV."""
-    table: Table
+    table: InputTable
     if source.parquet:
         with _parquet_errors(source):
             table = _ParquetTable(source, source.parquet, list(pl.read_parquet_schema(source.parquet)))
@@ -66,14 +66,14 @@ def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted:
     return None
 
 
-def find_headerless(source: Source, row: re.Pattern[str]) -> Layout | None:
+def find_headerless(source: Source, row: re.Pattern[str]) -> TextLayout | None:
     """Find a table of fixed columns by one of its first rows, which `row` matches when written with plain commas."""
     for line in source.head_lines[:5]:
         for delimiter in ",;\t":
             if 0 < line.count(delimiter) < 100 and len(line) < 10_000:
                 values = _split_line(line, delimiter)
                 if row.fullmatch(",".join(value.replace(",", ".") for value in values)):
-                    return Layout(("",) * len(values), delimiter)
+                    return TextLayout(("",) * len(values), delimiter)
     return None
 
 
@@ -84,7 +84,7 @@ def _any_shape(name: str) -> Shape:
 @dataclass(frozen=True)
 class _TextTable:
     source: Source
-    layout: Layout
+    layout: TextLayout
 
     @property
     def names(self) -> Sequence[str]:
@@ -96,7 +96,7 @@ class _TextTable:
 
 
 @lru_cache(maxsize=1)
-def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | None) -> list[Layout]:
+def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | None) -> list[TextLayout]:
     """Every way to see a header near the top, the likeliest first."""
     if columns:
         return [_headerless_layout(lines, columns, delimiter)]
@@ -104,11 +104,13 @@ def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | 
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
         if not delimiter and number < len(lines) and re.fullmatch(r" *-+(?: -+)+ *", lines[number]):
             spans = tuple(rule.span() for rule in re.finditer("-+", lines[number]))[: limits.COLUMNS]
-            layouts.append(Layout(tuple(line[start:end].strip() for start, end in spans), " ", False, number, spans))
+            layouts.append(
+                TextLayout(tuple(line[start:end].strip() for start, end in spans), " ", False, number, spans)
+            )
         if len(line) > 50 * limits.COLUMNS:
             continue
         candidates = [delimiter] if delimiter else [each for each in _delimiters([line]) if each in line]
-        found = [Layout(_split_line(line, each), each, lines_above=number) for each in candidates]
+        found = [TextLayout(_split_line(line, each), each, lines_above=number) for each in candidates]
         layouts += sorted((each for each in found if each.delimiter != " "), key=lambda each: -len(each.names))
         if not delimiter and "  " in line.strip():
             layouts.append(_padded_layout(line, number))
@@ -116,11 +118,11 @@ def _layouts(lines: tuple[str, ...], columns: tuple[str, ...], delimiter: str | 
     return [layout for layout in layouts if 1 < len(layout.names) <= limits.COLUMNS]
 
 
-def _padded_layout(header: str, number: int) -> Layout:
+def _padded_layout(header: str, number: int) -> TextLayout:
     """Each column begins under its name, as `column -t` sets them."""
     starts = [0, *(gap.end() for gap in re.finditer(r"(?<=\S) {2,}(?=\S)", header))]
     spans = tuple(zip(starts, [*(start - 1 for start in starts[1:]), limits.LINE_BYTES], strict=True))
-    return Layout(tuple(header[start:end].strip() for start, end in spans), " ", False, number, spans)
+    return TextLayout(tuple(header[start:end].strip() for start, end in spans), " ", False, number, spans)
 
 
 def _delimiters(lines: Sequence[str]) -> list[str]:
@@ -137,20 +139,20 @@ def _split_line(line: str, delimiter: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def _headerless_layout(lines: Sequence[str], columns: tuple[str, ...], delimiter: str | None) -> Layout:
+def _headerless_layout(lines: Sequence[str], columns: tuple[str, ...], delimiter: str | None) -> TextLayout:
     names = tuple(name.partition("%")[0] or name for name in columns)  # As in sacct's --format=JobName%30.
     rows = [line for line in lines if line.strip() and not line.startswith("#") and len(line) < 50 * limits.COLUMNS]
 
-    def rows_that_fit(layout: Layout) -> int:
+    def rows_that_fit(layout: TextLayout) -> int:
         return sum(len(_split_line(row, layout.delimiter)) == len(layout.names) for row in rows)
 
     # Commas, colons and spaces also occur inside values, so they lose a tie.
     candidates = [delimiter] if delimiter else sorted(_delimiters(rows[:5]), key=lambda each: each in ",: ")
     closing = [each for each in candidates if sum(row.endswith(each) for row in rows) >= 0.8 * len(rows)]
-    layouts = [Layout(names, each) for each in candidates] + [Layout((*names, ""), each) for each in closing]
+    layouts = [TextLayout(names, each) for each in candidates] + [TextLayout((*names, ""), each) for each in closing]
     best = max(layouts, key=rows_that_fit)
     if not rows_that_fit(best):
-        best = Layout(names, delimiter or max(_DELIMITERS[:-1], key="".join(rows).count))
+        best = TextLayout(names, delimiter or max(_DELIMITERS[:-1], key="".join(rows).count))
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
         if list(map(name_key, line.split(best.delimiter))) == list(map(name_key, best.names)):
             return replace(best, lines_above=number)

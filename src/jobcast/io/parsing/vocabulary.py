@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache
 
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import SIZE_UNITS_BYTES
-from jobcast.io.parsing.ledger import quoted
+from jobcast.io.parsing.read_report import quoted
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.spellings import UNIT_WORDS
 from jobcast.io.parsing.tables import name_key
+from jobcast.io.parsing.value_parsers import UNIT_WORDS
 
 _UNITS = {
     **{word: unit for word, unit in UNIT_WORDS.items() if word not in ("m", "d", "day")},

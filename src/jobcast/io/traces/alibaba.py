@@ -63,7 +63,7 @@ def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
                 else:
                     yield with_final_samples(source, tasks, _METRICS)
         for tables in filter(None, finished.groups()):
-            source.ledger.remark(
+            source.report.remark(
                 "as in the paper, each task's lifetime metrics count as known at its start, which is hindsight"
             )
             yield TaskSet(source.name, large_jobs(tables["tasks"]))
@@ -82,7 +82,7 @@ def _state(status: str) -> str | None:
 
 
 def _tasks(cells: Cells) -> pl.DataFrame:
-    ledger, start, end, state = cells.source.ledger, pl.col("start"), pl.col("end"), pl.col("state")
+    report, start, end, state = cells.source.report, pl.col("start"), pl.col("end"), pl.col("state")
     rows = cells.frame(
         job=cells.text("job") + "/" + cells.text("stage"),
         # In 2017 instances have no names.
@@ -93,10 +93,10 @@ def _tasks(cells: Cells) -> pl.DataFrame:
         **{name: cells.number(name) for name in _METRICS},
     )
     is_unmeasured = state.is_null() | start.is_null() | (start <= 0)
-    rows = ledger.without(rows, "the instance did not start within the trace", is_unmeasured, is_fault=False)
+    rows = report.without(rows, "the instance did not start within the trace", is_unmeasured, is_fault=False)
     metrics = pl.col(*_METRICS)
     rows = rows.with_columns(
         pl.when(metrics >= 0).then(metrics), end=pl.when((end > 0) & (state != TaskState.RUNNING.value)).then(end)
     )
     is_endless = end.is_null() & (state != TaskState.RUNNING.value)
-    return ledger.without(rows, "the trace gives no end for the instance", is_endless, is_fault=False)
+    return report.without(rows, "the trace gives no end for the instance", is_endless, is_fault=False)

@@ -31,9 +31,9 @@ def event_log_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
                 for event in events_of(record):
                     tables.add(event)
             except ValueError as error:
-                source.ledger.reject(re.sub(", not .*", "", str(error)), line)
+                source.report.reject(re.sub(", not .*", "", str(error)), line)
             else:
-                source.ledger.accept(1)
+                source.report.accept(1)
             if tables.is_full:
                 yield tables.take(name)
     yield tables.take(name, with_running=True)

@@ -13,8 +13,8 @@ from jobcast.core.tasks import TaskSet, TaskState, sample_table
 from jobcast.io.parsing.buckets import Buckets
 from jobcast.io.parsing.cells import Cells, scaled
 from jobcast.io.parsing.checks import checked_tasks
-from jobcast.io.parsing.delimited import Layout, split_rows
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.delimited import TextLayout, split_rows
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import QUANTITY
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import find_headerless
@@ -77,19 +77,19 @@ def _task_set(events: pl.DataFrame, usage: pl.DataFrame | None, source: Source) 
     if usage is not None:
         samples, tasks = _samples(usage, tasks).with_columns(labels), tasks.drop("EV", "FL")
     tasks = tasks.with_columns(labels, pl.col("machine").cast(pl.Int64, strict=False))
-    return TaskSet(source.name, checked_tasks(tasks, source.ledger), sample_table(samples))
+    return TaskSet(source.name, checked_tasks(tasks, source.report), sample_table(samples))
 
 
 def _numbers(
-    source: Source, layout: Layout, needed: Mapping[str, int], others: Mapping[str, int]
+    source: Source, layout: TextLayout, needed: Mapping[str, int], others: Mapping[str, int]
 ) -> Iterator[pl.DataFrame]:
     fields = {name: index for name, index in {**needed, **others}.items() if index < len(layout.names)}
     for rows in split_rows(source, layout, fields, [QUANTITY] * len(layout.names)):
         cells = Cells(rows, source)
         numbers = cells.frame(**{name: cells.number(name, essential=name in needed) for name in fields})
         is_whole = pl.all_horizontal(pl.col("time").is_not_null(), pl.col(*_IDS).is_between(0, 2**53))
-        numbers = source.ledger.without(numbers, "the row has no time, job or task", ~is_whole.fill_null(False))
-        source.ledger.accept(numbers.height)
+        numbers = source.report.without(numbers, "the row has no time, job or task", ~is_whole.fill_null(False))
+        source.report.accept(numbers.height)
         yield numbers.with_columns(scaled(numbers["time"], 1e-6))
 
 
@@ -109,7 +109,7 @@ def _attempts(events: pl.DataFrame, source: Source) -> pl.DataFrame:
         .filter(event == _SCHEDULE)
     )
     # Time 0 stands for any time before the trace, so the length of such a run is unknown.
-    source.ledger.count(
+    source.report.count(
         "tasks that began before the trace, whose start and state are unknown", int((attempts["start"] == 0).sum())
     )
     state = outcome.replace_strict(_STATES, default=TaskState.UNKNOWN.value, return_dtype=pl.String)

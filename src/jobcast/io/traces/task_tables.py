@@ -7,14 +7,14 @@ import polars as pl
 
 from jobcast.core.columns import conform
 from jobcast.core.tasks import EXPECTED_SCHEMA, TASK_SCHEMA, TaskSet, TaskState, sample_table
-from jobcast.io.parsing.cells import Cells, Habits, unguarded
+from jobcast.io.parsing.cells import Cells, Conventions, unguarded
 from jobcast.io.parsing.checks import checked_tasks, clean_label, clean_labels
-from jobcast.io.parsing.instants import read_instants
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import ONE_LINE, QUANTITY
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.spellings import UNKNOWN_WORDS, plain
-from jobcast.io.parsing.tables import Table, find_table, name_key
+from jobcast.io.parsing.tables import InputTable, find_table, name_key
+from jobcast.io.parsing.timestamps import read_timestamps
+from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, plain
 from jobcast.io.parsing.vocabulary import Vocabulary, listed
 from jobcast.io.traces.task_states import STATE_WORDS
 
@@ -50,13 +50,13 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
     table = _table(source)
     assert table is not None
     TASK_VOCABULARY.check_options(source, table.names)
-    kind, habits, no_tasks = _kind(source, table.names), Habits.of(source), pl.DataFrame(schema=TASK_SCHEMA)
+    kind, conventions, no_tasks = _kind(source, table.names), Conventions.of(source), pl.DataFrame(schema=TASK_SCHEMA)
     assert kind is not None
 
     def choose(names: Sequence[str]) -> dict[str, str]:
         found = TASK_VOCABULARY.candidates(names, source.options.map)
         columns = {field: found[field][0] for field in _FIELDS[kind] if field in found}
-        habits.units |= TASK_VOCABULARY.units(columns, source.options.units)
+        conventions.units |= TASK_VOCABULARY.units(columns, source.options.units)
         # A second name for the end or the duration would give the answer away as a metric.
         taken = {
             name for field in ("start", "end", "duration", "state", *_FIELDS[kind]) for name in found.get(field, ())
@@ -66,18 +66,18 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
 
     labels = [name for field, name in choose(table.names).items() if field in ("job", "task", "state", "machine")]
     for rows in table.batches(choose, lambda name: ONE_LINE if name in labels else QUANTITY):
-        cells = Cells(rows, source, habits)
+        cells = Cells(rows, source, conventions)
         cells.learn_decimal_mark(name for name in rows.columns if name not in (LINE, "job", "task", "machine"))
         job = cells.label("job") if "job" in cells else cells.nulls(pl.String).fill_null(_ONLY_JOB)
         if kind == "tasks":
             yield TaskSet(source.name, _tasks(cells, job))
         elif kind == "samples":
-            (time,) = read_instants(cells, ["time"])
+            (time,) = read_timestamps(cells, ["time"])
             samples = _whole(cells, cells.frame(job=job, task=cells.label("task"), time=time, **_metrics(cells)), kind)
             yield TaskSet(source.name, no_tasks, samples=sample_table(samples))
         else:
             counts = cells.frame(job=job, tasks=cells.number("tasks", essential=True))
-            counts = source.ledger.without(counts, "tasks is not a count", ~pl.col("tasks").is_between(0, 2**53))
+            counts = source.report.without(counts, "tasks is not a count", ~pl.col("tasks").is_between(0, 2**53))
             yield TaskSet(source.name, no_tasks, expected=conform(_whole(cells, counts, kind), EXPECTED_SCHEMA))
 
 
@@ -90,16 +90,16 @@ def _kind(source: Source, names: Sequence[str]) -> Literal["tasks", "samples", "
     return "expected" if {"job", "tasks"} <= fields and not {"task", "start"} & fields else None
 
 
-def _table(source: Source) -> Table | None:
+def _table(source: Source) -> InputTable | None:
     return find_table(source, lambda names: _kind(source, names) is not None)
 
 
 def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
-    ledger, duration_s = cells.source.ledger, cells.duration_s("duration", essential=True)
-    start, end = read_instants(cells, ["start", "end"], duration_s)
+    report, duration_s = cells.source.report, cells.duration_s("duration", essential=True)
+    start, end = read_timestamps(cells, ["start", "end"], duration_s)
     if (metrics := _metrics(cells)) and cells.source.was_named:
         advice = "what is known only later belongs in a table of samples"
-        ledger.remark(f"taken as known when each task starts: {listed(list(metrics))}; {advice}")
+        report.remark(f"taken as known when each task starts: {listed(list(metrics))}; {advice}")
     tasks = cells.frame(
         job=job,
         task=cells.label("task"),
@@ -111,14 +111,14 @@ def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
         **metrics,
     )
     state = pl.col("state")
-    tasks = ledger.without(tasks, "the task was cached, or has not run", state.is_in(_NOT_RUNS), is_fault=False)
+    tasks = report.without(tasks, "the task was cached, or has not run", state.is_in(_NOT_RUNS), is_fault=False)
     if name_key(last_job := job[-1] or "") in ("total", "totals", "grandtotal") and (job == last_job).sum() == 1:
-        tasks = ledger.without(tasks, "a row of totals", pl.col("job") == last_job, is_fault=False)
+        tasks = report.without(tasks, "a row of totals", pl.col("job") == last_job, is_fault=False)
     is_timeless = pl.col("start").is_null() & pl.col("duration").is_null()
-    tasks = ledger.without(tasks, "the task has no start", is_timeless & state.is_null())
-    tasks = ledger.without(tasks, "duration is not a duration", pl.col("duration").is_infinite())
+    tasks = report.without(tasks, "the task has no start", is_timeless & state.is_null())
+    tasks = report.without(tasks, "duration is not a duration", pl.col("duration").is_infinite())
     so_far = pl.col("end", "duration")
-    return checked_tasks(tasks.with_columns(pl.when(state.ne_missing(TaskState.RUNNING.value)).then(so_far)), ledger)
+    return checked_tasks(tasks.with_columns(pl.when(state.ne_missing(TaskState.RUNNING.value)).then(so_far)), report)
 
 
 def _state(text: str) -> str | None:
@@ -142,13 +142,13 @@ def _metrics(cells: Cells) -> dict[str, pl.Series]:
         elif name not in (LINE, "time", *TASK_SCHEMA):
             metrics[name] = cells.number(column)
     if texts:
-        cells.source.ledger.remark(f"columns that do not hold numbers are not used as metrics: {listed(texts)}")
+        cells.source.report.remark(f"columns that do not hold numbers are not used as metrics: {listed(texts)}")
     return metrics
 
 
 def _whole(cells: Cells, rows: pl.DataFrame, kind: str) -> pl.DataFrame:
-    fields, ledger = _FIELDS[kind], cells.source.ledger
+    fields, report = _FIELDS[kind], cells.source.report
     lacks_one = pl.any_horizontal(pl.col(*fields).is_null())
-    rows = ledger.without(clean_labels(rows), f"the row needs all of {', '.join(fields)}", lacks_one)
-    ledger.accept(rows.height)
+    rows = report.without(clean_labels(rows), f"the row needs all of {', '.join(fields)}", lacks_one)
+    report.accept(rows.height)
     return rows.drop(LINE)

@@ -16,7 +16,7 @@ from jobcast.backends.slurm.fields import parse_state
 from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.io.parsing.json_records import Record, json_records, looks_like_json, shaped
-from jobcast.io.parsing.ledger import LINE
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
 _STATES = {
@@ -92,9 +92,9 @@ def parse_glue2_message(body: str | bytes, *, name: str = "GLUE2 message") -> Gl
     source = Source.of(body, name, ReadOptions())
     records = list(json_records(source)) if looks_like_json(source) else []
     if len(records) != 1 or (not (sightings := _sightings(source, *records[0])) and not _is_snapshot(records[0][1])):
-        causes = [rows.reason for rows in source.ledger.notes().left_out]
+        causes = [rows.reason for rows in source.report.notes().left_out]
         raise source.error(": ".join(["not one snapshot or event of computing activities", *causes[:1]]))
-    return Glue2Message(_is_snapshot(records[0][1]), sightings, source.ledger.notes())
+    return Glue2Message(_is_snapshot(records[0][1]), sightings, source.report.notes())
 
 
 def is_glue2(source: Source) -> bool:
@@ -118,7 +118,7 @@ def glue2_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
                 key = replace(sighting, seen_at=None, position=None, priority=None)
                 first, last, first_line = seen.get(key, (at, at, line))
                 seen[key] = (min(first, at), max(last, at), first_line)
-            source.ledger.accept(len(sightings))
+            source.report.accept(len(sightings))
     history = [(at, sighting, line) for sighting, (*times, line) in seen.items() for at in sorted(set(times))]
     history.sort(key=lambda entry: (entry[0], entry[1].state not in _LIVE, entry[1].state != JobState.PENDING))
     attempts = _attempts(history)

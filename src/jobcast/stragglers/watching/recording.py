@@ -15,7 +15,7 @@ from jobcast.core.reading import ReadOptions
 from jobcast.core.task_events import Event, TaskSample
 from jobcast.io.events.event_lines import line_of
 from jobcast.io.parsing.files import Paths, open_sources, path_names
-from jobcast.io.parsing.ledger import Ledger
+from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.traces.event_logs import event_log_tasks
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
 
@@ -76,7 +76,7 @@ class Recorder:
             return
         with self._writing(), tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as scratch:
             parts: dict[str, list[pl.LazyFrame]] = {"samples": [], "jobs": [], "tasks": []}
-            for batch in event_log_tasks(open_sources(self._folder / _EVENTS, ReadOptions(), Ledger())):
+            for batch in event_log_tasks(open_sources(self._folder / _EVENTS, ReadOptions(), ReadReport())):
                 for name, rows in {"tasks": batch.tasks, "samples": batch.samples, "jobs": batch.expected}.items():
                     if len(rows):
                         rows.write_parquet(part := Path(scratch, f"{name}-{len(parts[name])}"))

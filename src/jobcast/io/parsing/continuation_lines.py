@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from jobcast.io.parsing.ledger import LINE, Ledger
+from jobcast.io.parsing.read_report import LINE, ReadReport
 from jobcast.io.parsing.realign import FREE_TEXT, Shape
 
 MAX_RECORD_LINES = 500
 
 
-class LooseEnds:
+class ContinuationLines:
     """Such a line joins the row below it if the first column is free text, and the row above it if the last is.
 
     If both are, there is no telling which, and it stays a bad row.
     """
 
-    def __init__(self, shapes: Sequence[Shape], separator: str, ledger: Ledger) -> None:
-        self._shapes, self._separator, self._ledger = shapes, separator, ledger
+    def __init__(self, shapes: Sequence[Shape], separator: str, report: ReadReport) -> None:
+        self._shapes, self._separator, self._report = shapes, separator, report
         self._joins_above, self._joins_below = shapes[-1] is FREE_TEXT, shapes[0] is FREE_TEXT
         self._column = f"c{len(shapes) - 1 if self._joins_above else 0}"
         self._lines: list[tuple[int, str]] = []
@@ -66,7 +66,7 @@ class LooseEnds:
             else:
                 self._reject(line)
         side = "last value above" if self._joins_above else "first value below"
-        self._ledger.count(f"lines that are no rows, taken as part of the {side} them", sum(map(len, texts.values())))
+        self._report.count(f"lines that are no rows, taken as part of the {side} them", sum(map(len, texts.values())))
         if self._column not in rows.columns or not texts:
             return rows
         own = rows[self._column].fill_null("").gather(list(texts))
@@ -77,4 +77,4 @@ class LooseEnds:
         return rows.with_columns(rows[self._column].scatter(list(texts), values))
 
     def _reject(self, line: int) -> None:
-        self._ledger.reject(f"not a row of {len(self._shapes)} columns", line)
+        self._report.reject(f"not a row of {len(self._shapes)} columns", line)

@@ -28,7 +28,7 @@ class _Tally:
     places: list[str] = field(default_factory=list)
 
 
-class Ledger:
+class ReadReport:
     def __init__(self, *, strict: bool = False) -> None:
         self.file_number = 0
         self._strict = strict

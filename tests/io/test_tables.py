@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobcast import InputError, UsageError
-from jobcast.io.parsing import spellings
+from jobcast.io.parsing import value_parsers
 from tests.support.samples import JOB_TABLE, T0, json_lines
 
 HEADER, FIRST, SECOND = JOB_TABLE.splitlines()
@@ -147,7 +147,7 @@ def test_spellings_of_a_time(log_of, spelled):
     "spelled", ["93600", "26:00:00", "1-02:00:00", "1d 2h", "1 day, 2:00:00", "P1DT2H", "1560 min", "1:02:00:00"]
 )
 def test_spellings_of_a_duration(spelled):
-    assert spellings.parse_duration_s(spelled) == 93600
+    assert value_parsers.parse_duration_s(spelled) == 93600
 
 
 def test_the_zone_in_use_is_stated(log_of):

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from jobcast.core.reading import TIME_UNITS_S
-from jobcast.io.parsing import spellings
+from jobcast.io.parsing import value_parsers
 from jobcast.io.parsing.cells import Cells, scaled
 
 TIME_UNIT = "time"
@@ -27,7 +27,7 @@ _YEAR_LAST = re.compile(r"\d\d?([/.-])\d\d?\1\d{4} \d\d?:\d\d(:\d\d)?")
 _SPELLED = pl.Struct({"number": pl.Float64, "fixed": pl.Float64, "local": pl.Float64})
 
 
-def read_instants(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | None = None) -> list[pl.Series]:
+def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | None = None) -> list[pl.Series]:
     """Read the times of one row's events, named in the order in which they happen. An unreadable one is a bad row.
 
     `elapsed_s` is the time between the last two. With the order, it tells which pass of a repeated hour is meant.
@@ -39,7 +39,7 @@ def read_instants(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | Non
     if any(column["local"].count() for column in columns.values()):
         zone = cells.source.options.timezone
         advice = "" if zone else "; --timezone sets another zone"
-        cells.source.ledger.remark(f"times without a zone were read as {zone or 'UTC'}{advice}")
+        cells.source.report.remark(f"times without a zone were read as {zone or 'UTC'}{advice}")
         if zone not in (None, "UTC"):
             _localize(columns, str(zone), elapsed_s if present[-2:] == list(names[-2:]) else None)
     times = {name: _either(column["fixed"], column["local"]) for name, column in columns.items()}
@@ -52,13 +52,15 @@ def _either(first: pl.Series, second: pl.Series) -> pl.Series:
 
 def _learn_date_order(cells: Cells, names: Sequence[str]) -> None:
     for name in names:
-        if cells.habits.date_order or cells.rows[name].dtype != pl.String:
+        if cells.conventions.date_order or cells.rows[name].dtype != pl.String:
             continue
         texts = cells.rows[name]
         if texts.drop_nulls().head(100).str.contains(r"^\d\d?[/.-]\d\d?[/.-]").any():
-            orders = [spellings.date_order_of(date) for date in texts.str.extract(r"^([\d/.-]+)").drop_nulls().unique()]
+            orders = [
+                value_parsers.date_order_of(date) for date in texts.str.extract(r"^([\d/.-]+)").drop_nulls().unique()
+            ]
             if orders.count("dmy") != orders.count("mdy"):
-                cells.habits.date_order = max(("dmy", "mdy"), key=orders.count)
+                cells.conventions.date_order = max(("dmy", "mdy"), key=orders.count)
 
 
 def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
@@ -67,7 +69,7 @@ def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
     found = {"number": nothing, "fixed": nothing, "local": nothing}
     if column.dtype in (pl.Datetime, pl.Date):
         return found | {"fixed" if getattr(column.dtype, "time_zone", None) else "local": _epoch_s(column)}
-    if column.dtype == pl.String and (spelling := _common_format(column, cells.habits.date_order)):
+    if column.dtype == pl.String and (spelling := _common_format(column, cells.conventions.date_order)):
         times = column.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
         found["fixed" if spelling.endswith("z") else "local"] = read = _epoch_s(times)
     else:
@@ -80,18 +82,18 @@ def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
 
     def parse(text: str) -> dict[str, float] | None:
         with suppress(ValueError):
-            number = spellings.parse_number(text, cells.habits.decimal_mark)
+            number = value_parsers.parse_number(text, cells.conventions.decimal_mark)
             if number is None or not _DIGITS_ONLY_DATES[0] <= number <= _DIGITS_ONLY_DATES[1]:
                 return None if number is None else {"number": number}
-        instant = spellings.parse_instant(text, cells.habits.date_order)
-        return None if instant is None else {"fixed" if instant.tzinfo else "local": _seconds(instant)}
+        moment = value_parsers.parse_timestamp(text, cells.conventions.date_order)
+        return None if moment is None else {"fixed" if moment.tzinfo else "local": _seconds(moment)}
 
     others = cells.parsed(name, parse, _SPELLED, "a time", essential=True, only=read.is_null())
     return {kind: _either(values, others.struct.field(kind)) for kind, values in found.items()}
 
 
-def _seconds(instant: datetime) -> float:
-    return (instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH).total_seconds()
+def _seconds(moment: datetime) -> float:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds()
 
 
 def _epoch_s(times: pl.Series) -> pl.Series:

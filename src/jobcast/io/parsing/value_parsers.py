@@ -140,11 +140,11 @@ def parse_instant(text: str, date_order: str | None = None) -> datetime | None:
         raise ValueError(text)
     if time["half"]:
         hour = hour % 12 + 12 * (time["half"] == "pm")
-    instant = midnight + timedelta(hours=hour, minutes=minute, seconds=second)
+    moment = midnight + timedelta(hours=hour, minutes=minute, seconds=second)
     if time["sign"]:
         offset = timedelta(hours=int(time["hours"]), minutes=int(time["minutes"] or 0))
-        return instant.replace(tzinfo=timezone(offset if time["sign"] == "+" else -offset))
-    return instant.replace(tzinfo=UTC) if time["zone"] else instant
+        return moment.replace(tzinfo=timezone(offset if time["sign"] == "+" else -offset))
+    return moment.replace(tzinfo=UTC) if time["zone"] else moment
 
 
 def _parse_date(text: str, order: str | None) -> tuple[int, int, int]:
