@@ -123,7 +123,7 @@ def date_order_of(text: str) -> str | None:
     return None
 
 
-def parse_instant(text: str, date_order: str | None = None) -> datetime | None:
+def parse_timestamp(text: str, date_order: str | None = None) -> datetime | None:
     """Read a date and time. The result has a zone only if the text has one."""
     spelled = plain(text)
     if spelled in UNKNOWN_WORDS or spelled.startswith("0000-00-00"):
