@@ -23,7 +23,7 @@ from jobcast.waits.answers.offers import place_everywhere
 from jobcast.waits.answers.outlook import Outlook, Site
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.live.forecaster import Forecaster
-from jobcast.waits.queue.bundles import MOST_EXACT_JOBS
+from jobcast.waits.queue.bundles import MAX_EXACT_JOBS
 
 
 def site_at(jobs, now):
@@ -45,7 +45,7 @@ def main():
     times = np.random.default_rng(0).uniform(middle, middle + 4 * WEEK_S, 1000)
     present = jobs["submit"].search_sorted(times).to_numpy() - jobs["end"].sort().search_sorted(times).to_numpy()
     waits_s, found, cpu_s = [], {"In full": [], "Prepared": []}, {"In full": 0.0, "Prepared": 0.0}
-    for now in times[present > MOST_EXACT_JOBS][: arguments.moments]:
+    for now in times[present > MAX_EXACT_JOBS][: arguments.moments]:
         outlook = Outlook(site_at(jobs, now), forecaster)
         ways = {"In full": outlook, "Prepared": WhatIfs(outlook.layout, SavedOutlook.of(outlook))}
         coming = jobs.filter(pl.col("submit") > now, pl.col("queue").is_in(list(outlook.site.cluster.partitions)))

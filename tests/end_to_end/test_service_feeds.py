@@ -19,10 +19,10 @@ import pytest
 from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import job_table
 from jobcast.karnak.glue2.amqp_feed import AmqpFeed
-from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import load_settings
-from jobcast.store.claims import Claim
+from jobcast.store.locks import CollectorLock
 from jobcast.store.store import Store
 from jobcast.synthetic.jobs import synthetic_jobs
 from tests.support import glue2, postgres, rabbitmq
@@ -147,14 +147,14 @@ def test_a_wrong_password_or_an_unknown_certificate_is_a_clear_failure(broker, t
     (tmp_path / "a.toml").write_text(f'{broker.settings()}[systems.oak]\nfeed = "amqp"')
     settings = load_settings(tmp_path / "a.toml", amqp=change)
     with Store(":memory:") as store, pytest.raises(UnavailableError, match=words):
-        AmqpFeed(Assignment("oak", settings, store, threading.Event())).collect()
+        AmqpFeed(FeedContext("oak", settings, store, threading.Event())).collect()
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_one_collector_at_a_time_has_a_system(kind, database, tmp_path):
     with Store(tmp_path / "db" if kind == "sqlite" else database.new_database()) as store:
-        first, second, other = (Claim(store.database, name) for name in ("oak", "oak", "elm"))
-        assert [claim.is_ours() for claim in (first, second, other, first)] == [True, False, True, True]
+        first, second, other = (CollectorLock(store.database, name) for name in ("oak", "oak", "elm"))
+        assert [lock.is_ours() for lock in (first, second, other, first)] == [True, False, True, True]
         first.release()
         wait_until(second.is_ours, "the claim to pass on")
         second.release()

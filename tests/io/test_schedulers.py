@@ -125,7 +125,7 @@ def test_glue2_projections_are_not_believed():
         )
     )
     assert message.is_snapshot
-    assert [(job.start, job.end, job.held, job.limit_s) for job in message.sightings] == [
+    assert [(job.start, job.end, job.held, job.limit_s) for job in message.observations] == [
         (T0 + 60, None, False, 7200),
         (None, None, True, 7200),
         (None, T0 + 100, False, 7200),
@@ -139,7 +139,7 @@ def test_glue2_snapshot_of_an_empty_queue_and_events_are_told_apart():
         json.dumps(glue2_activity("1", "x", "22:20:00", State=["ipf:unknown", "slurm:OUT_OF_MEMORY"]))
     )
     assert not event.is_snapshot
-    assert event.sightings[0].state == "failed"
+    assert event.observations[0].state == "failed"
 
 
 def test_half_a_surrogate_pair_in_json_is_replaced(log_of):

@@ -17,9 +17,9 @@ import polars as pl
 from jobcast.client.feed_reports import decode_report, encode_report
 from jobcast.core.cluster import Association
 from jobcast.karnak.glue2.archive import archive_messages, read_message
-from jobcast.service.settings import Watch
+from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import own_api
+from jobcast.service.web import private_api as private_api
 from jobcast.service.web.app import ROUTES, describe
 from jobcast.waits.live.forecaster import Forecaster
 from tests.support import glue2
@@ -39,7 +39,7 @@ def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         with planted_service(Path(scratch)) as service:
             store, early = service.store, glue2.event(HEARD_OF_EARLY, T + 40, without=["SubmissionTime"])
-            WatchedJobs(Watch(), store.database).add("ada", "a run", events.encode())
+            WatchedJobs(WatchSettings(), store.database).add("ada", "a run", events.encode())
             tell_of_fir(store, glue2.limits(), glue2.snapshot(QUEUED, T + 10), early)
             (folder / "model.bin").write_bytes(store.blob("oak", "forecaster").data)
             (folder / "agent.report").write_bytes(encode_report(_with_every_part(decode_report(service.report))))
@@ -67,7 +67,7 @@ def saved_models_forecast(folder):
 
 def route_fields():
     """A line for each parameter of a JSON route, and for each field of its body and its reply."""
-    description = describe([*ROUTES, *own_api.router.routes])
+    description = describe([*ROUTES, *private_api.router.routes])
 
     def fields(place, schema):
         if "$ref" in schema:

@@ -12,11 +12,11 @@ import zstandard
 
 import jobcast
 from jobcast.client.feed_reports import decode_report, encode_report
-from jobcast.service import bulletin
+from jobcast.service import published as published
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.refresher import Refresher
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.settings import Settings, Watch
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings, WatchSettings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.store.first_forecasts import outcomes
 from jobcast.store.store import Store
@@ -70,14 +70,14 @@ def test_the_database_keeps_every_fact_of_its_jobs_and_first_forecasts(before, s
 
 
 def test_another_releases_bulletins_are_left_unread_and_made_anew_with_the_saved_model(before, store, monkeypatch):
-    monkeypatch.setattr(bulletin, "RELEASE", "a later one")
+    monkeypatch.setattr(published, "RELEASE", "a later one")
     ((then,),) = before("SELECT max(saved_at) FROM blobs WHERE name = 'snapshot'")
-    catalog = Catalog(Settings(), store, lambda: then)
-    assert catalog.system("oak").counts is None
+    read_model = ReadModel(ServiceSettings(), store, lambda: then)
+    assert read_model.system("oak").counts is None
     Refresher(store, "oak", lambda: pytest.fail("it wants to train again")).refresh()
-    catalog.reload()
-    assert catalog.system("oak").counts.waiting == WAITING_JOBS
-    assert not catalog.job("oak", PENDING).from_plan
+    read_model.reload()
+    assert read_model.system("oak").counts.waiting == WAITING_JOBS
+    assert not read_model.job("oak", PENDING).from_plan
 
 
 def test_a_glue2_feed_goes_on_with_its_limits_its_order_and_its_early_events(store):
@@ -90,7 +90,7 @@ def test_a_glue2_feed_goes_on_with_its_limits_its_order_and_its_early_events(sto
 
 def test_a_watched_job_keeps_its_tasks_and_its_flag(before, store):
     ((then,),) = before("SELECT max(heard_at) FROM watched_jobs")
-    watched = WatchedJobs(Watch(), store.database, lambda: then)
+    watched = WatchedJobs(WatchSettings(), store.database, lambda: then)
     (job,) = watched.jobs("ada")
     picture = watched.picture(job, float("inf"))
     assert (job.run, picture.status.succeeded, [flag.task for flag in picture.flags]) == ("a run", 40, ["t20"])

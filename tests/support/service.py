@@ -1,4 +1,4 @@
-"""The service for tests: a filled catalog in this process, or a real `jobcast serve` on loopback."""
+"""The service for tests: a filled read model in this process, or a real `jobcast serve` on loopback."""
 
 import json
 import os
@@ -10,11 +10,11 @@ from contextlib import contextmanager
 
 import httpx
 
-from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.background.feeds.synthetic import SyntheticFeed
 from jobcast.service.background.refresher import Refresher
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.settings import Settings
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Store
 from tests.support.slurm_cluster import wait_until
 
@@ -24,13 +24,13 @@ PATIENCE_S = 300  # The first refresh compiles the hot loops.
 def demo_catalog(folder, names=("alder",), **settings):
     """Synthetic systems with forecasts and a track record, in `folder/demo.sqlite`. Its clock stands still."""
     systems = {name: {"feed": "synthetic"} for name in names} | settings.pop("systems", {})
-    settings = Settings(database=str(folder / "demo.sqlite"), systems=systems, **settings)
+    settings = ServiceSettings(database=str(folder / "demo.sqlite"), systems=systems, **settings)
     store = Store(folder / "demo.sqlite")
     for name in set(names) - set(store.systems()):
-        SyntheticFeed(Assignment(name, settings, store, threading.Event())).collect()
+        SyntheticFeed(FeedContext(name, settings, store, threading.Event())).collect()
         Refresher(store, name).refresh()
     now = time.time()
-    return Catalog(settings, store, lambda: now)
+    return ReadModel(settings, store, lambda: now)
 
 
 class Service:

@@ -19,8 +19,8 @@ from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.background.track_record import keep_forecasts
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.settings import Settings
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.web.app import create_app
 from jobcast.store.store import Store
 from jobcast.synthetic.jobs import synthetic_jobs
@@ -41,16 +41,16 @@ _SYSTEMS = {name: {"token": token, "stale_after_s": HOUR} for name, token in TOK
 
 @dataclass
 class PlantedService:
-    settings: Settings
+    settings: ServiceSettings
     store: Store
-    catalog: Catalog
+    read_model: ReadModel
     report: bytes  # The one that oak sent.
 
 
 @contextmanager
 def planted_service(folder):
-    now, settings, store = time.time() // 1, Settings(systems=_SYSTEMS), Store(folder / "planted.sqlite")
-    catalog, history = Catalog(settings, store), _history(now)
+    now, settings, store = time.time() // 1, ServiceSettings(systems=_SYSTEMS), Store(folder / "planted.sqlite")
+    read_model, history = ReadModel(settings, store), _history(now)
     nearly_idle = [_running(RUNNING, "c1"), _pending(PENDING, cpus=8, constraint="intel")]
     reports = {
         "oak": encode_report(Report(_cluster(now, _full_queue()), history)),
@@ -65,9 +65,9 @@ def planted_service(folder):
     )
     for system in reports:
         Refresher(store, system).refresh()
-    catalog.reload()
+    read_model.reload()
     try:
-        yield PlantedService(settings, store, catalog, reports["oak"])
+        yield PlantedService(settings, store, read_model, reports["oak"])
     finally:
         store.close()
 
@@ -77,7 +77,7 @@ def serving(service, port=0, **settings):
     """The address of a real server on a thread. It limits no rate unless the settings do."""
     limits = {"requests_per_minute": 0} | settings.pop("limits", {})
     settings.setdefault("watch", {"tokens": WATCH_TOKENS})
-    app = create_app(Settings(systems=_SYSTEMS, limits=limits, **settings), service.store, service.catalog)
+    app = create_app(ServiceSettings(systems=_SYSTEMS, limits=limits, **settings), service.store, service.read_model)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, proxy_headers=False))
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # Only then does asyncio send small replies at once.
         listener.bind(("127.0.0.1", port))

@@ -20,7 +20,7 @@ from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.store.store import Span, Store
 from jobcast.store.sync import SERVICE_REACH, Scheduler, SlurmSync
 
-MOST_SPOOL_BYTES = 1024**3
+MAX_SPOOL_BYTES = 1024**3
 _JOBS_PER_REPORT = 50_000
 _PATIENCE_S = 120
 _REFUSALS = (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE, httpx.codes.UNPROCESSABLE_ENTITY)
@@ -41,7 +41,7 @@ class Spool(Store):
         return sorted(self.folder.glob("*.report"))
 
     def add_jobs(self, system: str, jobs: pl.DataFrame, *, fetched: Span | None = None) -> None:
-        if sum(path.stat().st_size for path in self.waiting()) > MOST_SPOOL_BYTES:
+        if sum(path.stat().st_size for path in self.waiting()) > MAX_SPOOL_BYTES:
             raise UnavailableError(f"the spool {self.folder} is full, so no more history is fetched for now")
         with self.changing(system) as change:
             known = change.attempts_of(jobs["job"].unique().to_list())

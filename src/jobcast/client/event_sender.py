@@ -14,13 +14,13 @@ from jobcast.client.transport import Reply, Transport
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import Poll
-from jobcast.core.watched import EVENTS_PATH, MOST_BYTES, MOST_JOBS
+from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_JOBS
 from jobcast.io.events.event_lines import LONGEST_NAME, line_of
 
 BACKLOG_BYTES = 32 * 1024**2
 _LONGEST_RUN = 200
 _PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
-_MOST_GIVEN_UP = 10_000
+_MAX_GIVEN_UP = 10_000
 
 
 @dataclass
@@ -88,8 +88,8 @@ class EventSender:
                     self._hold_clock(name, job, poll.seen_until)
                 if not job.running and job.latest <= job.told_until:
                     del self._open[name]
-            if len(self._open) > MOST_JOBS:  # The service keeps no more either.
-                self._open = dict(sorted(self._open.items(), key=lambda item: item[1].latest)[-MOST_JOBS:])
+            if len(self._open) > MAX_JOBS:  # The service keeps no more either.
+                self._open = dict(sorted(self._open.items(), key=lambda item: item[1].latest)[-MAX_JOBS:])
 
     def remarks(self) -> list[str]:
         """Those that are new since the last call."""
@@ -108,7 +108,7 @@ class EventSender:
         self._say_once("jobs", "the backlog for the service is full, so it will hear no more of some jobs")
         self._open.pop(event.job, None)
         self._given_up[event.job] = None
-        if len(self._given_up) > _MOST_GIVEN_UP:
+        if len(self._given_up) > _MAX_GIVEN_UP:
             del self._given_up[next(iter(self._given_up))]
 
     def _hold_clock(self, name: str, job: _OpenJob, time: float) -> None:
@@ -120,7 +120,7 @@ class EventSender:
 
     def _hold(self, line: dict[str, object], share: float = 1) -> bool:
         text = json.dumps(line, separators=(",", ":"), default=float).encode() + b"\n"
-        if fits := self._held_bytes + len(text) <= share * self._most_bytes and len(text) <= MOST_BYTES:
+        if fits := self._held_bytes + len(text) <= share * self._most_bytes and len(text) <= MAX_BYTES:
             self._backlog.append(text)
             self._held_bytes += len(text)
         return fits
@@ -142,9 +142,9 @@ class EventSender:
 
     def _batch(self) -> Iterator[bytes]:
         with self._turn:
-            lines, size_bytes = list(islice(self._backlog, MOST_JOBS)), 0
+            lines, size_bytes = list(islice(self._backlog, MAX_JOBS)), 0
         for line in lines:
-            if (size_bytes := size_bytes + len(line)) > MOST_BYTES:
+            if (size_bytes := size_bytes + len(line)) > MAX_BYTES:
                 return
             yield line
 

@@ -17,8 +17,8 @@ from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
 
 FORMAT_VERSION = 1
-MOST_UNPACKED_BYTES = 128 * 1024**2
-MOST_JOBS = 500_000
+MAX_UNPACKED_BYTES = 128 * 1024**2
+MAX_JOBS = 500_000
 
 _LATEST_TIME = 2**33
 _KINDS = {pl.String: str, pl.Float64: float, pl.Boolean: bool, pl.List: list[str]}
@@ -45,10 +45,10 @@ def decode_report(data: bytes) -> Report:
     try:
         with zstandard.ZstdDecompressor().stream_reader(data) as stream:
             unpacked = bytearray()
-            while (part := stream.read(2**20)) and len(unpacked) <= MOST_UNPACKED_BYTES:
+            while (part := stream.read(2**20)) and len(unpacked) <= MAX_UNPACKED_BYTES:
                 unpacked += part
-        if len(unpacked) > MOST_UNPACKED_BYTES:
-            raise ValueError(f"it unpacks to more than {MOST_UNPACKED_BYTES >> 20} MiB")
+        if len(unpacked) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")
         if (version := msgspec.msgpack.decode(unpacked, type=_Heading).version) != FORMAT_VERSION:
             raise ValueError(f"it has format {version}, and this jobcast reads format {FORMAT_VERSION}")
         report = msgspec.msgpack.decode(unpacked, type=Report, dec_hook=_frame)
@@ -61,8 +61,8 @@ def decode_report(data: bytes) -> Report:
 
 def _frame(_: type, columns: Any) -> pl.DataFrame:
     lists = msgspec.convert(columns, dict[str, list[Any]])
-    if len({len(values) for values in lists.values()}) > 1 or len(lists.get("job", ())) > MOST_JOBS:
-        raise ValueError(f"its columns must be of one length, and at most {MOST_JOBS:,} long")
+    if len({len(values) for values in lists.values()}) > 1 or len(lists.get("job", ())) > MAX_JOBS:
+        raise ValueError(f"its columns must be of one length, and at most {MAX_JOBS:,} long")
     series = [
         pl.Series(name, msgspec.convert(lists[name], list[_KINDS[dtype.base_type()] | None]), dtype)  # type: ignore[misc]
         for name, dtype in QUEUE_SCHEMA.items()

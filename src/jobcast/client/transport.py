@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 from jobcast.core.errors import UnavailableError, UsageError
 
 DEFAULT_TIMEOUT_S = 30.0
-MOST_REPLY_BYTES = 64 * 2**20
+MAX_REPLY_BYTES = 64 * 2**20
 
 
 class Reply(NamedTuple):
@@ -43,7 +43,7 @@ class Transport:
         try:
             connection.request("GET" if body is None else "POST", path, body, dict(headers or {}))
             response = connection.getresponse()
-            reply = Reply(response.status, response.reason, response.read(MOST_REPLY_BYTES + 1))
+            reply = Reply(response.status, response.reason, response.read(MAX_REPLY_BYTES + 1))
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
             raise UnavailableError(f"{self.url} does not answer: {cause}") from error
@@ -51,8 +51,8 @@ class Transport:
             raise UsageError("a header or path holds characters that HTTP does not allow") from None
         finally:
             connection.close()
-        if len(reply.body) > MOST_REPLY_BYTES:
-            raise UnavailableError(f"{self.url} sent more than {MOST_REPLY_BYTES // 2**20} MiB")
+        if len(reply.body) > MAX_REPLY_BYTES:
+            raise UnavailableError(f"{self.url} sent more than {MAX_REPLY_BYTES // 2**20} MiB")
         return reply
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.statuses import Counts, JobMeans, QueueStatus, SystemStatus
-from jobcast.karnak.formats import TEXT, Document, Table, Tree, hms
+from jobcast.karnak.formats import TEXT, Document, TextTable, Tree, hms
 from jobcast.karnak.questions import Question
-from jobcast.service.catalog.views import JobPage, QueueOffer, ServedJob
+from jobcast.service.read_model.views import JobPage, QueueOffer, ServedJob
 from jobcast.service.web.limits import LATEST_TIME
 from jobcast.service.web.rendering import instant
 from jobcast.waits.answers.groups import cut_into_groups
@@ -72,7 +72,9 @@ def _count_cells(system: SystemStatus, counts: Counts | None) -> list[str]:
 def all_systems(systems: Sequence[SystemStatus]) -> Document:
     tree = {"System": [{"Name": one.name, "JobSummary": _summary(one, one.counts)} for one in systems]}
     rows = [[one.name, *_count_cells(one, one.counts)] for one in systems]
-    table = Table("System Status", ["System Name", *_COUNTS], rows, [_path(one.name, "status.html") for one in systems])
+    table = TextTable(
+        "System Status", ["System Name", *_COUNTS], rows, [_path(one.name, "status.html") for one in systems]
+    )
     return Document(table.caption, "Systems", tree, [table])
 
 
@@ -81,7 +83,7 @@ def one_system(system: SystemStatus, queues: Sequence[QueueStatus]) -> Document:
     summaries = [{"Name": name, "JobSummary": _summary(system, counts)} for name, counts in counted]
     rows = [[name, *_count_cells(system, counts)] for name, counts in counted]
     links = [_path(system.name, "queue", name, "summary.html") for name, _ in counted]
-    table = Table(f"Queue Status for {system.name}", ["Queue Name", *_COUNTS], rows, links, has_total=True)
+    table = TextTable(f"Queue Status for {system.name}", ["Queue Name", *_COUNTS], rows, links, has_total=True)
     return Document(table.caption, "System", {"Name": system.name, "Queue": summaries}, [table])
 
 
@@ -90,10 +92,10 @@ def one_queue(system: SystemStatus, queue: QueueStatus) -> Document:
         sizes = {"NumJobs": jobs.jobs, "MeanProcessors": round(jobs.cpus)}
         return {**sizes, "MeanRequestedRunTime": hms(jobs.limit_s), last_tag: hms(jobs.duration_s)}
 
-    def table(caption: str, last_heading: str, windows: list[JobMeans]) -> Table:
+    def table(caption: str, last_heading: str, windows: list[JobMeans]) -> TextTable:
         headings = ["When", "Number of Jobs", "Mean Processors", f"Mean Requested Wall Time{_HMS}", last_heading + _HMS]
         cells = [map(str, means(jobs, "").values()) for jobs in windows]
-        return Table(caption, headings, [[when, *row] for when, row in zip(_WINDOWS, cells, strict=True)])
+        return TextTable(caption, headings, [[when, *row] for when, row in zip(_WINDOWS, cells, strict=True)])
 
     statistics = [
         {
@@ -108,7 +110,7 @@ def one_queue(system: SystemStatus, queue: QueueStatus) -> Document:
     tree = {"Name": name, "JobSummary": _summary(system, queue.counts), "JobStatistics": statistics}
     title = f"{name} on {system.name}"
     tables = [
-        Table("Status", _COUNTS, [_count_cells(system, queue.counts)]),
+        TextTable("Status", _COUNTS, [_count_cells(system, queue.counts)]),
         table("Started Jobs", "Mean Wait Time", [window.started for window in queue.job_statistics]),
         table("Completed Jobs", "Mean Wall Time", [window.completed for window in queue.job_statistics]),
     ]
@@ -136,7 +138,7 @@ class Predictions:
             generation + _path(system.name, "job", job.job, "prediction", f"{self._kind}.html") for job in page.jobs
         ]
         rows = [[job.job, *self._job_cells(job)] for job in page.jobs]
-        table = Table(f"Waiting Jobs on {system.name}", ["Job Identifier", *self._job_headings], rows, links)
+        table = TextTable(f"Waiting Jobs on {system.name}", ["Job Identifier", *self._job_headings], rows, links)
         cut = [f"These are the first {len(rows)} of {page.total} jobs."] * (len(rows) < page.total)
         return Document(table.caption, "System", tree, [table, *cut, *self._staleness(system)])
 
@@ -157,7 +159,7 @@ class Predictions:
             tree |= {**prediction, "ConfidenceInterval": interval}
             cells = [cell, f"±{hms(spread_s)}"]
         headings = [*self._job_headings, self._heading, f"{percent}% Confidence{_HMS}"]
-        table = Table(f"Job {job.job} on {job.system}", headings, [[*self._job_cells(job), *cells]])
+        table = TextTable(f"Job {job.job} on {job.system}", headings, [[*self._job_cells(job), *cells]])
         return Document(table.caption, "QueuePrediction", tree, [table, *remarks])
 
     def hypothetical(self, question: Question, offers: Sequence[QueueOffer]) -> Document:
@@ -177,7 +179,7 @@ class Predictions:
         failures = [_failure(offer) for offer in offers if offer.start is None and self._second_generation]
         return Document(table.caption, "QueuePredictions", {**tree, **content}, [*opening, "", table, *failures])
 
-    def _raw(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, Table]:
+    def _raw(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, TextTable]:
         locations, rows = [], []
         for offer in offers:
             content: Tree = {"Error": offer.unavailable}
@@ -189,11 +191,11 @@ class Predictions:
             locations.append({"@system": offer.system, "@queue": offer.queue, **content})
             rows.append([offer.system, offer.queue or "", *cells])
         headings = ["System", "Queue", self._heading, f"{question.confidence}% Confidence{_HMS}"]
-        return {"Location": locations}, Table(
+        return {"Location": locations}, TextTable(
             f"{'Wait' if self._is_wait else 'Start'} Time Predictions", headings, rows
         )
 
-    def _grouped(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, Table]:
+    def _grouped(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, TextTable]:
         # By number, since two groups may share a label.
         numbers = cut_into_groups(len(offers), [str(number) for number in range(len(question.groups))])
         groups, rows = [], []
@@ -204,7 +206,7 @@ class Predictions:
             groups.append({"@Label": label, "Member": served or None, "Error": failed or None})
             rows += [["N/A" if one.start is None else label, one.system, one.queue or ""] for one in members]
         caption = "predicted wait time" if self._is_wait else "Predicted start time"
-        return {"Group": groups}, Table(caption, ["Group", "System", "Queue"], rows)
+        return {"Group": groups}, TextTable(caption, ["Group", "System", "Queue"], rows)
 
     def _prediction(self, start: float) -> tuple[Tree, str]:
         start = max(float(start), self._now)

@@ -14,7 +14,7 @@ Tree = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     caption: str
     headings: Sequence[str]  # Each has one line, or two.
     rows: Sequence[Sequence[str]]
@@ -27,7 +27,7 @@ class Document:
     title: str
     root: str
     tree: Tree
-    parts: Sequence[str | Table]  # The lines and tables that text and HTML show.
+    parts: Sequence[str | TextTable]  # The lines and tables that text and HTML show.
     json: object = None  # Where old clients know a form that does not mirror the XML.
 
 
@@ -85,7 +85,7 @@ def _plain(content: Any) -> Any:
     return content
 
 
-def _table_lines(table: Table) -> Iterator[str]:
+def _table_lines(table: TextTable) -> Iterator[str]:
     """Values are aligned right, and that block is centred under its heading."""
     rows = [[_visible(cell) for cell in row] for row in table.rows]
     headings = [heading.split("\n") for heading in table.headings]

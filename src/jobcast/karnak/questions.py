@@ -47,7 +47,7 @@ def build_question(values: dict[str, str], locations: Sequence[tuple[str, str]],
     if not all(0 < len(name) <= limits.LONGEST_NAME and name.isprintable() for pair in locations for name in pair):
         raise UsageError(f"a location needs a system and a queue, each of at most {limits.LONGEST_NAME} characters")
     return Question(
-        whole_number("processors", values.get("processors", "1"), 1, limits.MOST_CPUS),
+        whole_number("processors", values.get("processors", "1"), 1, limits.MAX_CPUS),
         _wall_time_s(values.get("requestedWallTime", "0:15:0")),
         confidence_percent(values.get("confidence")),
         tuple(dict.fromkeys(locations)),
@@ -126,11 +126,11 @@ def _wall_time_s(text: str) -> int:
 def _groups(values: dict[str, str]) -> tuple[str, ...]:
     form = values.get("Format", "LabeledGroup").strip().lower()
     if form == "group":
-        groups = whole_number("NumGroups", values.get("NumGroups") or "0", 0, limits.MOST_GROUPS)
+        groups = whole_number("NumGroups", values.get("NumGroups") or "0", 0, limits.MAX_GROUPS)
         return group_names("group", groups if groups >= 2 else None)
     if form != "labeledgroup":
         return ()
     labels = tuple(label.strip() for label in values.get("Labels", "").split(",") if label.strip())
-    if len(labels) > limits.MOST_GROUPS or not all(len(x) <= limits.LONGEST_NAME and x.isprintable() for x in labels):
-        raise UsageError(f"give at most {limits.MOST_GROUPS} labels, each of at most {limits.LONGEST_NAME} characters")
+    if len(labels) > limits.MAX_GROUPS or not all(len(x) <= limits.LONGEST_NAME and x.isprintable() for x in labels):
+        raise UsageError(f"give at most {limits.MAX_GROUPS} labels, each of at most {limits.LONGEST_NAME} characters")
     return labels or SPEEDS

@@ -15,11 +15,11 @@ from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.statuses import SystemStatus
 from jobcast.karnak import documents, questions
 from jobcast.karnak.formats import Document, as_json, as_text, as_xml
-from jobcast.service.catalog.catalog import NotFoundError
-from jobcast.service.catalog.views import Location
+from jobcast.service.read_model.model import NotFoundError
+from jobcast.service.read_model.views import Location
 from jobcast.service.web import limits
+from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import page
-from jobcast.service.web.visit import Visit, Visiting
 
 router = APIRouter(prefix="/karnak", include_in_schema=False)
 
@@ -32,7 +32,7 @@ _QUIET = "nothing has been heard from this system lately"
 
 @dataclass(frozen=True)
 class _Call:
-    visit: Visit
+    context: RequestContext
     parts: dict[str, str]  # Of the path.
     query: QueryParams
 
@@ -43,64 +43,66 @@ class _Call:
     def system(self) -> SystemStatus:
         name = self.parts["system"]
         try:
-            return self.visit.catalog.system(name)
+            return self.context.read_model.system(name)
         except NotFoundError:
-            return self.visit.catalog.system(name.replace("teragrid.org", "xsede.org"))
+            return self.context.read_model.system(name.replace("teragrid.org", "xsede.org"))
 
     def predictions(self) -> documents.Predictions:
-        kind, zone = self.parts.get("kind") or documents.WAIT_TIME, self.visit.settings.karnak_timezone
+        kind, zone = self.parts.get("kind") or documents.WAIT_TIME, self.context.settings.karnak_timezone
         return documents.Predictions(kind, time.time(), zone, second_generation=self.second_generation)
 
     def reply(self, document: Document) -> Response:
         if self.parts["form"] == "html":
-            return page(self.visit, "karnak.html", document=document)
+            return page(self.context, "karnak.html", document=document)
         write, media_type = _FORMS[self.parts["form"]]
         return Response(write(document), media_type=media_type)
 
 
 async def _all_systems(call: _Call) -> Response:
-    return call.reply(documents.all_systems(call.visit.catalog.systems()))
+    return call.reply(documents.all_systems(call.context.read_model.systems()))
 
 
 async def _one_system(call: _Call) -> Response:
     system = call.system()
-    return call.reply(documents.one_system(system, call.visit.catalog.queues(system.name) if system.counts else []))
+    return call.reply(
+        documents.one_system(system, call.context.read_model.queues(system.name) if system.counts else [])
+    )
 
 
 async def _one_queue(call: _Call) -> Response:
     system, name = call.system(), call.parts["queue"]
-    queue = call.visit.catalog.queue(system.name, None if name == documents.ALL_JOBS else name)
+    queue = call.context.read_model.queue(system.name, None if name == documents.ALL_JOBS else name)
     return call.reply(documents.one_queue(system, queue))
 
 
 async def _waiting(call: _Call) -> Response:
-    system, owner = call.system(), call.visit.owner()
+    system, owner = call.system(), call.context.owner()
 
     def reply() -> Response:
-        jobs = call.visit.catalog.waiting(system.name, owner=owner, limit=limits.MOST_JOBS_IN_KARNAK_LIST)
+        jobs = call.context.read_model.waiting(system.name, owner=owner, limit=limits.MAX_JOBS_IN_KARNAK_LIST)
         return call.reply(call.predictions().waiting(system, jobs))
 
-    return await call.visit.lanes.answers.run(reply)
+    return await call.context.limiters.answers.run(reply)
 
 
 async def _queued(call: _Call) -> Response:
     system, percent = call.system(), questions.confidence_percent(call.query.get("confidence"))
-    job = call.visit.catalog.job(system.name, call.parts["job"], owner=call.visit.owner())
+    job = call.context.read_model.job(system.name, call.parts["job"], owner=call.context.owner())
     return call.reply(call.predictions().queued(system, job, percent))
 
 
 async def _index(call: _Call) -> Response:
-    systems = call.visit.catalog.systems()
+    systems = call.context.read_model.systems()
     if call.parts["form"] != "html":
         return call.reply(documents.names(systems))
     kinds = [call.parts["kind"]] if call.parts["kind"] else ["waittime", "starttime"]
-    return page(call.visit, "karnak_index.html", systems=systems, kinds=kinds, v2=["v2"] * call.second_generation)
+    return page(call.context, "karnak_index.html", systems=systems, kinds=kinds, v2=["v2"] * call.second_generation)
 
 
 async def _form(call: _Call) -> Response:
-    catalog = call.visit.catalog
-    queues = {system.name: catalog.queues(system.name) for system in catalog.systems() if system.counts}
-    return page(call.visit, "karnak_form.html", queues=queues, v2=call.second_generation, kind=call.parts["kind"])
+    read_model = call.context.read_model
+    queues = {system.name: read_model.queues(system.name) for system in read_model.systems() if system.counts}
+    return page(call.context, "karnak_form.html", queues=queues, v2=call.second_generation, kind=call.parts["kind"])
 
 
 async def _form_result(call: _Call) -> Response:
@@ -130,7 +132,7 @@ async def _posted_result(call: _Call) -> Response:
 
 async def _hypothetical(call: _Call, question: questions.Question) -> Response:
     request = requests.Request(cpus=question.processors, limit_s=question.limit_s)
-    offers = await call.visit.offers(request, [Location(*place) for place in question.locations])
+    offers = await call.context.offers(request, [Location(*place) for place in question.locations])
     # Karnak's documents have no way to mark a forecast as old.
     offers = [replace(one, start=None, unavailable=_QUIET) if one.stale else one for one in offers]
     if call.second_generation:
@@ -157,10 +159,10 @@ _PATHS: Sequence[tuple[re.Pattern[str], Callable[[_Call], Awaitable[Response]]]]
 
 @router.get("")
 @router.get("/{path:path}")
-async def read(request: Request, visit: Visiting) -> Response:
+async def read(request: Request, context: Context) -> Response:
     for pattern, answer in _PATHS:
         if match := pattern.fullmatch(request.path_params.get("path") or "index.html"):
-            call = _Call(visit, match.groupdict(), request.query_params)
+            call = _Call(context, match.groupdict(), request.query_params)
             try:
                 return await answer(call)
             except JobcastError as error:
@@ -169,7 +171,7 @@ async def read(request: Request, visit: Visiting) -> Response:
 
 
 @router.post("/{path:path}")
-async def ask(request: Request, visit: Visiting, path: str) -> Response:
+async def ask(request: Request, context: Context, path: str) -> Response:
     """Nothing is stored, so this is no write. Clients use the whole body as the next path, untrimmed."""
     if not (match := re.fullmatch(f"{_GENERATION_AND_KIND}/prediction", path)):
         raise HTTPException(404, "there is no such page")
@@ -181,8 +183,8 @@ async def ask(request: Request, visit: Visiting, path: str) -> Response:
         form = "json"
     try:
         question = read_body(await request.body(), grouping=bool(match["v2"]))
-        limits.check_length("locations", question.locations, visit.settings.limits.list_length)
+        limits.check_length("locations", question.locations, context.settings.limits.list_length)
         identifier = questions.id_of(question)
     except UsageError as error:
         raise HTTPException(400, str(error)) from error
-    return PlainTextResponse(f"{visit.settings.path_prefix}/karnak/{path}/{identifier}.{form}")
+    return PlainTextResponse(f"{context.settings.path_prefix}/karnak/{path}/{identifier}.{form}")

@@ -1,1 +1,1 @@
-"""The service. `background` fills the `archive` and publishes bulletins; `web` serves them through the `catalog`."""
+"""The service. `background` fills the `archive` and publishes snapshots; `web` serves them through the `read_model`."""

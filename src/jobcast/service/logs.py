@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pydantic import SecretStr
 
-from jobcast.service.settings import Settings
+from jobcast.service.settings import ServiceSettings
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "taskName"}
 # At debug, some of these print logins.
@@ -17,7 +17,7 @@ _QUIET = ("aio_pika", "aiormq", "alembic", "httpcore", "httpx", "matplotlib", "n
 
 
 class JsonFormatter(logging.Formatter):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServiceSettings) -> None:
         super().__init__()
         self._secrets = sorted(filter(None, _secrets(settings)), key=len, reverse=True)
 
@@ -38,7 +38,7 @@ class JsonFormatter(logging.Formatter):
         return text
 
 
-def start_logging(settings: Settings) -> None:
+def start_logging(settings: ServiceSettings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(settings))
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
@@ -47,7 +47,7 @@ def start_logging(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL if name.startswith("aio") else logging.WARNING)
 
 
-def _secrets(settings: Settings) -> Iterator[str]:
+def _secrets(settings: ServiceSettings) -> Iterator[str]:
     for section in (settings.amqp, *settings.systems.values()):
         yield from (value.get_secret_value() for _, value in section or () if isinstance(value, SecretStr))
     yield from (token.get_secret_value() for token in settings.watch.tokens.values())

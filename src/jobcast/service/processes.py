@@ -22,7 +22,7 @@ from typing import NoReturn
 from jobcast.core.errors import UnavailableError
 from jobcast.runtime.libraries import import_lightgbm_alone
 from jobcast.service.logs import start_logging
-from jobcast.service.settings import Settings
+from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Store
 
 _RELOAD_S = 0.5
@@ -37,7 +37,7 @@ log = logging.getLogger("jobcast.service.processes")  # In a child, this module 
 class _Order:
     """What a child is to do. It goes down a pipe, as arguments would show the secrets to all."""
 
-    settings: Settings
+    settings: ServiceSettings
     socket_number: int | None = None  # None for the collector.
     systems: Sequence[str] = ()
 
@@ -49,7 +49,7 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def listen(settings: Settings) -> socket.socket:
+def listen(settings: ServiceSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -60,18 +60,18 @@ def listen(settings: Settings) -> socket.socket:
     return listener
 
 
-def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: threading.Event) -> None:
+def serve_web(settings: ServiceSettings, store: Store, listener: socket.socket, stop: threading.Event) -> None:
     """Until `stop` is set, and the requests under way are answered."""
     import uvicorn
 
     import_lightgbm_alone()
-    from jobcast.service.catalog.catalog import Catalog
+    from jobcast.service.read_model.model import ReadModel
     from jobcast.service.web.app import create_app
 
-    catalog = Catalog(settings, store)
+    read_model = ReadModel(settings, store)
     server = uvicorn.Server(
         uvicorn.Config(
-            create_app(settings, store, catalog),
+            create_app(settings, store, read_model),
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -84,7 +84,7 @@ def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: t
     def follow() -> None:
         while not stop.wait(_RELOAD_S):
             try:
-                catalog.reload()
+                read_model.reload()
             except Exception:
                 log.exception("the reload failed")
 
@@ -92,8 +92,8 @@ def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: t
         stop.wait()
         server.should_exit = True
 
-    for duty in (follow, watch):
-        threading.Thread(target=duty, daemon=True).start()
+    for state in (follow, watch):
+        threading.Thread(target=state, daemon=True).start()
     try:
         server.run([listener])
     finally:
@@ -101,7 +101,9 @@ def serve_web(settings: Settings, store: Store, listener: socket.socket, stop: t
 
 
 @contextmanager
-def collecting(settings: Settings, store: Store, stop: threading.Event, systems: Sequence[str]) -> Iterator[None]:
+def collecting(
+    settings: ServiceSettings, store: Store, stop: threading.Event, systems: Sequence[str]
+) -> Iterator[None]:
     """In this process's threads. Work that cannot end soon is dropped: each write is one transaction, and is redone."""
     import_lightgbm_alone()
     from jobcast.service.background.collector import Collector
@@ -118,7 +120,7 @@ def collecting(settings: Settings, store: Store, stop: threading.Event, systems:
         log.info("the collector stopped")
 
 
-def collect(settings: Settings, store: Store, stop: threading.Event, systems: Sequence[str] = ()) -> NoReturn:
+def collect(settings: ServiceSettings, store: Store, stop: threading.Event, systems: Sequence[str] = ()) -> NoReturn:
     """Until `stop` is set."""
     with collecting(settings, store, stop, systems):
         stop.wait()
@@ -134,7 +136,7 @@ def exit_at_once() -> NoReturn:
 
 @contextmanager
 def children(
-    settings: Settings, listener: socket.socket, stop: threading.Event, collected: Sequence[str] | None
+    settings: ServiceSettings, listener: socket.socket, stop: threading.Event, collected: Sequence[str] | None
 ) -> Iterator[None]:
     """The further web processes and, unless `collected` is None, the collector."""
     orders = [_Order(settings, listener.fileno())] * (settings.workers - 1)

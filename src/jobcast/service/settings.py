@@ -32,7 +32,7 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
-class Limits(_Section):
+class RequestLimits(_Section):
     body_bytes: PositiveInt = 64 * 1024
     report_bytes: PositiveInt = 16 * 1024**2  # An agent's report, as it is sent.
     list_length: PositiveInt = 100  # Of jobs, queues or systems in one request.
@@ -52,7 +52,7 @@ class Privacy(_Section):
         return self
 
 
-class System(_Section):
+class SystemSettings(_Section):
     feed: Literal["agent", "slurm", "slurmrestd", "amqp", "files", "synthetic"] = "agent"
     title: str | None = None
     token: Token | None = None  # Lets an agent write this system, and no other.
@@ -79,10 +79,10 @@ class System(_Section):
         return self
 
 
-_UNLISTED = System.model_construct()
+_UNLISTED = SystemSettings.model_construct()
 
 
-class Watch(_Section):
+class WatchSettings(_Section):
     tokens: dict[SystemName, Token] = {}  # Each posts task events, and reads the jobs that it posted.
     retention_days: PositiveFloat = 7
     job_bytes: PositiveInt = 32 * 1024**2
@@ -116,7 +116,7 @@ class _Storage(BaseSettings):
 Loaded = TypeVar("Loaded", bound=_Storage)
 
 
-class Settings(_Storage):
+class ServiceSettings(_Storage):
     model_config = SettingsConfigDict(extra="forbid")
 
     host: str = "127.0.0.1"
@@ -128,11 +128,11 @@ class Settings(_Storage):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     refresh_s: PositiveFloat = 30
     retention_days: PositiveFloat | None = None
-    limits: Limits = Limits()
+    limits: RequestLimits = RequestLimits()
     privacy: Privacy = Privacy()
-    watch: Watch = Watch()
+    watch: WatchSettings = WatchSettings()
     amqp: Broker | None = None
-    systems: dict[SystemName, System] = {}
+    systems: dict[SystemName, SystemSettings] = {}
 
     @field_validator("karnak_timezone")
     @classmethod
@@ -152,7 +152,7 @@ class Settings(_Storage):
             raise ValueError("each watch token must differ from every other token")
         return self
 
-    def system(self, name: str) -> System:
+    def system(self, name: str) -> SystemSettings:
         """One that is only in the database has the defaults."""
         return self.systems.get(name) or _UNLISTED
 
@@ -166,9 +166,9 @@ class Settings(_Storage):
         return known is not None and hmac.compare_digest(known.get_secret_value().encode(), given)
 
 
-def load_settings(path: Path | None = None, **flags: Any) -> Settings:
+def load_settings(path: Path | None = None, **flags: Any) -> ServiceSettings:
     """Without a path, the file is the one that `JOBCAST_CONFIG` names, if any. Flags that are None were not given."""
-    return _load(Settings, path, {name: value for name, value in flags.items() if value is not None})
+    return _load(ServiceSettings, path, {name: value for name, value in flags.items() if value is not None})
 
 
 def load_database(path: Path | None = None) -> str:

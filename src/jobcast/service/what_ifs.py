@@ -1,4 +1,4 @@
-"""Forecasts for hypothetical jobs, from a bulletin alone. The work on the whole queue is done beforehand."""
+"""Forecasts for hypothetical jobs, from a snapshot alone. The work on the whole queue is done beforehand."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -34,7 +34,7 @@ class StoredJob:
     is_full: bool = False
 
 
-class Line(NamedTuple):
+class EventLine(NamedTuple):
     time: float
     text: str
 
@@ -43,7 +43,7 @@ class Line(NamedTuple):
         return len(self.text) + _ROW_OVERHEAD_BYTES
 
 
-class Shelf:
+class WatchedTransaction:
     """One transaction on one holder's jobs. The holder's other writers wait for it."""
 
     def __init__(self, connection: sa.Connection, holder: str) -> None:
@@ -58,7 +58,7 @@ class Shelf:
             self._connection.execute(watched_jobs.insert(), [asdict(job) for job in new])
         return [*found.values(), *new]
 
-    def unseen(self, job: StoredJob, lines: Sequence[Line]) -> list[Line]:
+    def unseen(self, job: StoredJob, lines: Sequence[EventLine]) -> list[EventLine]:
         by_digest = {_digest(line): line for line in lines}
         digests, column = list(by_digest) if job.events else [], watched_events.c.digest
         for first in range(0, len(digests), _DIGESTS_PER_QUERY):
@@ -67,7 +67,7 @@ class Shelf:
                 del by_digest[digest]
         return list(by_digest.values())
 
-    def save(self, job: StoredJob, lines: Sequence[Line]) -> None:
+    def save(self, job: StoredJob, lines: Sequence[EventLine]) -> None:
         rows = [
             {"job_id": job.id, "number": number, "digest": _digest(line), "time": line.time, "line": line.text}
             for number, line in enumerate(lines, job.events)
@@ -95,13 +95,13 @@ class Shelf:
 
 
 @contextmanager
-def shelf_of(database: Database, holder: str) -> Iterator[Shelf]:
+def transaction_of(database: Database, holder: str) -> Iterator[WatchedTransaction]:
     with database.writing() as connection:
         if not database.is_sqlite:
             connection.execute(
                 sa.text(f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {zlib.crc32(holder.encode()) >> 1})")
             )
-        yield Shelf(connection, holder)
+        yield WatchedTransaction(connection, holder)
 
 
 def holders_with_jobs_before(database: Database, heard_at: float) -> list[str]:
@@ -119,18 +119,18 @@ def jobs_of(database: Database, holder: str, heard_since: float, only_id: str | 
         return _jobs(connection, query.order_by(columns.heard_at.desc(), columns.job, columns.id))
 
 
-def lines_of(database: Database, job: StoredJob, first: int) -> list[Line]:
+def lines_of(database: Database, job: StoredJob, first: int) -> list[EventLine]:
     """In the order in which they came, up to the last that `job` counts. There are none if it was deleted since."""
     columns = watched_events.c
     query = sa.select(columns.time, columns.line).filter_by(job_id=job.id)
     query = query.where(columns.number.between(first, job.events - 1)).order_by(columns.number)
     with database.reading() as connection:
-        return [Line(*row) for row in connection.execute(query)]
+        return [EventLine(*row) for row in connection.execute(query)]
 
 
 def _jobs(connection: sa.Connection, query: sa.Executable) -> list[StoredJob]:
     return [StoredJob(**row) for row in connection.execute(query).mappings()]
 
 
-def _digest(line: Line) -> bytes:
+def _digest(line: EventLine) -> bytes:
     return hashlib.blake2b(line.text.encode(), digest_size=16).digest()

@@ -12,8 +12,8 @@ from jobcast.core.errors import InputError
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.sites import latest_site
-from jobcast.service.background.feeds.protocol import Assignment
-from jobcast.service.settings import Settings
+from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Blob, Store
 from tests.support import glue2
 
@@ -115,7 +115,7 @@ def test_a_bad_message_is_refused_and_not_taken_for_an_empty_queue(body):
 
 def test_a_message_that_trips_up_the_archiver_is_dropped_alone(store, caplog):
     good = read_message("oak", glue2.event(JOBS[3], T + 650)[2], T + 650)
-    bad = replace(good, sightings=[replace(good.sightings[0], job="5", submit="noon")])
+    bad = replace(good, observations=[replace(good.observations[0], job="5", submit="noon")])
     archive_messages(store, "oak", [bad, good])
     assert (stored(store), caplog.messages) == ([JOBS[3]], ["a bad message was dropped"])
 
@@ -130,7 +130,9 @@ def test_what_another_release_put_by_does_not_stop_the_feed(store, caplog):
 
 def test_files_are_followed_as_they_grow_and_past_a_broken_event(store, tmp_path, caplog):
     files = FileFeed(
-        Assignment("oak", Settings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event())
+        FeedContext(
+            "oak", ServiceSettings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event()
+        )
     )
     first, *others = (body for *_, body in glue2.all_events(JOBS, T + 900))
     whole = first + b'\n{\n  "broken": ,\n}' + b"".join(others)

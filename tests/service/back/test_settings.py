@@ -6,7 +6,7 @@ import pytest
 
 from jobcast.core.errors import JobcastError
 from jobcast.service.logs import JsonFormatter
-from jobcast.service.settings import Settings, load_settings
+from jobcast.service.settings import ServiceSettings, load_settings
 
 TOKEN = "0123456789abcdef"
 
@@ -22,7 +22,9 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
 
 
 def test_a_token_writes_only_its_own_system():
-    settings = Settings(systems={"oak": {"token": TOKEN}, "elm": {"token": TOKEN[::-1]}, "ash": {"feed": "slurm"}})
+    settings = ServiceSettings(
+        systems={"oak": {"token": TOKEN}, "elm": {"token": TOKEN[::-1]}, "ash": {"feed": "slurm"}}
+    )
     tries = [("elm", TOKEN), ("ash", TOKEN), ("ash", ""), ("fir", TOKEN), ("oak", "é"), ("oak", "")]
     assert not any(settings.may_write(*one) for one in tries)
 
@@ -49,7 +51,9 @@ def test_a_mistake_is_named_without_its_value(tmp_path, text, words):
 
 def test_logs_are_json_without_secrets():
     broker = {"host": "h", "user": "u", "password": 'bro"ker'}
-    settings = Settings(database="postgresql://u:pass%21word@h/d", amqp=broker, systems={"oak": {"token": TOKEN}})
+    settings = ServiceSettings(
+        database="postgresql://u:pass%21word@h/d", amqp=broker, systems={"oak": {"token": TOKEN}}
+    )
     error = ValueError('pass!word bro"ker')
     record = logging.makeLogRecord({"msg": f"got\n{TOKEN}", "cause": error, "exc_info": (ValueError, error, None)})
     line = json.loads(JsonFormatter(settings).format(record))

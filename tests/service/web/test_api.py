@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import jobcast
 from jobcast import replies
 from jobcast.core.watched import EVENTS_PATH
-from jobcast.service.web import own_api
+from jobcast.service.web import private_api as private_api
 from jobcast.service.web.app import ROUTES, describe
 from tests.support.readers import ROOT, epoch, java_tour, toured
 from tests.support.requirements import require
@@ -47,7 +47,7 @@ def test_queues_add_up_to_their_system(client):
 
 
 def test_a_forecast_is_the_catalogs_distribution_at_any_confidence(client, service):
-    status = service.catalog.job("oak", PENDING)
+    status = service.read_model.job("oak", PENDING)
     for confidence in (0.5, 0.83, 0.99):
         job = client.job("oak", PENDING, confidence=confidence, by=status.time + status.start.quantile(0.8)[0])
         low, high = (status.time + bound[0] for bound in status.start.interval(confidence))
@@ -186,7 +186,7 @@ def test_the_description_has_only_public_routes_and_every_type_that_the_client_r
 
     paths = web.get("/api/v1/openapi.json").json()["paths"]
     assert "/api/v1/forecasts/queued" in paths
-    assert paths.keys().isdisjoint(route.path for route in own_api.router.routes)
+    assert paths.keys().isdisjoint(route.path for route in private_api.router.routes)
     methods = [method for name, method in vars(jobcast.Client).items() if not name.startswith("_")]
     returned = set().union(*(types_in(typing.get_type_hints(method)["return"]) for method in methods))
     assert returned == {getattr(replies, name) for name in replies.__all__}
@@ -198,7 +198,7 @@ def test_generated_requests_get_no_server_error_and_replies_match_the_descriptio
     (tmp_path / "schemathesis.toml").write_text(names)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = ["--checks", checks, "--max-examples=12", "--seed=0", "--phases=fuzzing", "--generation-database=none"]
-    (tmp_path / "all.json").write_text(json.dumps(describe([*ROUTES, *own_api.router.routes])))
+    (tmp_path / "all.json").write_text(json.dumps(describe([*ROUTES, *private_api.router.routes])))
     with serving(service) as url:
         command = [sys.executable, "-m", "schemathesis.cli", "run", "all.json", "--url", url]
         options += ["--suppress-health-check=all", "--request-timeout=300"]  # A first request may compile.

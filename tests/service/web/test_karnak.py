@@ -213,7 +213,7 @@ def test_plus_or_minus_holds_what_it_promises_even_for_a_long_tail(percent):
 
 
 def test_text_tables_have_karnaks_layout():
-    table = formats.Table("Jobs", ["Name", "Time\n(hours)"], [["a", "1"], ["all_jobs", "100"]], has_total=True)
+    table = formats.TextTable("Jobs", ["Name", "Time\n(hours)"], [["a", "1"], ["all_jobs", "100"]], has_total=True)
     assert formats.as_text(formats.Document("", "", {}, [table])).splitlines() == [
         "------ Jobs -----",
         "  Name      Time",

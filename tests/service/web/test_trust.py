@@ -54,7 +54,7 @@ def every_request(service, watched_id="0"):
             EVENTS_PATH: [{}],
             "/watched/session": [{}],
         }
-        for route in create_app(service.settings, service.store, service.catalog).routes:
+        for route in create_app(service.settings, service.store, service.read_model).routes:
             name = "site.css" if route.path.startswith("/static") else "oak"
             path = route.path.replace("{path:path}", "").format(
                 system="oak", name=name, job=job, id=watched_id, job_id=watched_id

@@ -15,14 +15,14 @@ from jobcast.client.event_sender import EventSender
 from jobcast.core.errors import UsageError
 from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import Poll
-from jobcast.core.watched import EVENTS_PATH, MOST_BYTES, MOST_LINES
-from jobcast.service.catalog.catalog import NotFoundError
-from jobcast.service.settings import Watch
+from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_LINES
+from jobcast.service.read_model.model import NotFoundError
+from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs
 from jobcast.store import tables
 from jobcast.store.store import Store
 from jobcast.stragglers.evaluation.replay import play
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import ServiceSettings
 from tests.support import postgres
 from tests.support.slurm_cluster import wait_until
 from tests.support.watched import HANGING, RECORDING, SYNTHETIC, as_body, bearer
@@ -65,7 +65,7 @@ def test_processes_that_take_posts_in_any_order_and_twice_flag_what_a_replay_doe
     posts = [as_body(events[first : first + 50]) for first in range(0, len(events), 50)] * 2
     random.Random(0).shuffle(posts)
     with Store(location) as one, Store(location) as other:
-        processes = [WatchedJobs(Watch(), store.database, Clock()) for store in (one, other)]
+        processes = [WatchedJobs(WatchSettings(), store.database, Clock()) for store in (one, other)]
         processes[0].add("ada", "", as_body([size]))
 
         def post(number):
@@ -80,25 +80,25 @@ def test_processes_that_take_posts_in_any_order_and_twice_flag_what_a_replay_doe
         assert rows_in(one, tables.watched_events) == len(SYNTHETIC)
         pictures = [look(process) for process in processes]
     with Store(location) as restarted:
-        assert pictures == [look(WatchedJobs(Watch(), restarted.database, Clock()))] * 2
-    replayed = play(RECORDING, Settings()).flags.select("task", "time", "cause").rows()
+        assert pictures == [look(WatchedJobs(WatchSettings(), restarted.database, Clock()))] * 2
+    replayed = play(RECORDING, ServiceSettings()).flags.select("task", "time", "cause").rows()
     assert replayed
     assert [(flag.task, flag.time, flag.cause) for flag in pictures[0].flags] == replayed
 
 
 def test_a_process_that_looked_after_every_post_agrees_with_a_new_one(store):
     clock = Clock()
-    following = WatchedJobs(Watch(), store.database, clock)
+    following = WatchedJobs(WatchSettings(), store.database, clock)
     for first in range(0, len(SYNTHETIC), 120):
         growing = [{**SYNTHETIC[0], "tasks": 60 + first // 120}]
         following.add("ada", "", as_body([*SYNTHETIC[first : first + 120], *growing]))
         clock.now += 200
-        assert look(following) == look(WatchedJobs(Watch(), store.database, clock))
+        assert look(following) == look(WatchedJobs(WatchSettings(), store.database, clock))
 
 
 def test_a_task_that_hangs_in_silence_is_flagged(store):
     clock = Clock()
-    watched = WatchedJobs(Watch(), store.database, clock)
+    watched = WatchedJobs(WatchSettings(), store.database, clock)
     watched.add("ada", "", as_body(HANGING))
     assert not look(watched).flags
     clock.now += 600
@@ -108,7 +108,7 @@ def test_a_task_that_hangs_in_silence_is_flagged(store):
 
 def test_a_sender_that_keeps_the_clock_and_goes_away_gets_nothing_flagged(store):
     clock = Clock()
-    watched = WatchedJobs(Watch(), store.database, clock)
+    watched = WatchedJobs(WatchSettings(), store.database, clock)
     watched.add("ada", "", as_body([*HANGING, {"event": "clock", "job": "j", "time": 111}]))
     clock.now += 6000
     assert not look(watched).flags
@@ -118,7 +118,7 @@ def test_a_sender_that_keeps_the_clock_and_goes_away_gets_nothing_flagged(store)
 
 def test_a_full_job_says_so_and_its_lost_ends_flag_nothing(store):
     clock = Clock()
-    watched = WatchedJobs(Watch(job_bytes=5000), store.database, clock)
+    watched = WatchedJobs(WatchSettings(job_bytes=5000), store.database, clock)
     receipt = watched.add("ada", "", as_body([*HANGING, {"event": "clock", "job": "j", "time": 9000}]))
     clock.now += 6000
     (job,) = watched.jobs("ada")
@@ -133,7 +133,7 @@ def test_a_full_job_says_so_and_its_lost_ends_flag_nothing(store):
 def test_old_jobs_make_room_and_expire_with_their_events(location):
     clock = Clock()
     with Store(location) as store:
-        watched = WatchedJobs(Watch(token_bytes=20_000, retention_days=1), store.database, clock)
+        watched = WatchedJobs(WatchSettings(token_bytes=20_000, retention_days=1), store.database, clock)
         watched.add("bob", "kept", as_body(HANGING))
         for run in "abcde":
             clock.now += 1
@@ -148,7 +148,7 @@ def test_old_jobs_make_room_and_expire_with_their_events(location):
 
 
 def test_a_long_job_is_read_over_several_requests(store):
-    watched, tries = WatchedJobs(Watch(), store.database), 0
+    watched, tries = WatchedJobs(WatchSettings(), store.database), 0
     watched.add("ada", "", as_body(SYNTHETIC))
     (job,) = watched.jobs("ada")
     for tries in range(len(SYNTHETIC)):  # noqa: B007
@@ -158,7 +158,7 @@ def test_a_long_job_is_read_over_several_requests(store):
         except CatchingUpError:
             continue
     assert tries > 100
-    assert picture == look(WatchedJobs(Watch(), store.database))
+    assert picture == look(WatchedJobs(WatchSettings(), store.database))
 
 
 def test_bad_lines_are_reported_by_line_and_the_others_are_stored(web):
@@ -172,9 +172,9 @@ def test_bad_lines_are_reported_by_line_and_the_others_are_stored(web):
     assert web.get(f"{ROOT}/{job_id}", headers=bearer("ada")).json()["ignored"] == {
         "metric values that are not finite": 1
     }
-    for body, status in ((b"", 422), (b"{", 422), ((good + b"\n") * (MOST_LINES + 1), 422)):
+    for body, status in ((b"", 422), (b"{", 422), ((good + b"\n") * (MAX_LINES + 1), 422)):
         assert web.post(EVENTS_PATH, content=body, headers=bearer("ada")).status_code == status
-    assert web.post(EVENTS_PATH, content=iter([bytes(MOST_BYTES + 1)]), headers=bearer("ada")).status_code == 413
+    assert web.post(EVENTS_PATH, content=iter([bytes(MAX_BYTES + 1)]), headers=bearer("ada")).status_code == 413
 
 
 def test_only_the_token_that_posted_a_job_reads_it(web):
@@ -232,7 +232,7 @@ def test_a_pass_needs_our_form_and_the_token_and_only_reads(service, web, monkey
     with serving(service) as another_process, serving(service, watch={"tokens": {"ada": "x" * 16}}) as changed_token:
         assert shows_jobs(cookie, another_process)
         assert not shows_jobs(cookie, changed_token)
-    monkeypatch.setattr("jobcast.service.web.passes.LASTS_S", -1)
+    monkeypatch.setattr("jobcast.service.web.session_cookie.LASTS_S", -1)
     assert not shows_jobs(present(token, web.cookies["jobcast_form"]).headers["Set-Cookie"].partition(";")[0])
 
 

@@ -16,7 +16,7 @@ from jobcast.cli.terminal import say, show, show_table
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
-    from jobcast.service.settings import Settings
+    from jobcast.service.settings import ServiceSettings
     from jobcast.store.store import Store
 
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML.  [default: JOBCAST_CONFIG]")]
@@ -112,21 +112,21 @@ def _need(extra: str, *modules: str) -> None:
         raise UnavailableError(f"this needs an extra: pip install 'jobcast[{extra}]'")
 
 
-def _for_demo(settings: "Settings", database: str) -> "Settings":
+def _for_demo(settings: "ServiceSettings", database: str) -> "ServiceSettings":
     """The demo never touches a database or a feed that the settings name."""
     from pydantic import SecretStr
 
     from jobcast.service.background.feeds.synthetic import DEMO_SYSTEMS
-    from jobcast.service.settings import Watch
+    from jobcast.service.settings import WatchSettings
     from jobcast.service.watched.demo import HOLDER
 
     changes = {"database": SecretStr(database), "systems": DEMO_SYSTEMS, "refresh_s": 10}
-    changes["watch"] = Watch(tokens={HOLDER: SecretStr(secrets.token_hex(12))})
+    changes["watch"] = WatchSettings(tokens={HOLDER: SecretStr(secrets.token_hex(12))})
     is_chosen = "log_level" in settings.model_fields_set
     return settings.model_copy(update=changes if is_chosen else changes | {"log_level": "warning"})
 
 
-def _watch_demo_jobs(settings: "Settings", store: "Store", stop: threading.Event, address: str) -> None:
+def _watch_demo_jobs(settings: "ServiceSettings", store: "Store", stop: threading.Event, address: str) -> None:
     from jobcast.service.watched.demo import HOLDER, feed
     from jobcast.service.watched.jobs import WatchedJobs
 
@@ -134,7 +134,7 @@ def _watch_demo_jobs(settings: "Settings", store: "Store", stop: threading.Event
     say(f"Watched jobs are at {address}/watched, with the token {settings.watch.tokens[HOLDER].get_secret_value()}")
 
 
-def _address(settings: "Settings", port: int) -> str:
+def _address(settings: "ServiceSettings", port: int) -> str:
     host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.path_prefix}"
 

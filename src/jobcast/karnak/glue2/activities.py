@@ -57,7 +57,7 @@ class _Activity(msgspec.Struct, rename="pascal"):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """One job as one message shows it, without projections. Whatever shares a name with a job column means the same."""
 
     job: str
@@ -83,7 +83,7 @@ class Sighting:
 class Glue2Message:
     is_snapshot: bool
     """A snapshot lists the whole queue in its order, so a job that it lacks has ended. An event is about one job."""
-    sightings: list[Sighting]
+    observations: list[Observation]
     notes: ReadingNotes
 
 
@@ -91,10 +91,12 @@ def parse_glue2_message(body: str | bytes, *, name: str = "GLUE2 message") -> Gl
     """Read one snapshot or event. Unreadable jobs in a snapshot are counted in the notes."""
     source = Source.of(body, name, ReadOptions())
     records = list(json_records(source)) if looks_like_json(source) else []
-    if len(records) != 1 or (not (sightings := _sightings(source, *records[0])) and not _is_snapshot(records[0][1])):
+    if len(records) != 1 or (
+        not (observations := _observations(source, *records[0])) and not _is_snapshot(records[0][1])
+    ):
         causes = [rows.reason for rows in source.report.notes().left_out]
         raise source.error(": ".join(["not one snapshot or event of computing activities", *causes[:1]]))
-    return Glue2Message(_is_snapshot(records[0][1]), sightings, source.report.notes())
+    return Glue2Message(_is_snapshot(records[0][1]), observations, source.report.notes())
 
 
 def is_glue2(source: Source) -> bool:
@@ -104,22 +106,22 @@ def is_glue2(source: Source) -> bool:
 
 def glue2_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
     """Join what all messages say about each job, in the order in which it was seen."""
-    # Snapshots repeat most jobs unchanged, so only the first and last time of each distinct sighting are kept.
-    seen: dict[Sighting, tuple[float, float, int]] = {}
+    # Snapshots repeat most jobs unchanged, so only the first and last time of each distinct observation are kept.
+    seen: dict[Observation, tuple[float, float, int]] = {}
     snapshots: set[tuple[str, float]] = set()
     for source in sources:
         for line, record in json_records(source):
-            sightings = _sightings(source, line, record)
-            times = [sighting.seen_at for sighting in sightings if sighting.seen_at is not None]
+            observations = _observations(source, line, record)
+            times = [observation.seen_at for observation in observations if observation.seen_at is not None]
             if _is_snapshot(record) and (taken_at := min(times, default=_published_at(record))) is not None:
-                snapshots.add((sightings[0].system if sightings else "", taken_at))
-            for sighting in sightings:
-                at = sighting.seen_at or sighting.end or sighting.start or sighting.submit or 0.0
-                key = replace(sighting, seen_at=None, position=None, priority=None)
+                snapshots.add((observations[0].system if observations else "", taken_at))
+            for observation in observations:
+                at = observation.seen_at or observation.end or observation.start or observation.submit or 0.0
+                key = replace(observation, seen_at=None, position=None, priority=None)
                 first, last, first_line = seen.get(key, (at, at, line))
                 seen[key] = (min(first, at), max(last, at), first_line)
-            source.report.accept(len(sightings))
-    history = [(at, sighting, line) for sighting, (*times, line) in seen.items() for at in sorted(set(times))]
+            source.report.accept(len(observations))
+    history = [(at, observation, line) for observation, (*times, line) in seen.items() for at in sorted(set(times))]
     history.sort(key=lambda entry: (entry[0], entry[1].state not in _LIVE, entry[1].state != JobState.PENDING))
     attempts = _attempts(history)
     _end_missing_jobs(attempts, snapshots)
@@ -137,13 +139,13 @@ def _published_at(record: Record) -> float | None:
         return None
 
 
-def _sightings(source: Source, line: int, record: Record) -> list[Sighting]:
+def _observations(source: Source, line: int, record: Record) -> list[Observation]:
     listed = record.get("ComputingActivity") or [] if _is_snapshot(record) else [record]
     activities = (shaped(source, line, each, _Activity) for each in (listed if isinstance(listed, list) else [listed]))
-    return [_sighting(activity) for activity in activities if activity]
+    return [_observation(activity) for activity in activities if activity]
 
 
-def _sighting(activity: _Activity) -> Sighting:
+def _observation(activity: _Activity) -> Observation:
     names = [activity.state] if isinstance(activity.state, str) else activity.state
     general, own = ([name.rpartition(":")[2].lower()[:50] for name in names] + ["", ""])[:2]
     state = _STATES.get(general, JobState.UNKNOWN)
@@ -155,7 +157,7 @@ def _sighting(activity: _Activity) -> Sighting:
     is_over = state not in (*_LIVE, JobState.UNKNOWN)
     job, slots, total_s = str(activity.job), activity.requested_slots, activity.requested_total_wall_time
     extension = activity.extension or _Extension()
-    return Sighting(
+    return Observation(
         job=job,
         system=activity.urn.partition(f":{job}.")[2],
         seen_at=seen_at,
@@ -179,39 +181,41 @@ def _epoch_s(time: datetime | None) -> float | None:
     return None if time is None or time.year <= 1970 else time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-def _attempts(history: list[tuple[float, Sighting, int]]) -> list[dict[str, Any]]:
+def _attempts(history: list[tuple[float, Observation, int]]) -> list[dict[str, Any]]:
     attempts: list[dict[str, Any]] = []
     latest: dict[tuple[str, str], dict[str, Any]] = {}
-    for at, sighting, line in history:
-        known = {name: value for name, value in asdict(sighting).items() if value is not None}
-        attempt = latest.get((sighting.system, sighting.job))
-        if attempt is None or _is_another_attempt(attempt, sighting):
+    for at, observation, line in history:
+        known = {name: value for name, value in asdict(observation).items() if value is not None}
+        attempt = latest.get((observation.system, observation.job))
+        if attempt is None or _is_another_attempt(attempt, observation):
             earlier, attempt = attempt, {LINE: line, "held": True}
             if earlier and earlier["state"] in _LIVE:
                 earlier["state"] = JobState.REQUEUED if "start" in earlier else JobState.UNKNOWN
-                earlier["end"] = max(min(at, sighting.start or at), earlier.get("start", 0))
-            if earlier and sighting.submit in (None, earlier.get("submit")):
+                earlier["end"] = max(min(at, observation.start or at), earlier.get("start", 0))
+            if earlier and observation.submit in (None, earlier.get("submit")):
                 attempt |= {"submit": earlier.get("submit"), "eligible": earlier.get("end")}
             attempts.append(attempt)
-            latest[sighting.system, sighting.job] = attempt
-        elif attempt["held"] and not sighting.held and sighting.state in _LIVE:
-            attempt["eligible"] = at  # Its release lies between two sightings, and is known at the second.
-        if sighting.state == JobState.UNKNOWN or ("end" in attempt and sighting.state in _LIVE):
-            known["state"] = attempt.get("state", sighting.state)
-        known["held"] = attempt["held"] and (sighting.held or (sighting.state not in _LIVE and "state" in attempt))
+            latest[observation.system, observation.job] = attempt
+        elif attempt["held"] and not observation.held and observation.state in _LIVE:
+            attempt["eligible"] = at  # Its release lies between two observations, and is known at the second.
+        if observation.state == JobState.UNKNOWN or ("end" in attempt and observation.state in _LIVE):
+            known["state"] = attempt.get("state", observation.state)
+        known["held"] = attempt["held"] and (
+            observation.held or (observation.state not in _LIVE and "state" in attempt)
+        )
         attempt |= known | {"seen_at": at, **({"end": attempt["end"]} if "end" in attempt else {})}
     return attempts
 
 
-def _is_another_attempt(attempt: dict[str, Any], sighting: Sighting) -> bool:
+def _is_another_attempt(attempt: dict[str, Any], observation: Observation) -> bool:
     """Whether the job has been requeued, or its id reused."""
     # An event's times come from a log line, and may be a second or two off.
     moved = any(
         abs(time - (attempt.get(name) or time)) > 5
-        for name, time in (("submit", sighting.submit), ("start", sighting.start))
+        for name, time in (("submit", observation.submit), ("start", observation.start))
         if time is not None
     )
-    return moved or (sighting.state == JobState.PENDING and "start" in attempt)
+    return moved or (observation.state == JobState.PENDING and "start" in attempt)
 
 
 def _end_missing_jobs(attempts: list[dict[str, Any]], snapshots: set[tuple[str, float]]) -> None:

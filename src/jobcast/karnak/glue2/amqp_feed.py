@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from jobcast.core.errors import InputError, UnavailableError
 from jobcast.karnak.glue2.archive import Activities, Message, archive_messages, read_message
-from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import Broker
 
 if TYPE_CHECKING:
     from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 
 BINDINGS = {"glue2.computing_activities": "{}", "glue2.computing_activity": "*.*.#.{}", "glue2.compute": "{}"}
-MOST_MESSAGE_BYTES = 128 * 1024**2
+MAX_MESSAGE_BYTES = 128 * 1024**2
 _UNACKNOWLEDGED = 32
 _PATIENCE_S = 15
 
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class AmqpFeed:
-    def __init__(self, assignment: Assignment) -> None:
-        assert assignment.settings.amqp is not None
-        self._assignment, self._broker = assignment, assignment.settings.amqp
-        self._queue = f"{self._broker.queue_prefix}.{assignment.system}"
+    def __init__(self, context: FeedContext) -> None:
+        assert context.settings.amqp is not None
+        self._context, self._broker = context, context.settings.amqp
+        self._queue = f"{self._broker.queue_prefix}.{context.system}"
 
     def collect(self) -> None:
         """On any failure the connection is dropped, and the broker delivers again what was not acknowledged."""
@@ -49,8 +49,8 @@ class AmqpFeed:
             inbox: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
             tag = await queue.consume(inbox.put)
             consumers = (await channel.get_underlay_channel()).consumers  # type: ignore[attr-defined]
-            log.info("listening to the broker", extra={"system": self._assignment.system, "queue": self._queue})
-            while not self._assignment.stop.is_set():
+            log.info("listening to the broker", extra={"system": self._context.system, "queue": self._queue})
+            while not self._context.stop.is_set():
                 if channel.is_closed or tag not in consumers:
                     raise ConnectionError("it has closed the connection or deleted the queue")
                 try:
@@ -69,22 +69,22 @@ class AmqpFeed:
         for exchange, key in BINDINGS.items():
             try:
                 async with connection.channel() as channel:
-                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._assignment.system))
+                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._context.system))
             except ChannelNotFoundEntity:
                 missing.append(exchange)
         if len(missing) == len(BINDINGS):
             raise ConnectionError(f"it has none of the exchanges {', '.join(BINDINGS)}")
         if missing:
             log.warning(
-                "the broker lacks exchanges", extra={"system": self._assignment.system, "cause": ", ".join(missing)}
+                "the broker lacks exchanges", extra={"system": self._context.system, "cause": ", ".join(missing)}
             )
 
     def _archive(self, batch: Sequence["AbstractIncomingMessage"]) -> None:
-        system, events = self._assignment.system, list[Message]()
+        system, events = self._context.system, list[Message]()
         for delivery in batch:
             try:
-                if len(delivery.body) > MOST_MESSAGE_BYTES:
-                    raise InputError("GLUE2 message", f"it is larger than {MOST_MESSAGE_BYTES >> 20} MiB")
+                if len(delivery.body) > MAX_MESSAGE_BYTES:
+                    raise InputError("GLUE2 message", f"it is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
                 message = read_message(system, delivery.body, time.time())
             except InputError as error:
                 log.warning("a bad message was dropped", extra={"system": system, "cause": error.cause})
@@ -92,14 +92,14 @@ class AmqpFeed:
             if not self._is_anothers(delivery.routing_key or "", message):
                 events.append(message)
         if events:
-            archive_messages(self._assignment.store, system, events)
+            archive_messages(self._context.store, system, events)
 
     def _is_anothers(self, routing_key: str, message: Message) -> bool:
         """An event's key is JOB.USER.SYSTEM, and all three may hold dots, so `oak.org` also hears `gpu.oak.org`."""
-        system = self._assignment.system
+        system = self._context.system
         if not isinstance(message, Activities) or message.is_snapshot:
             return False
-        named = message.sightings[0].system
+        named = message.observations[0].system
         return named != system and len(named) > len(system) and routing_key.endswith(f".{named}")
 
 

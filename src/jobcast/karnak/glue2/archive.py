@@ -17,17 +17,17 @@ import polars as pl
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import InputError, JobcastError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
-from jobcast.karnak.glue2.activities import Sighting, parse_glue2_message
+from jobcast.karnak.glue2.activities import Observation, parse_glue2_message
 from jobcast.karnak.glue2.limits import QueueLimits, parse_glue2_limits, published_at
 from jobcast.service.archive.reports import ended_unseen
 from jobcast.store.store import Blob, Change, Store
 
 HEARD, QUEUE_ORDER, QUEUE_LIMITS = "heard", "queue order", "queue limits"
-MOST_EARLY_EVENTS = 10_000
+MAX_EARLY_EVENTS = 10_000
 
 _EARLY_EVENTS = "early events"
 _SLACK_S = 5  # An event's times come from a line in a log, and may be a little off.
-_MOST_ID_LENGTH = 200
+_MAX_ID_LENGTH = 200
 _LIVE = (JobState.PENDING, JobState.RUNNING)
 _DETAILS = ("user", "account", "queue", "name", "cpus", "limit_s")
 _Attempt = dict[str, Any]
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 class Activities:
     time: float
     is_snapshot: bool
-    sightings: list[Sighting]  # Each has its `seen_at`.
+    observations: list[Observation]  # Each has its `seen_at`.
 
 
 Message = Activities | QueueLimits
@@ -53,21 +53,21 @@ def read_message(system: str, body: bytes, arrived_at: float) -> Message:
     message = parse_glue2_message(body)
     for left_out in message.notes.left_out:
         log.warning("jobs were left out of a message", extra={"system": system, "cause": str(left_out)})
-    stated = [one.seen_at for one in message.sightings if one.seen_at] or [published_at(body) or arrived_at]
+    stated = [one.seen_at for one in message.observations if one.seen_at] or [published_at(body) or arrived_at]
     time = min(*stated, arrived_at)
-    sightings = [replace(one, seen_at=min(one.seen_at or time, arrived_at)) for one in message.sightings]
-    sound = [one for one in sightings if _is_sound(one, arrived_at)]
-    if len(sound) < len(sightings):
-        cause = f"{len(sightings) - len(sound):,} with an impossible id, time or limit"
+    observations = [replace(one, seen_at=min(one.seen_at or time, arrived_at)) for one in message.observations]
+    sound = [one for one in observations if _is_sound(one, arrived_at)]
+    if len(sound) < len(observations):
+        cause = f"{len(observations) - len(sound):,} with an impossible id, time or limit"
         log.warning("jobs were left out of a message", extra={"system": system, "cause": cause})
-    if not sound and (sightings or message.notes.left_out):
+    if not sound and (observations or message.notes.left_out):
         raise InputError("GLUE2 message", "none of its jobs can be read, which is not to say that the queue is empty")
     return Activities(time, message.is_snapshot, sound)
 
 
-def _is_sound(job: Sighting, arrived_at: float) -> bool:
+def _is_sound(job: Observation, arrived_at: float) -> bool:
     latest = max(job.submit or 0, job.start or 0, job.end or 0)
-    has_id = 0 < len(job.job) <= _MOST_ID_LENGTH and job.job.isprintable()
+    has_id = 0 < len(job.job) <= _MAX_ID_LENGTH and job.job.isprintable()
     return has_id and latest < arrived_at + DAY_S and (job.limit_s or 0) >= 0 and abs(job.position or 0) < 2**31
 
 
@@ -92,8 +92,8 @@ def _archive_together(store: Store, system: str, messages: Sequence[Message]) ->
         for limits in (message for message in messages if isinstance(message, QueueLimits)):
             _keep_if_newer(change, QUEUE_LIMITS, limits, limits.time)
         if events:  # Together they cost hardly more than one.
-            sightings = [sighting for event in events for sighting in event.sightings]
-            _archive_activities(change, system, Activities(min(event.time for event in events), False, sightings))
+            observations = [observation for event in events for observation in event.observations]
+            _archive_activities(change, system, Activities(min(event.time for event in events), False, observations))
         for snapshot in (message for message in activities if message.is_snapshot):
             _archive_activities(change, system, snapshot)
         if activities:
@@ -117,27 +117,29 @@ def _keep_if_newer(change: Change, name: str, value: object, time: float) -> Non
 def _archive_activities(change: Change, system: str, message: Activities) -> None:
     order = change.blob(QUEUE_ORDER)
     last_snapshot = order.saved_at if order else None
-    sightings = message.sightings
+    observations = message.observations
     if message.is_snapshot:  # Sites may hide the time of submission, and then the first sight of a job stands for it.
-        sightings = _with_submissions(change, sightings)
-    _merge(change, system, sightings)
+        observations = _with_submissions(change, observations)
+    _merge(change, system, observations)
     if message.is_snapshot and message.time >= (last_snapshot or 0):
-        listed = [one.job for one in sorted(sightings, key=lambda one: one.position or 0)]
+        listed = [one.job for one in sorted(observations, key=lambda one: one.position or 0)]
         change.save_blob(QUEUE_ORDER, Blob(msgspec.msgpack.encode(listed), message.time))
         _end_missing(change, change.open_jobs(), listed, message.time, last_snapshot)
     elif order and message.time < order.saved_at:  # Late news of jobs that the newest snapshot may no longer list.
-        ids = {one.job for one in sightings} - {one.job for one in sightings if (one.seen_at or 0) >= order.saved_at}
+        ids = {one.job for one in observations} - {
+            one.job for one in observations if (one.seen_at or 0) >= order.saved_at
+        }
         late = change.attempts_of(sorted(ids)).filter(pl.col("end").is_null())
         _end_missing(change, late, msgspec.msgpack.decode(order.data), order.saved_at, message.time)
 
 
-def _with_submissions(change: Change, sightings: list[Sighting]) -> list[Sighting]:
-    known = set(change.attempts_of([one.job for one in sightings if one.submit is None])["job"])
+def _with_submissions(change: Change, observations: list[Observation]) -> list[Observation]:
+    known = set(change.attempts_of([one.job for one in observations if one.submit is None])["job"])
     return [
         replace(one, submit=one.seen_at)
         if one.submit is None and one.job not in known and one.state == JobState.PENDING
         else one
-        for one in sightings
+        for one in observations
     ]
 
 
@@ -147,74 +149,80 @@ def _end_missing(change: Change, jobs: pl.DataFrame, listed: list[str], time: fl
     change.add_jobs(ended_unseen(jobs.filter(was_there, ~pl.col("job").is_in(listed)), time, seen_at))
 
 
-def _merge(change: Change, system: str, sightings: list[Sighting]) -> None:
+def _merge(change: Change, system: str, observations: list[Observation]) -> None:
     """An event without a time of submission is put by until its job is known."""
-    early = unpacked(system, change.blob(_EARLY_EVENTS), list[Sighting]) or []
-    ids = {one.job for one in sightings}
+    early = unpacked(system, change.blob(_EARLY_EVENTS), list[Observation]) or []
+    ids = {one.job for one in observations}
     stored = change.attempts_of(sorted(ids))
     attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)
     for attempt in stored.sort("submit").iter_rows(named=True):
         attempts[attempt["job"]].append(attempt)
     unplaced = [one for one in early if one.job not in ids]
-    for sighting in sorted((*sightings, *(one for one in early if one.job in ids)), key=lambda one: one.submit is None):
-        if found := _attempt_for(sighting, attempts[sighting.job]):
-            _apply(sighting, _after_requeues(sighting, found, attempts[sighting.job]))
+    for observation in sorted(
+        (*observations, *(one for one in early if one.job in ids)), key=lambda one: one.submit is None
+    ):
+        if found := _attempt_for(observation, attempts[observation.job]):
+            _apply(observation, _after_requeues(observation, found, attempts[observation.job]))
         else:
-            unplaced.append(sighting)
+            unplaced.append(observation)
     if unplaced != early:
         unplaced = list(dict.fromkeys(unplaced))
-        if (dropped := len(unplaced) - MOST_EARLY_EVENTS) > 0:
+        if (dropped := len(unplaced) - MAX_EARLY_EVENTS) > 0:
             log.warning("events of unknown jobs were dropped", extra={"system": system, "events": dropped})
-        change.save_blob(_EARLY_EVENTS, Blob(msgspec.msgpack.encode(unplaced[-MOST_EARLY_EVENTS:]), 0))
+        change.save_blob(_EARLY_EVENTS, Blob(msgspec.msgpack.encode(unplaced[-MAX_EARLY_EVENTS:]), 0))
     merged = pl.DataFrame([one for of_job in attempts.values() for one in _one_at_a_time(of_job)], JOB_SCHEMA)
     change.add_jobs(merged.join(stored, on=list(JOB_SCHEMA), how="anti", nulls_equal=True), overwrite=True)
 
 
-def _attempt_for(sighting: Sighting, attempts: list[_Attempt]) -> _Attempt | None:
-    if sighting.submit is None:
-        return next((one for one in reversed(attempts) if one["submit"] <= (sighting.seen_at or 0) + _SLACK_S), None)
+def _attempt_for(observation: Observation, attempts: list[_Attempt]) -> _Attempt | None:
+    if observation.submit is None:
+        return next((one for one in reversed(attempts) if one["submit"] <= (observation.seen_at or 0) + _SLACK_S), None)
     for attempt in attempts:
-        if abs(attempt["submit"] - sighting.submit) <= _SLACK_S:
+        if abs(attempt["submit"] - observation.submit) <= _SLACK_S:
             return attempt
-    attempt = dict.fromkeys(JOB_SCHEMA) | {"job": sighting.job, "submit": sighting.submit, "held": sighting.held}
+    attempt = dict.fromkeys(JOB_SCHEMA) | {
+        "job": observation.job,
+        "submit": observation.submit,
+        "held": observation.held,
+    }
     attempts.append(attempt)
     attempts.sort(key=lambda one: one["submit"])
     return attempt
 
 
-def _after_requeues(sighting: Sighting, attempt: _Attempt, attempts: list[_Attempt]) -> _Attempt:
+def _after_requeues(observation: Observation, attempt: _Attempt, attempts: list[_Attempt]) -> _Attempt:
     """A requeued job may keep its time of submission. As in Slurm, its next attempt gets the time of the requeue."""
-    seen_at = sighting.seen_at or 0
+    seen_at = observation.seen_at or 0
     for later in attempts:
         if attempt["state"] == JobState.REQUEUED and attempt["end"] == later["submit"] <= seen_at:
             attempt = later
-    if sighting.state != JobState.PENDING or attempt["start"] is None or seen_at <= attempt["start"] + _SLACK_S:
+    if observation.state != JobState.PENDING or attempt["start"] is None or seen_at <= attempt["start"] + _SLACK_S:
         return attempt
     if attempt["state"] == JobState.REQUEUED or any(other["submit"] > attempt["submit"] for other in attempts):
         return attempt
-    attempts.append(dict.fromkeys(JOB_SCHEMA) | {"job": sighting.job, "submit": seen_at, "held": sighting.held})
+    attempts.append(dict.fromkeys(JOB_SCHEMA) | {"job": observation.job, "submit": seen_at, "held": observation.held})
     attempt |= {"end": seen_at, "state": JobState.REQUEUED.value}
     return attempts[-1]
 
 
-def _apply(sighting: Sighting, attempt: _Attempt) -> None:
-    seen_at, is_live = sighting.seen_at or 0, sighting.state in _LIVE
+def _apply(observation: Observation, attempt: _Attempt) -> None:
+    seen_at, is_live = observation.seen_at or 0, observation.state in _LIVE
     for name in _DETAILS:
-        if (value := getattr(sighting, name)) is not None and (attempt[name] is None or attempt["end"] is None):
+        if (value := getattr(observation, name)) is not None and (attempt[name] is None or attempt["end"] is None):
             attempt[name] = value
     if seen_at < (attempt["eligible"] or 0):
         return  # It tells of the time before a release.
     is_guess = attempt["state"] == JobState.UNKNOWN
     if is_live and attempt["end"] is not None and seen_at > attempt["end"] + (0 if is_guess else _SLACK_S):
         attempt["end"] = None
-    if sighting.start is not None and (attempt["start"] is None or sighting.start > attempt["start"] + _SLACK_S):
-        attempt["start"] = max(sighting.start, attempt["submit"])
-    if attempt["held"] and not sighting.held and (is_live or sighting.start is not None):
+    if observation.start is not None and (attempt["start"] is None or observation.start > attempt["start"] + _SLACK_S):
+        attempt["start"] = max(observation.start, attempt["submit"])
+    if attempt["held"] and not observation.held and (is_live or observation.start is not None):
         attempt |= {"held": False, "eligible": min(seen_at, attempt["start"] or seen_at)}
-    elif sighting.held and attempt["start"] is None and seen_at > (attempt["eligible"] or 0):
+    elif observation.held and attempt["start"] is None and seen_at > (attempt["eligible"] or 0):
         attempt["held"] = True
-    if sighting.end is not None and (attempt["end"] is None or is_guess):
-        attempt |= {"end": sighting.end, "state": sighting.state.value}
+    if observation.end is not None and (attempt["end"] is None or is_guess):
+        attempt |= {"end": observation.end, "state": observation.state.value}
     if attempt["end"] is None:
         attempt["state"] = (JobState.PENDING if attempt["start"] is None else JobState.RUNNING).value
     else:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from jobcast.core.errors import InputError
 from jobcast.karnak.glue2.archive import Message, archive_messages, read_message
-from jobcast.service.background.feeds.protocol import Assignment
+from jobcast.service.background.feeds.protocol import FeedContext
 
-MOST_FILE_BYTES = 256 * 1024**2
+MAX_FILE_BYTES = 256 * 1024**2
 _MESSAGES_PER_TRANSACTION = 200
 _NEXT_DOCUMENT = re.compile(r"(?:\n|(?<=\n\}))\{")
 
@@ -30,12 +30,12 @@ class _Mark:
 
 
 class FileFeed:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+    def __init__(self, context: FeedContext) -> None:
+        self._context = context
         self._marks: dict[Path, _Mark] = {}
 
     def collect(self) -> None:
-        place = self._assignment.own.path or Path()
+        place = self._context.own.path or Path()
         if not place.exists():
             raise InputError(str(place), "there is no such file or folder")
         paths = sorted(place.glob("*.json")) if place.is_dir() else [place]
@@ -50,8 +50,8 @@ class FileFeed:
         status = path.stat()
         if (version := (status.st_mtime_ns, status.st_size)) == mark.version:
             return mark
-        if status.st_size > MOST_FILE_BYTES:
-            self._complain(path, f"it is larger than {MOST_FILE_BYTES >> 20} MiB; rotate it, and import what it holds")
+        if status.st_size > MAX_FILE_BYTES:
+            self._complain(path, f"it is larger than {MAX_FILE_BYTES >> 20} MiB; rotate it, and import what it holds")
             return _Mark(version)
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         done = mark.length if zlib.crc32(text[: mark.length].encode()) == mark.checksum else 0
@@ -59,22 +59,22 @@ class FileFeed:
         for first, done in _documents(text, done):  # noqa: B020
             try:
                 batch.append(
-                    read_message(self._assignment.system, text[first:done].encode(), min(status.st_mtime, time.time()))
+                    read_message(self._context.system, text[first:done].encode(), min(status.st_mtime, time.time()))
                 )
             except InputError as error:
                 self._complain(path, f"line {text.count(chr(10), 0, first) + 1}: {error.cause}")
             if len(batch) == _MESSAGES_PER_TRANSACTION or done - first > 2**20:
-                archive_messages(self._assignment.store, self._assignment.system, batch)
+                archive_messages(self._context.store, self._context.system, batch)
                 batch.clear()
         if batch:
-            archive_messages(self._assignment.store, self._assignment.system, batch)
+            archive_messages(self._context.store, self._context.system, batch)
         if text[done:].strip():
             self._complain(path, "it ends in something that is not JSON, or not whole yet")
         return _Mark(version, done, zlib.crc32(text[:done].encode()))
 
     def _complain(self, path: Path, cause: str) -> None:
         log.warning(
-            "a file cannot be used in full", extra={"system": self._assignment.system, "file": path, "cause": cause}
+            "a file cannot be used in full", extra={"system": self._context.system, "file": path, "cause": cause}
         )
 
 

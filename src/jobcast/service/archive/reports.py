@@ -12,7 +12,7 @@ from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.store.store import Blob, Change, Store
 
 SNAPSHOT = "snapshot"
-MOST_CLOCK_LEAD_S = 10 * MINUTE_S
+MAX_CLOCK_LEAD_S = 10 * MINUTE_S
 
 _ATTEMPT = ("job", "submit")
 
@@ -20,7 +20,7 @@ _ATTEMPT = ("job", "submit")
 def archive(store: Store, system: str, report: Report) -> int:
     """Store a report, all or nothing, and give the number of jobs in it. Repeated and late reports do no harm."""
     # One snapshot from the future would shut out all the true ones.
-    if report.cluster and (lead_s := report.cluster.now - time.time()) > MOST_CLOCK_LEAD_S:
+    if report.cluster and (lead_s := report.cluster.now - time.time()) > MAX_CLOCK_LEAD_S:
         raise InputError("the report", f"its sender's clock is {format_duration(lead_s)} ahead of the service's")
     with store.changing(system) as change:
         if report.ended is not None:

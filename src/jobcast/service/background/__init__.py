@@ -1,1 +1,1 @@
-"""The half of the service that collects news, trains and publishes bulletins."""
+"""The half of the service that collects news, trains and publishes snapshots."""

@@ -15,12 +15,12 @@ from jobcast.core.errors import JobcastError
 from jobcast.karnak.glue2.amqp_feed import AmqpFeed
 from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.sites import latest_site
-from jobcast.service.background.feeds.protocol import Assignment, Feed
+from jobcast.service.background.feeds.protocol import Feed, FeedContext
 from jobcast.service.background.feeds.slurm import SlurmFeed
 from jobcast.service.background.feeds.synthetic import SyntheticFeed
 from jobcast.service.background.refresher import Refresher
-from jobcast.service.settings import Settings
-from jobcast.store.claims import Claim
+from jobcast.service.settings import ServiceSettings
+from jobcast.store.locks import CollectorLock
 from jobcast.store.store import Store
 from jobcast.waits.answers.saved_forecaster import current_forecaster
 
@@ -38,8 +38,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Duty:
-    claim: Claim
+class _SystemState:
+    lock: CollectorLock
     refresher: Refresher
     wants_training: threading.Event
     revision: int = 0
@@ -53,13 +53,15 @@ class _Duty:
 class Collector:
     """Looks after the `chosen` systems, or all. While another process has a system's claim, this one stands by."""
 
-    def __init__(self, settings: Settings, store: Store, stop: threading.Event, chosen: Collection[str] = ()) -> None:
+    def __init__(
+        self, settings: ServiceSettings, store: Store, stop: threading.Event, chosen: Collection[str] = ()
+    ) -> None:
         self._settings, self._store, self._stop, self._chosen = settings, store, stop, chosen
-        self._duties: dict[str, _Duty] = {}
+        self._states: dict[str, _SystemState] = {}
 
     def start(self) -> list[threading.Thread]:
         fed = [name for name, own in self._settings.systems.items() if own.feed in FEEDS and self._is_chosen(name)]
-        threads = [threading.Thread(target=self._feed, args=(name, self._duty(name)), daemon=True) for name in fed]
+        threads = [threading.Thread(target=self._feed, args=(name, self._state(name)), daemon=True) for name in fed]
         threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]
         for thread in threads:
             thread.start()
@@ -69,21 +71,21 @@ class Collector:
     def _is_chosen(self, system: str) -> bool:
         return not self._chosen or system in self._chosen
 
-    def _duty(self, system: str) -> _Duty:
-        if system not in self._duties:
+    def _state(self, system: str) -> _SystemState:
+        if system not in self._states:
             wish = threading.Event()
-            self._duties[system] = _Duty(
-                Claim(self._store.database, system), Refresher(self._store, system, wish.set), wish
+            self._states[system] = _SystemState(
+                CollectorLock(self._store.database, system), Refresher(self._store, system, wish.set), wish
             )
-        return self._duties[system]
+        return self._states[system]
 
-    def _feed(self, system: str, duty: _Duty) -> None:
-        assignment, retry_s = Assignment(system, self._settings, self._store, self._stop), _TICK_S
-        feed, poll_s = FEEDS[assignment.own.feed](assignment), assignment.own.poll_s
+    def _feed(self, system: str, state: _SystemState) -> None:
+        context, retry_s = FeedContext(system, self._settings, self._store, self._stop), _TICK_S
+        feed, poll_s = FEEDS[context.own.feed](context), context.own.poll_s
         while not self._stop.is_set():
             began, succeeded = time.monotonic(), False
             with _logged("the feed failed", system):
-                if _is_ours(system, duty):
+                if _is_ours(system, state):
                     feed.collect()
                     succeeded = True
             spent_s = time.monotonic() - began
@@ -97,49 +99,49 @@ class Collector:
                 for system, revision in self._store.revisions().items():
                     if self._is_chosen(system) and not self._stop.is_set():
                         with _logged("the refresh failed", system):
-                            self._attend(system, self._duty(system), revision)
+                            self._attend(system, self._state(system), revision)
                 pause_s = _TICK_S
             self._stop.wait(pause_s)
 
     def _train(self) -> None:
         while not self._stop.wait(_TICK_S):
-            for system, duty in list(self._duties.items()):
-                if not duty.wants_training.is_set() or (began := time.monotonic()) < duty.training_due:
+            for system, state in list(self._states.items()):
+                if not state.wants_training.is_set() or (began := time.monotonic()) < state.training_due:
                     continue
-                duty.training_due = began + _LONGEST_RETRY_S
+                state.training_due = began + _LONGEST_RETRY_S
                 log.info("training", extra={"system": system})
                 with _logged("the training failed", system):
                     if site := latest_site(self._store, system):
                         current_forecaster(self._store, system, site)
-                    duty.wants_training.clear()
-                    duty.has_new_models, duty.refresh_due, duty.training_due = True, -math.inf, -math.inf
+                    state.wants_training.clear()
+                    state.has_new_models, state.refresh_due, state.training_due = True, -math.inf, -math.inf
                     log.info("trained", extra={"system": system, "seconds": round(time.monotonic() - began, 2)})
 
-    def _attend(self, system: str, duty: _Duty, revision: int) -> None:
+    def _attend(self, system: str, state: _SystemState, revision: int) -> None:
         began = time.monotonic()
-        has_news, days = revision != duty.revision or duty.has_new_models, self._settings.retention_days
-        must_clear = days is not None and began >= duty.clearing_due
-        if began < duty.refresh_due or not (has_news or must_clear):
+        has_news, days = revision != state.revision or state.has_new_models, self._settings.retention_days
+        must_clear = days is not None and began >= state.clearing_due
+        if began < state.refresh_due or not (has_news or must_clear):
             return
-        duty.refresh_due = began + self._settings.refresh_s
-        if not _is_ours(system, duty):
+        state.refresh_due = began + self._settings.refresh_s
+        if not _is_ours(system, state):
             return
         if days and must_clear:
             self._store.forget_before(system, time.time() - days * DAY_S)
-            duty.clearing_due = began + HOUR_S
-        duty.has_new_models, duty.revision = False, -1  # If this fails, it is tried again.
+            state.clearing_due = began + HOUR_S
+        state.has_new_models, state.revision = False, -1  # If this fails, it is tried again.
         stale_after_s = self._settings.system(system).stale_after_s
-        if self._settings.serves(system) and (bulletin := duty.refresher.refresh(stale_after_s)):
-            details = {"waiting": bulletin.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
+        if self._settings.serves(system) and (published := state.refresher.refresh(stale_after_s)):
+            details = {"waiting": published.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
             log.info("refreshed", extra={"system": system, **details})
-        duty.revision = revision
+        state.revision = revision
 
 
-def _is_ours(system: str, duty: _Duty) -> bool:
-    stood_by, duty.stands_by = duty.stands_by, not duty.claim.is_ours()
-    if duty.stands_by != stood_by:
-        log.info("standing by for another collector" if duty.stands_by else "taking over", extra={"system": system})
-    return not duty.stands_by
+def _is_ours(system: str, state: _SystemState) -> bool:
+    stood_by, state.stands_by = state.stands_by, not state.lock.is_ours()
+    if state.stands_by != stood_by:
+        log.info("standing by for another collector" if state.stands_by else "taking over", extra={"system": system})
+    return not state.stands_by
 
 
 @contextmanager

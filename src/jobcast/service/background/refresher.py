@@ -1,4 +1,4 @@
-"""The background step for one system: forecast the whole queue and publish a bulletin."""
+"""The background step for one system: forecast the whole queue and publish a snapshot."""
 
 import math
 import time
@@ -17,7 +17,7 @@ from jobcast.login_node.session import FORECAST_REACH, HIDDEN_JOBS_NOTE
 from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
 from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
-from jobcast.service.bulletin import BULLETIN, Bulletin
+from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.service.what_ifs import SavedOutlook
 from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
@@ -30,7 +30,7 @@ from jobcast.waits.site.reasons import Standing
 from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.statistics import WINDOWS_S
 
-MOST_ENDED_JOBS = 20_000
+MAX_ENDED_JOBS = 20_000
 UNTRAINED_NOTE = (
     "The first models are still being trained. Until then, forecasts are a backfill plan with wide intervals."
 )
@@ -64,7 +64,7 @@ class Refresher:
     _older_jobs: _Costly[pl.DataFrame] = field(default_factory=lambda: _Costly(10 * MINUTE_S))
     _judged: pl.DataFrame | None = None
 
-    def refresh(self, stale_after_s: float = math.inf) -> Bulletin | None:
+    def refresh(self, stale_after_s: float = math.inf) -> PublishedSnapshot | None:
         """Forecasts of a queue that is already stale stay out of the track record, as nobody could have used them."""
         store, system = self.store, self.system
         if (site := latest_site(store, system)) is None:
@@ -78,7 +78,7 @@ class Refresher:
         pending, starts = self.forecast_pending(outlook, keep=time.time() - site.now <= stale_after_s)
         running = site.queue.filter(IS_RUNNING, ~IS_STAND_IN)
         jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
-        bulletin = Bulletin(
+        published = PublishedSnapshot(
             site.cluster,
             forecaster.trained_at if forecaster else None,
             queue_statistics.total_cpus(site, None),
@@ -88,8 +88,8 @@ class Refresher:
             SavedOutlook.of(outlook),
             pl.concat([_in_public_words(site, jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
         )
-        store.save_blob(system, BULLETIN, Blob(bulletin.to_bytes(), time.time()))
-        return bulletin
+        store.save_blob(system, PUBLISHED, Blob(published.to_bytes(), time.time()))
+        return published
 
     def forecast_pending(self, outlook: Outlook, *, keep: bool) -> tuple[pl.DataFrame, Starts]:
         """The waiting jobs in the order of the queue, and their starts."""
@@ -150,4 +150,4 @@ def _in_public_words(site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
 def _ended_lately(site: Site) -> pl.DataFrame:
     live = site.queue.filter(pl.col("end").is_null())
     ended = site.real_jobs.filter(pl.col("end") > site.now - DAY_S).join(live, on="job", how="anti")
-    return ended.sort("end", "submit").unique("job", keep="last", maintain_order=True).tail(MOST_ENDED_JOBS)
+    return ended.sort("end", "submit").unique("job", keep="last", maintain_order=True).tail(MAX_ENDED_JOBS)

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import UnavailableError
-from jobcast.core.watched import MOST_JOBS
-from jobcast.service.catalog.catalog import NotFoundError
-from jobcast.service.settings import Watch
+from jobcast.core.watched import MAX_JOBS
+from jobcast.service.read_model.model import NotFoundError
+from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback
-from jobcast.service.watched.posts import MOST_LISTED_LINES, BadLine, read_post, store_news
+from jobcast.service.watched.posts import MAX_LISTED_LINES, BadLine, read_post, store_news
 from jobcast.store import watched_jobs
 from jobcast.store.database import DamagedDatabaseError, Database, DatabaseUnavailableError
-from jobcast.store.watched_jobs import Shelf, StoredJob
+from jobcast.store.watched_jobs import StoredJob, WatchedTransaction
 
 PATIENCE_S = 3.0
-_MOST_HELD_JOBS, _MOST_HELD_BYTES = 64, 96 * 1024**2
+_MAX_HELD_JOBS, _MAX_HELD_BYTES = 64, 96 * 1024**2
 
 
 class CatchingUpError(UnavailableError):
@@ -38,7 +38,7 @@ class EventsReceipt:
 
 
 class WatchedJobs:
-    def __init__(self, settings: Watch, database: Database, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, settings: WatchSettings, database: Database, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._database, self._clock = settings, database, clock
         self._playbacks: OrderedDict[str, tuple[Playback, int]] = OrderedDict()
         self._turn = threading.Lock()
@@ -47,22 +47,22 @@ class WatchedJobs:
         """All of a post's usable lines are stored, or none."""
         post, stored, no_room = read_post(body), 0, 0
         most_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
-        with watched_jobs.shelf_of(self._database, holder) as shelf:
-            now, forgotten = self._clock(), self._tidy(shelf)
-            jobs = shelf.jobs(run, list(post.jobs), now)
+        with watched_jobs.transaction_of(self._database, holder) as transaction:
+            now, forgotten = self._clock(), self._tidy(transaction)
+            jobs = transaction.jobs(run, list(post.jobs), now)
             for job in jobs:
-                added, refused = store_news(shelf, job, post.jobs[job.job], now, most_bytes)
+                added, refused = store_news(transaction, job, post.jobs[job.job], now, most_bytes)
                 stored, no_room = stored + added, no_room + refused
-            forgotten += self._tidy(shelf)
+            forgotten += self._tidy(transaction)
         repeated = sum(len(news.lines) for news in post.jobs.values()) - stored - no_room
         bad_lines, ids = post.bad_lines, {job.job: job.id for job in jobs}
-        return EventsReceipt(stored, repeated, no_room, len(bad_lines), bad_lines[:MOST_LISTED_LINES], forgotten, ids)
+        return EventsReceipt(stored, repeated, no_room, len(bad_lines), bad_lines[:MAX_LISTED_LINES], forgotten, ids)
 
     def forget_old_jobs(self) -> None:
-        with suppress(DatabaseUnavailableError, DamagedDatabaseError):  # The catalog logs that.
+        with suppress(DatabaseUnavailableError, DamagedDatabaseError):  # The read model logs that.
             for holder in watched_jobs.holders_with_jobs_before(self._database, self._kept_since()):
-                with watched_jobs.shelf_of(self._database, holder) as shelf:
-                    self._tidy(shelf)
+                with watched_jobs.transaction_of(self._database, holder) as transaction:
+                    self._tidy(transaction)
 
     def jobs(self, holder: str) -> list[StoredJob]:
         return watched_jobs.jobs_of(self._database, holder, self._kept_since())
@@ -99,7 +99,7 @@ class WatchedJobs:
         if playback.lines < job.events:
             raise NotFoundError("this watched job has just been deleted")
         held = self._playbacks
-        while held and (len(held) >= _MOST_HELD_JOBS or sum(size for _, size in held.values()) > _MOST_HELD_BYTES):
+        while held and (len(held) >= _MAX_HELD_JOBS or sum(size for _, size in held.values()) > _MAX_HELD_BYTES):
             held.popitem(last=False)
         held[job.id] = (playback, job.size_bytes)
         return playback.picture(clock, deadline)
@@ -107,7 +107,7 @@ class WatchedJobs:
     def _kept_since(self) -> float:
         return self._clock() - self._settings.retention_days * DAY_S
 
-    def _tidy(self, shelf: Shelf) -> int:
-        return shelf.keep_only(
-            heard_since=self._kept_since(), most_jobs=MOST_JOBS, most_bytes=self._settings.token_bytes
+    def _tidy(self, transaction: WatchedTransaction) -> int:
+        return transaction.keep_only(
+            heard_since=self._kept_since(), most_jobs=MAX_JOBS, most_bytes=self._settings.token_bytes
         )

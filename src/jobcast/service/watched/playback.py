@@ -16,10 +16,10 @@ from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.io.events.event_lines import events_of
-from jobcast.store.watched_jobs import Line
+from jobcast.store.watched_jobs import EventLine
 from jobcast.stragglers.monitor import Monitor
 
-_OPEN_S, _MOST_OPEN = 60, 2000
+_OPEN_S, _MAX_OPEN = 60, 2000
 """The latest events are played on a copy, so that one that comes a little late does not mean starting again."""
 _FORECASTS_PER_JOB = 20
 
@@ -112,10 +112,10 @@ class Playback:
         self._latest = -math.inf
         self._last: tuple[int, Picture] | None = None
 
-    def can_take(self, lines: list[Line], clock: float) -> bool:
+    def can_take(self, lines: list[EventLine], clock: float) -> bool:
         return min([clock, *(line.time for line in lines)]) >= self._settled.monitor.clock
 
-    def take(self, lines: list[Line]) -> None:
+    def take(self, lines: list[EventLine]) -> None:
         for line in lines:
             heapq.heappush(self._unplayed, (line.time, self.lines, line.text))
             self.lines, self._latest = self.lines + 1, max(self._latest, line.time)
@@ -127,7 +127,7 @@ class Playback:
             if status.time == clock or (not status.running and status.time == self._latest < clock):
                 return self._last[1]
         unplayed, open_since = self._unplayed, min(clock, self._latest) - _OPEN_S
-        while unplayed and unplayed[0][0] <= clock and (unplayed[0][0] < open_since or len(unplayed) > _MOST_OPEN):
+        while unplayed and unplayed[0][0] <= clock and (unplayed[0][0] < open_since or len(unplayed) > _MAX_OPEN):
             self._settled.play(*heapq.heappop(unplayed)[::2])
             if time.thread_time() > deadline:
                 raise OutOfTimeError

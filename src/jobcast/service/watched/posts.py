@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from jobcast.core.errors import UsageError
 from jobcast.core.task_events import Event, JobSize, TaskSample, TaskStart
-from jobcast.core.watched import MOST_JOBS, MOST_LINES
+from jobcast.core.watched import MAX_JOBS, MAX_LINES
 from jobcast.io.events.event_lines import events_of, line_of
-from jobcast.store.watched_jobs import Line, Shelf, StoredJob
+from jobcast.store.watched_jobs import EventLine, StoredJob, WatchedTransaction
 
-MOST_LISTED_LINES = 100
-_MOST_TASKS = 2**31 - 1
+MAX_LISTED_LINES = 100
+_MAX_TASKS = 2**31 - 1
 _BEFORE_ALL = -1e15  # No event is this early.
 
 
@@ -28,7 +28,7 @@ class BadLine:
 class News:
     """What one post says of one job."""
 
-    lines: list[Line] = field(default_factory=list)
+    lines: list[EventLine] = field(default_factory=list)
     expected: int | None = None
     seen_until: float | None = None
     title: str | None = None
@@ -41,8 +41,8 @@ class Post:
 
 
 def read_post(body: bytes) -> Post:
-    if body.rstrip().count(b"\n") >= MOST_LINES:
-        raise UsageError(f"a post has at most {MOST_LINES:,} lines")
+    if body.rstrip().count(b"\n") >= MAX_LINES:
+        raise UsageError(f"a post has at most {MAX_LINES:,} lines")
     post = Post()
     for number, text in enumerate(body.removeprefix(codecs.BOM_UTF8).split(b"\n"), 1):
         try:
@@ -53,14 +53,16 @@ def read_post(body: bytes) -> Post:
     if not post.jobs:
         first = post.bad_lines[0] if post.bad_lines else None
         raise UsageError(f"no line can be used; line {first.line}: {first.cause}" if first else "the body is empty")
-    if len(post.jobs) > MOST_JOBS:
-        raise UsageError(f"a post names at most {MOST_JOBS:,} jobs, not {len(post.jobs):,}")
+    if len(post.jobs) > MAX_JOBS:
+        raise UsageError(f"a post names at most {MAX_JOBS:,} jobs, not {len(post.jobs):,}")
     return post
 
 
-def store_news(shelf: Shelf, job: StoredJob, news: News, now: float, most_bytes: int) -> tuple[int, int]:
+def store_news(
+    transaction: WatchedTransaction, job: StoredJob, news: News, now: float, most_bytes: int
+) -> tuple[int, int]:
     """Gives the number of task events that were stored, and of those that found no room."""
-    unseen = shelf.unseen(job, news.lines)
+    unseen = transaction.unseen(job, news.lines)
     if job.is_full:
         return 0, len(unseen)
     lines, before = [], (job.seen_until, job.title)
@@ -69,7 +71,7 @@ def store_news(shelf: Shelf, job: StoredJob, news: News, now: float, most_bytes:
         # A size has no time of its own. It counts from where the job stood, and the number sets it apart from a repeat.
         job.expected, times = news.expected, [time for time in (job.latest, job.seen_until) if time is not None]
         text = _text({"event": "job", "job": job.job, "tasks": job.expected, "number": job.events})
-        lines.append(Line(min(times, default=_BEFORE_ALL), text))
+        lines.append(EventLine(min(times, default=_BEFORE_ALL), text))
     room_bytes, stored = most_bytes - job.size_bytes - sum(line.size_bytes for line in lines), 0
     for line in sorted(unseen, key=lambda line: line.time):
         if (room_bytes := room_bytes - line.size_bytes) < 0:
@@ -81,7 +83,7 @@ def store_news(shelf: Shelf, job: StoredJob, news: News, now: float, most_bytes:
         job.seen_until = _later(job.seen_until, news.seen_until)
     if lines or job.is_full or before != (job.seen_until, job.title):
         job.heard_at = now
-        shelf.save(job, lines)
+        transaction.save(job, lines)
     return stored, len(unseen) - stored
 
 
@@ -102,9 +104,9 @@ def _take(post: Post, record: object) -> None:
         return
     for event in events_of(record):
         if not isinstance(event, JobSize):
-            post.jobs[event.job].lines.append(Line(event.time, _text(_as_stored(event))))
-        elif event.tasks > _MOST_TASKS:
-            raise ValueError(f"tasks must be at most {_MOST_TASKS:,}")
+            post.jobs[event.job].lines.append(EventLine(event.time, _text(_as_stored(event))))
+        elif event.tasks > _MAX_TASKS:
+            raise ValueError(f"tasks must be at most {_MAX_TASKS:,}")
         else:
             post.jobs[event.job].expected = event.tasks
 

@@ -9,12 +9,12 @@ from fastapi import APIRouter, Query, Request, Response
 from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
-from jobcast.service.catalog.catalog import NotFoundError
-from jobcast.service.catalog.views import Location
+from jobcast.service.read_model.model import NotFoundError
+from jobcast.service.read_model.views import Location
 from jobcast.service.web import bodies
+from jobcast.service.web.context import SCOPE_KEY, Context, RequestContext
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
-from jobcast.service.web.visit import SCOPE_KEY, Visit, Visiting
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.outlook import View
 
@@ -58,56 +58,56 @@ async def job(request: Request) -> Response:
 
 
 @router.post("/forecasts/hypothetical", response_model=Ranking)
-async def hypothetical_job(visit: Visiting, question: bodies.HypotheticalQuestion) -> Response:
+async def hypothetical_job(context: Context, question: bodies.HypotheticalQuestion) -> Response:
     """Rank the queues of one or many systems by when a job would start, if it were submitted now."""
     groups = group_names(question.format, question.groups, question.labels)
-    user = visit.identity() if question.personal or question.job.is_personal() else None
+    user = context.identity() if question.personal or question.job.is_personal() else None
     locations = [Location(place.system, place.queue) for place in question.locations]
-    offers = await visit.offers(question.job.as_request(user), locations)
+    offers = await context.offers(question.job.as_request(user), locations)
     return as_json(ranking(offers, View(question.confidence, question.by), groups))
 
 
 @router.post("/forecasts/queued", response_model=JobForecasts)
-async def queued_jobs(visit: Visiting, question: bodies.QueuedQuestion) -> Response:
+async def queued_jobs(context: Context, question: bodies.QueuedQuestion) -> Response:
     """The wait, start and finish of several jobs, on one or many systems."""
-    check_length("jobs", question.jobs, visit.settings.limits.list_length)
+    check_length("jobs", question.jobs, context.settings.limits.list_length)
     view, found, missing = View(question.confidence, question.by), [], []
     for name in question.jobs:
         try:
-            found.append(_forecast(visit, name.system, name.job, view))
+            found.append(_forecast(context, name.system, name.job, view))
         except (NotFoundError, UnavailableError) as error:
             missing.append(MissingJob(name.system, name.job, str(error)))
     return as_json(JobForecasts(tuple(found), tuple(missing)))
 
 
 @router.get("/systems", response_model=list[SystemStatus])
-async def systems(visit: Visiting) -> Response:
+async def systems(context: Context) -> Response:
     """All systems: how busy each is, and how fresh its data."""
-    return as_json(visit.catalog.systems())
+    return as_json(context.read_model.systems())
 
 
 @router.get("/systems/{system}", response_model=SystemStatus)
-async def system(visit: Visiting, system: str) -> Response:
+async def system(context: Context, system: str) -> Response:
     """One system."""
-    return as_json(visit.catalog.system(system))
+    return as_json(context.read_model.system(system))
 
 
 @router.get("/systems/{system}/queues", response_model=list[QueueStatus])
-async def queues(visit: Visiting, system: str) -> Response:
+async def queues(context: Context, system: str) -> Response:
     """A system's queues, with their limits, counts and recent waits."""
-    return as_json(visit.catalog.queues(system))
+    return as_json(context.read_model.queues(system))
 
 
 @router.get("/systems/{system}/statistics", response_model=QueueStatus)
-async def statistics(visit: Visiting, system: str, queue: str | None = None) -> Response:
+async def statistics(context: Context, system: str, queue: str | None = None) -> Response:
     """The counts and recent waits of one queue, or of the whole system."""
-    return as_json(visit.catalog.queue(system, queue))
+    return as_json(context.read_model.queue(system, queue))
 
 
 @router.get("/systems/{system}/jobs", response_model=WaitingJobs, openapi_extra={"parameters": _VIEW_PARAMETERS})
 async def waiting_jobs(
     request: Request,
-    visit: Visiting,
+    context: Context,
     system: str,
     queue: str | None = None,
     search: Annotated[str, Query(max_length=LONGEST_NAME, description="Part of an id or a queue.")] = "",
@@ -116,25 +116,25 @@ async def waiting_jobs(
     limit: Annotated[int | None, Query(ge=1, description="The length of the page: 100 by default.")] = None,
 ) -> Response:
     """A page of a system's waiting jobs, in queue order, with their forecasts."""
-    view, owner, length = _view(request), visit.owner(mine=mine), visit.page_length(limit)
+    view, owner, length = _view(request), context.owner(mine=mine), context.page_length(limit)
 
     def reply() -> Response:
-        page = visit.catalog.waiting(system, queue=queue, search=search, owner=owner, offset=offset, limit=length)
-        status = visit.catalog.system(system)
+        page = context.read_model.waiting(system, queue=queue, search=search, owner=owner, offset=offset, limit=length)
+        status = context.read_model.system(system)
         return as_json(WaitingJobs(page.total, offset, tuple(job_forecast(one, status, view) for one in page.jobs)))
 
-    return reply() if length <= _SMALL_PAGE else await visit.lanes.answers.run(reply)
+    return reply() if length <= _SMALL_PAGE else await context.limiters.answers.run(reply)
 
 
 @router.get("/systems/{system}/track-record", response_model=list[TrackRecord])
-async def track_record(visit: Visiting, system: str) -> Response:
+async def track_record(context: Context, system: str) -> Response:
     """How each job's first forecast compared with what happened, beside the scheduler's own estimate."""
-    return as_json(visit.catalog.track_record(system))
+    return as_json(context.read_model.track_record(system))
 
 
-def _forecast(visit: Visit, system: str, job: str, view: View) -> JobForecast:
-    status = visit.catalog.job(system, job, owner=visit.owner())
-    return job_forecast(status, visit.catalog.system(system), view)
+def _forecast(context: RequestContext, system: str, job: str, view: View) -> JobForecast:
+    status = context.read_model.job(system, job, owner=context.owner())
+    return job_forecast(status, context.read_model.system(system), view)
 
 
 def _view(request: Request) -> View:

@@ -12,12 +12,13 @@ from fastapi.openapi.utils import get_openapi
 from starlette.routing import BaseRoute
 
 from jobcast.karnak import routes as karnak
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.settings import Settings
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import api, gauges, own_api, pages, watched_api, watched_pages
-from jobcast.service.web.gate import Gate
-from jobcast.service.web.refusals import EXPECTED, refusal
+from jobcast.service.web import api, gauges, pages, watched_api, watched_pages
+from jobcast.service.web import private_api as private_api
+from jobcast.service.web.error_handlers import EXPECTED, error_response
+from jobcast.service.web.middleware import RequestMiddleware
 from jobcast.store.store import Store
 
 _DESCRIPTION = (
@@ -28,7 +29,7 @@ _FORGETTING_S = 600
 ROUTES = [route for part in (api, gauges, karnak, pages, watched_api, watched_pages) for route in part.router.routes]
 
 
-def create_app(settings: Settings, store: Store, catalog: Catalog) -> FastAPI:
+def create_app(settings: ServiceSettings, store: Store, read_model: ReadModel) -> FastAPI:
     watched = WatchedJobs(settings.watch, store.database)
 
     async def forget_old_jobs() -> None:
@@ -46,12 +47,12 @@ def create_app(settings: Settings, store: Store, catalog: Catalog) -> FastAPI:
         lifespan=lifespan,
         openapi_url=None,  # FastAPI's own pages load their scripts from another site.
         redirect_slashes=False,
-        routes=[*ROUTES, *own_api.router.routes],
+        routes=[*ROUTES, *private_api.router.routes],
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
-    app.state.traffic = gauges.Traffic(catalog)
+    app.state.traffic = gauges.Traffic(read_model)
     app.state.description = cache(lambda: describe(ROUTES, settings.path_prefix))
-    app.add_middleware(Gate, settings, store, catalog, watched, app.state.traffic)
+    app.add_middleware(RequestMiddleware, settings, store, read_model, watched, app.state.traffic)
     return app
 
 
@@ -66,4 +67,4 @@ def describe(routes: Sequence[BaseRoute], path_prefix: str = "") -> dict[str, An
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return refusal(request.scope, error)
+    return error_response(request.scope, error)

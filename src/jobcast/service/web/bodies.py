@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobcast.core.requests import Request
-from jobcast.service.web.limits import LATEST_TIME, LONGEST_LIMIT_S, LONGEST_NAME, MOST_CPUS, MOST_GROUPS
+from jobcast.service.web.limits import LATEST_TIME, LONGEST_LIMIT_S, LONGEST_NAME, MAX_CPUS, MAX_GROUPS
 
 PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
 """These name people and projects, or would let a stranger find out which exist."""
@@ -14,8 +14,8 @@ CONFIDENCE_MEANS = "The chance that the interval holds the outcome."
 BY_MEANS = "Also give the chance of each start and finish by this time, in epoch seconds."
 
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]+$")]
-_Count = Annotated[float, Field(ge=1, le=MOST_CPUS)]
-_Amount = Annotated[float, Field(ge=0, le=MOST_CPUS)]
+_Count = Annotated[float, Field(ge=1, le=MAX_CPUS)]
+_Amount = Annotated[float, Field(ge=0, le=MAX_CPUS)]
 _Megabytes = Annotated[float, Field(ge=0, le=10**12)]
 
 
@@ -74,8 +74,8 @@ class QueuedQuestion(_Question):
 class HypotheticalQuestion(_Question):
     job: JobShape = JobShape()
     format: Literal["raw", "group", "labels", "colour"] = "raw"
-    groups: int | None = Field(default=None, ge=1, le=MOST_GROUPS, description="For `group`. Three by default.")
-    labels: list[Name] = Field(default=[], max_length=MOST_GROUPS, description="For `labels`, fastest first.")
+    groups: int | None = Field(default=None, ge=1, le=MAX_GROUPS, description="For `group`. Three by default.")
+    labels: list[Name] = Field(default=[], max_length=MAX_GROUPS, description="For `labels`, fastest first.")
     locations: list[Place] = Field(default=[], description="Every queue of every system, if there are none.")
     personal: bool = Field(default=False, description="Apply your own limits and give advice. It needs an identity.")
 
@@ -83,7 +83,7 @@ class HypotheticalQuestion(_Question):
 class WouldQuestion(_Question):
     job: JobShape = JobShape()
     partitions: list[Name] = []
-    groups: list[Name] = Field(default=[], max_length=MOST_GROUPS, description="Their names, fastest first.")
+    groups: list[Name] = Field(default=[], max_length=MAX_GROUPS, description="Their names, fastest first.")
 
 
 class WaitQuestion(_Question):

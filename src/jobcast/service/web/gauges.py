@@ -13,10 +13,10 @@ from prometheus_client.core import GaugeMetricFamily
 from jobcast.core import requests
 from jobcast.core.durations import HOUR_S, format_duration
 from jobcast.core.errors import UnavailableError
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.catalog.views import Location
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.read_model.views import Location
+from jobcast.service.web.context import Context
 from jobcast.service.web.summaries import ranking
-from jobcast.service.web.visit import Visiting
 from jobcast.waits.answers.outlook import View
 
 router = APIRouter(include_in_schema=False)
@@ -48,10 +48,10 @@ _Sample = tuple[str, tuple[str, ...], float]
 class Traffic:
     """Each web process counts for itself, so its id is a label."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, read_model: ReadModel) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_Forecasts(catalog))
+        registry.register(_Forecasts(read_model))
         labels, buckets_s = ["process", "route"], (0.001, 0.005, 0.025, 0.1, 0.5, 2.5)
         self._requests = Counter("jobcast_http_requests", "Requests.", [*labels, "status"], registry=registry)
         self._times = Histogram("jobcast_http_request_seconds", "Times.", labels, registry=registry, buckets=buckets_s)
@@ -66,10 +66,10 @@ class Traffic:
 
 
 class _Forecasts:
-    """Read from the catalog at each scrape, so that all web processes agree."""
+    """Read from the read model at each scrape, so that all web processes agree."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, read_model: ReadModel) -> None:
+        self._read_model = read_model
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gauges = {
@@ -81,8 +81,8 @@ class _Forecasts:
         yield from gauges.values()
 
     def _samples(self) -> Iterator[_Sample]:
-        yield "ready", (), self._catalog.readiness().ready
-        for system in self._catalog.systems():
+        yield "ready", (), self._read_model.readiness().ready
+        for system in self._read_model.systems():
             yield "feed_stale", (system.name,), system.stale
             for name, since in (("feed_age_seconds", system.as_of), ("model_age_seconds", system.trained_at)):
                 if since is not None:
@@ -93,20 +93,20 @@ class _Forecasts:
                 yield from self._track_record(system.name)
 
     def _queues(self, system: str) -> Iterator[_Sample]:
-        for queue in self._catalog.queues(system):
+        for queue in self._read_model.queues(system):
             place = (system, queue.name or _WHOLE_SYSTEM)
             yield "jobs", (*place, "running"), queue.counts.running
             yield "jobs", (*place, "waiting"), queue.counts.waiting
             yield "used_cpus", place, queue.counts.used_cpus
             request = requests.Request(cpus=1, limit_s=min(HOUR_S, queue.longest_s or HOUR_S))
-            offers = self._catalog.offers(request, [Location(system, queue.name)])
+            offers = self._read_model.offers(request, [Location(system, queue.name)])
             for offer in ranking(offers, View()).queues:
                 if wait := offer.wait:
                     for bound, wait_s in (("low", wait.low_s), ("median", wait.median_s), ("high", wait.high_s)):
                         yield "forecast_wait_seconds", (*place, bound), wait_s
 
     def _track_record(self, system: str) -> Iterator[_Sample]:
-        for record in self._catalog.track_record(system):
+        for record in self._read_model.track_record(system):
             place = (system, record.queue or _WHOLE_SYSTEM, format_duration(record.window_s).replace(" ", ""))
             yield "scored_jobs", place, record.jobs
             yield "coverage_ratio", place, record.coverage
@@ -123,12 +123,12 @@ async def health() -> Response:
 
 
 @router.get("/readyz")
-async def readiness(visit: Visiting) -> Response:
-    state = visit.catalog.readiness()
+async def readiness(context: Context) -> Response:
+    state = context.read_model.readiness()
     return JSONResponse({"ready": state.ready, "problems": state.problems}, 200 if state.ready else 503)
 
 
 @router.get("/metrics")
-async def metrics(request: Request, visit: Visiting) -> Response:
-    text = await visit.lanes.answers.run(lambda: generate_latest(request.app.state.traffic.registry))
+async def metrics(request: Request, context: Context) -> Response:
+    text = await context.limiters.answers.run(lambda: generate_latest(request.app.state.traffic.registry))
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -8,12 +8,12 @@ from jobcast.core.errors import UsageError
 
 LONGEST_TARGET = 8000  # Characters of path and query.
 LONGEST_NAME = 200
-MOST_GROUPS = 100
-MOST_CPUS = 10**9
+MAX_GROUPS = 100
+MAX_CPUS = 10**9
 LONGEST_LIMIT_S = 3650 * DAY_S
 LATEST_TIME = 2**33  # The year 2242.
-MOST_JOBS_IN_KARNAK_LIST = 50_000
-MOST_CLIENTS = 50_000
+MAX_JOBS_IN_KARNAK_LIST = 50_000
+MAX_CLIENTS = 50_000
 
 
 def check_length(what: str, items: Sized, most: int) -> None:
@@ -36,6 +36,6 @@ class RateLimit:
         left, counted_at = self._buckets.pop(client, (self._size, now))
         left = min(self._size, left + (now - counted_at) * self._per_s)
         self._buckets[client] = (left - 1 if left >= 1 else left, now)
-        if len(self._buckets) > MOST_CLIENTS:
+        if len(self._buckets) > MAX_CLIENTS:
             self._buckets.popitem(last=False)
         return 0 if left >= 1 else (1 - left) / self._per_s

@@ -12,12 +12,12 @@ from jobcast.core import requests
 from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
 from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.core.statuses import TRACKED_CONFIDENCE, QueueStatus, TrackRecord, WaitStatistics
-from jobcast.service.catalog.views import Location
+from jobcast.service.read_model.views import Location
 from jobcast.service.web import limits
 from jobcast.service.web.api import ROOT, as_json
+from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
-from jobcast.service.web.visit import Visit, Visiting
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.outlook import View
 
@@ -28,8 +28,8 @@ _CHANCES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 
 
 class _JobForm(BaseModel):
-    cpus: int | None = Field(default=None, ge=1, le=limits.MOST_CPUS)  # None until the form is sent.
-    gpus: int = Field(default=0, ge=0, le=limits.MOST_CPUS)
+    cpus: int | None = Field(default=None, ge=1, le=limits.MAX_CPUS)  # None until the form is sent.
+    gpus: int = Field(default=0, ge=0, le=limits.MAX_CPUS)
     hours: int = Field(default=1, ge=0, lt=limits.LONGEST_LIMIT_S // HOUR_S)
     minutes: int = Field(default=0, ge=0, le=59)
     confidence: int = Field(default=90, ge=1, le=99)
@@ -44,55 +44,55 @@ class _JobForm(BaseModel):
 
 
 @router.get("/")
-async def all_systems(visit: Visiting) -> Response:
-    systems = visit.catalog.systems()
-    waits = {one.name: _latest_waits(visit.catalog.queue(one.name, None)) for one in systems if one.counts}
-    return page(visit, "systems.html", systems=systems, waits=waits)
+async def all_systems(context: Context) -> Response:
+    systems = context.read_model.systems()
+    waits = {one.name: _latest_waits(context.read_model.queue(one.name, None)) for one in systems if one.counts}
+    return page(context, "systems.html", systems=systems, waits=waits)
 
 
 @router.get("/systems/{name}")
-async def queues(visit: Visiting, name: str, queue: str | None = None, window: int = WEEK_S) -> Response:
-    system = visit.catalog.system(name)
+async def queues(context: Context, name: str, queue: str | None = None, window: int = WEEK_S) -> Response:
+    system = context.read_model.system(name)
     if system.counts is None:
-        return page(visit, "system.html", system=system)
-    whole, chosen = visit.catalog.queue(name, None), visit.catalog.queue(name, queue or None)
+        return page(context, "system.html", system=system)
+    whole, chosen = context.read_model.queue(name, None), context.read_model.queue(name, queue or None)
     windows_s = [waits.window_s for waits in whole.waits]
     window_s = min(windows_s, key=lambda window_s: abs(window_s - window), default=WEEK_S)
-    rows = [(one, _waits_in(one, window_s)) for one in (*visit.catalog.queues(name), whole)]
+    rows = [(one, _waits_in(one, window_s)) for one in (*context.read_model.queues(name), whole)]
 
     def reply() -> Response:
         from jobcast.service.web.plots import wait_histogram
 
         plot = wait_histogram(tuple(waits.histogram.values())) if (waits := _waits_in(chosen, window_s)) else None
         shown = {"rows": rows, "chosen": chosen, "window_s": window_s, "plot": plot}
-        return page(visit, "queues.html", 200, system=system, **shown)
+        return page(context, "queues.html", 200, system=system, **shown)
 
-    return await visit.lanes.pages.run(reply)
+    return await context.limiters.pages.run(reply)
 
 
 @router.get("/systems/{name}/jobs")
 async def waiting_jobs(
-    visit: Visiting,
+    context: Context,
     name: str,
     queue: str = "",
     search: Annotated[str, Query(max_length=limits.LONGEST_NAME)] = "",
     mine: bool = False,
     number: Annotated[int, Query(alias="page", ge=1, le=10**6)] = 1,
 ) -> Response:
-    system, owner = visit.catalog.system(name), visit.owner(mine=mine)
+    system, owner = context.read_model.system(name), context.owner(mine=mine)
     if system.counts is None:
-        return page(visit, "system.html", system=system)
+        return page(context, "system.html", system=system)
 
     def reply() -> Response:
         offset = (number - 1) * _JOBS_PER_PAGE
-        found = visit.catalog.waiting(
+        found = context.read_model.waiting(
             name, queue=queue or None, search=search.strip(), owner=owner, offset=offset, limit=_JOBS_PER_PAGE
         )
         return page(
-            visit,
+            context,
             "jobs.html",
             system=system,
-            queues=visit.catalog.queues(name),
+            queues=context.read_model.queues(name),
             jobs=[job_forecast(job, system, View()) for job in found.jobs],
             total=found.total,
             number=number,
@@ -100,14 +100,14 @@ async def waiting_jobs(
             filters={"queue": queue, "search": search.strip(), "mine": int(mine)},
         )
 
-    return await visit.lanes.pages.run(reply)
+    return await context.limiters.pages.run(reply)
 
 
 @router.get("/systems/{name}/jobs/{job}")
 async def one_job(
-    visit: Visiting, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
+    context: Context, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
 ) -> Response:
-    system, status = visit.catalog.system(name), visit.catalog.job(name, job, owner=visit.owner())
+    system, status = context.read_model.system(name), context.read_model.job(name, job, owner=context.owner())
     forecast = job_forecast(status, system, View(confidence / 100))
 
     def reply() -> Response:
@@ -117,45 +117,45 @@ async def one_job(
         if status.start is not None and not system.stale:
             plot = chance_of_starting(status.start, confidence / 100)
             chances = [(chance, status.time + status.start.quantile(chance)[0]) for chance in _CHANCES]
-        return page(visit, "job.html", system=system, job=forecast, plot=plot, chances=chances)
+        return page(context, "job.html", system=system, job=forecast, plot=plot, chances=chances)
 
-    return await visit.lanes.pages.run(reply)
+    return await context.limiters.pages.run(reply)
 
 
 @router.get("/would")
-async def hypothetical_job(visit: Visiting, form: Annotated[_JobForm, Query()]) -> Response:
-    systems = [system for system in visit.catalog.systems() if system.counts]
+async def hypothetical_job(context: Context, form: Annotated[_JobForm, Query()]) -> Response:
+    systems = [system for system in context.read_model.systems() if system.counts]
     shown: dict[str, Any] = {"form": form, "ranking": None, "complaint": None}
     if form.cpus is not None:
         try:
-            offers = await visit.offers(_request(visit, form), _locations(form.at))
+            offers = await context.offers(_request(context, form), _locations(form.at))
             shown["ranking"] = ranking(offers, View(form.confidence / 100), group_names(form.format))
         except UsageError as error:
             shown["complaint"] = str(error)
-    places = [(system, visit.catalog.queues(system.name)) for system in systems]
-    return page(visit, "would.html", 422 if shown["complaint"] else 200, places=places, **shown)
+    places = [(system, context.read_model.queues(system.name)) for system in systems]
+    return page(context, "would.html", 422 if shown["complaint"] else 200, places=places, **shown)
 
 
 @router.get("/track-record")
-async def all_track_records(visit: Visiting) -> Response:
+async def all_track_records(context: Context) -> Response:
     records = [
         (system.name, record)
-        for system in visit.catalog.systems()
-        for record in _track_record(visit, system.name)
+        for system in context.read_model.systems()
+        for record in _track_record(context, system.name)
         if record.queue is None
     ]
-    return page(visit, "track_records.html", windows=_by_window(records), promised=TRACKED_CONFIDENCE)
+    return page(context, "track_records.html", windows=_by_window(records), promised=TRACKED_CONFIDENCE)
 
 
 @router.get("/systems/{name}/track-record")
-async def track_record(visit: Visiting, name: str) -> Response:
-    system, records = visit.catalog.system(name), [(one.queue, one) for one in _track_record(visit, name)]
-    return page(visit, "track_record.html", system=system, windows=_by_window(records), promised=TRACKED_CONFIDENCE)
+async def track_record(context: Context, name: str) -> Response:
+    system, records = context.read_model.system(name), [(one.queue, one) for one in _track_record(context, name)]
+    return page(context, "track_record.html", system=system, windows=_by_window(records), promised=TRACKED_CONFIDENCE)
 
 
 @router.get("/api")
-async def api_reference(request: Request, visit: Visiting) -> Response:
-    return page(visit, "api.html", description=request.app.state.description())
+async def api_reference(request: Request, context: Context) -> Response:
+    return page(context, "api.html", description=request.app.state.description())
 
 
 @router.get(f"{ROOT}/openapi.json")
@@ -178,10 +178,10 @@ def _waits_in(queue: QueueStatus, window_s: int) -> WaitStatistics | None:
     return next((waits for waits in queue.waits if waits.window_s == window_s), None)
 
 
-def _request(visit: Visit, form: _JobForm) -> requests.Request:
+def _request(context: RequestContext, form: _JobForm) -> requests.Request:
     if not (limit_s := form.hours * HOUR_S + form.minutes * MINUTE_S):
         raise UsageError("the time limit must be at least a minute")
-    user = visit.identity() if form.personal else None
+    user = context.identity() if form.personal else None
     return requests.Request(cpus=form.cpus, gpus=form.gpus, limit_s=limit_s, user=user)
 
 
@@ -190,9 +190,9 @@ def _locations(places: Sequence[str]) -> list[Location]:
     return [Location(system, queue or None) for queue, _, system in parts]
 
 
-def _track_record(visit: Visit, system: str) -> list[TrackRecord]:
+def _track_record(context: RequestContext, system: str) -> list[TrackRecord]:
     with suppress(UnavailableError):
-        return visit.catalog.track_record(system)
+        return context.read_model.track_record(system)
     return []
 
 

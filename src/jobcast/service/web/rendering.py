@@ -13,8 +13,8 @@ from starlette.responses import HTMLResponse
 
 from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S, format_duration
 from jobcast.reports.page import environment
+from jobcast.service.web.context import RequestContext
 from jobcast.service.web.limits import LATEST_TIME
-from jobcast.service.web.visit import Visit
 
 STATIC_TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -25,13 +25,13 @@ _POLICY = (
 )
 
 
-def page(visit: Visit, template: str, status: int = 200, **values: object) -> HTMLResponse:
+def page(context: RequestContext, template: str, status: int = 200, **values: object) -> HTMLResponse:
     def link(*names: str, **query: object) -> str:
-        path = "/".join([visit.settings.path_prefix, *(quote(name, safe="") for name in names or [""])])
+        path = "/".join([context.settings.path_prefix, *(quote(name, safe="") for name in names or [""])])
         given = {key: value for key, value in query.items() if value}
         return f"{path}?{urlencode(given)}" if given else path
 
-    site = {"settings": visit.settings, "user": visit.user, "link": link, "now": time.time()}
+    site = {"settings": context.settings, "user": context.user, "link": link, "now": time.time()}
     html = _environment().get_template(template).render(site | values)
     return HTMLResponse(html, status, {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"})
 

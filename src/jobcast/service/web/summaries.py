@@ -1,4 +1,4 @@
-"""The catalog's distributions, summed up as a reader asked for them."""
+"""The read model's distributions, summed up as a reader asked for them."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from jobcast.core.answers import TimeForecast
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.replies import JobForecast, QueueForecast, Ranking, Wait
 from jobcast.core.statuses import SystemStatus
-from jobcast.service.catalog.views import QueueOffer, ServedJob
+from jobcast.service.read_model.views import QueueOffer, ServedJob
 from jobcast.waits.answers.groups import cut_into_groups
 from jobcast.waits.answers.outlook import View
 

@@ -7,7 +7,7 @@ from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
 from jobcast.core.tasks import TaskState
 from jobcast.service.watched.playback import Attempt, Picture
 
-MOST_BARS = 320
+MAX_BARS = 320
 _HEIGHT_PX, _TALLEST_ROW_PX = 320, 14
 _STEPS_S = (
     0.01,
@@ -33,13 +33,13 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class TaskTimeline:
     bars: list[Bar]
     row_px: float
     ticks: list[tuple[float, float]]  # Each one's place, and its seconds since the first start.
 
 
-def timeline(picture: Picture) -> Timeline | None:
+def timeline(picture: Picture) -> TaskTimeline | None:
     """Of very many tasks it shows an even sample, in which the flagged ones have up to half of the room."""
     if not picture.attempts:
         return None
@@ -61,13 +61,13 @@ def timeline(picture: Picture) -> Timeline | None:
     def place(time: float) -> float:
         return 100 * (time - began) / span_s
 
-    if len(attempts) > MOST_BARS:
-        flagged = _thinned([one for one in attempts if flag_time(one) is not None], MOST_BARS // 2)
-        others = _thinned([one for one in attempts if flag_time(one) is None], MOST_BARS - len(flagged))
+    if len(attempts) > MAX_BARS:
+        flagged = _thinned([one for one in attempts if flag_time(one) is not None], MAX_BARS // 2)
+        others = _thinned([one for one in attempts if flag_time(one) is None], MAX_BARS - len(flagged))
         attempts = sorted([*flagged, *others], key=lambda one: one.start)
     step_s = next((step_s for step_s in _STEPS_S if span_s < 5 * step_s), DAY_S * math.ceil(span_s / 5 / DAY_S))
     ticks = [(100 * count * step_s / span_s, count * step_s) for count in range(int(span_s / step_s) + 1)]
-    return Timeline([bar(one) for one in attempts], min(_HEIGHT_PX / len(attempts), _TALLEST_ROW_PX), ticks)
+    return TaskTimeline([bar(one) for one in attempts], min(_HEIGHT_PX / len(attempts), _TALLEST_ROW_PX), ticks)
 
 
 def _thinned(attempts: list[Attempt], most: int) -> list[Attempt]:

@@ -10,8 +10,8 @@ from jobcast.core.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
 from jobcast.service.web import api
+from jobcast.service.web.context import Context, RequestContext, needs_token
 from jobcast.service.web.limits import LONGEST_NAME
-from jobcast.service.web.visit import Visit, Visiting, needs_token
 from jobcast.store.watched_jobs import StoredJob
 
 _SECURITY: dict[str, object] = {"security": [{"watchToken": []}]}
@@ -93,25 +93,27 @@ class TaskAttempt:
 )
 async def post_events(
     request: Request,
-    visit: Visiting,
+    context: Context,
     run: Annotated[str, Query(max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]*$", description=_RUN_MEANS)] = "",
 ) -> Response:
     """Store task events, one JSON object a line. A line that is already stored is not stored again."""
-    holder, body = _holder(visit), await request.body()
-    return api.as_json(await visit.lanes.events.run(lambda: visit.watched.add(holder, run, body)))
+    holder, body = _holder(context), await request.body()
+    return api.as_json(await context.limiters.events.run(lambda: context.watched.add(holder, run, body)))
 
 
 @router.get("", response_model=list[WatchedJob], openapi_extra=_SECURITY)
-async def watched_jobs(visit: Visiting) -> Response:
+async def watched_jobs(context: Context) -> Response:
     """The jobs that this token posted. The one that was heard from last comes first."""
-    holder = _holder(visit)
-    return api.as_json([_summary(job) for job in await visit.lanes.events.run(lambda: visit.watched.jobs(holder))])
+    holder = _holder(context)
+    return api.as_json(
+        [_summary(job) for job in await context.limiters.events.run(lambda: context.watched.jobs(holder))]
+    )
 
 
 @router.get("/{id}", response_model=WatchedStatus, openapi_extra=_SECURITY)
-async def watched_job(visit: Visiting, id: str) -> Response:
+async def watched_job(context: Context, id: str) -> Response:
     """The progress of a watched job, and its forecast finish."""
-    job, picture = await _look_at(visit, id)
+    job, picture = await _look_at(context, id)
     status = picture.status
     counts = ("time", "expected", "running", "succeeded", "failed", "flagged", "too_small", "threshold_s")
     facts = vars(_summary(job)) | {name: getattr(status, name) for name in counts}
@@ -120,21 +122,21 @@ async def watched_job(visit: Visiting, id: str) -> Response:
 
 
 @router.get("/{id}/flags", response_model=list[TaskFlag], openapi_extra=_SECURITY)
-async def watched_flags(visit: Visiting, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
+async def watched_flags(context: Context, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
     """A page of its flags, oldest first, each as it was raised."""
-    length, (_, picture) = visit.page_length(limit), await _look_at(visit, id)
+    length, (_, picture) = context.page_length(limit), await _look_at(context, id)
     return api.as_json([flag_row(flag) for flag in picture.flags[offset : offset + length]])
 
 
 @router.get("/{id}/tasks", response_model=list[TaskAttempt], openapi_extra=_SECURITY)
-async def watched_tasks(visit: Visiting, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
+async def watched_tasks(context: Context, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
     """A page of its tasks' attempts: those that ended, in that order, and then those that run."""
-    length, (_, picture) = visit.page_length(limit), await _look_at(visit, id)
+    length, (_, picture) = context.page_length(limit), await _look_at(context, id)
     return api.as_json([TaskAttempt(*attempt) for attempt in picture.attempts[offset : offset + length]])
 
 
-def _holder(visit: Visit) -> str:
-    if (holder := visit.settings.watch.holder_of(visit.token)) is None:
+def _holder(context: RequestContext) -> str:
+    if (holder := context.settings.watch.holder_of(context.token)) is None:
         raise needs_token("a watch token")
     return holder
 
@@ -143,11 +145,11 @@ def _summary(job: StoredJob) -> WatchedJob:
     return WatchedJob(job.id, job.job, job.run, job.title, job.heard_at, job.is_full)
 
 
-async def _look_at(visit: Visit, job_id: str) -> tuple[StoredJob, Picture]:
-    holder = _holder(visit)
+async def _look_at(context: RequestContext, job_id: str) -> tuple[StoredJob, Picture]:
+    holder = _holder(context)
 
     def look() -> tuple[StoredJob, Picture]:
-        job = visit.watched.job(holder, job_id)
-        return job, visit.watched.picture(job)
+        job = context.watched.job(holder, job_id)
+        return job, context.watched.picture(job)
 
-    return await visit.lanes.playbacks.run(look)
+    return await context.limiters.playbacks.run(look)

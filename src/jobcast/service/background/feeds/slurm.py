@@ -10,24 +10,24 @@ from jobcast.client.feed_reports import Report
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import InputError
 from jobcast.service.archive.reports import archive
-from jobcast.service.background.feeds.protocol import Assignment
-from jobcast.service.settings import System
+from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.settings import SystemSettings
 from jobcast.store.sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
 
 log = logging.getLogger(__name__)
 
 
 class SlurmFeed:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        self._slurm = _scheduler(assignment.own)
+    def __init__(self, context: FeedContext) -> None:
+        self._context = context
+        self._slurm = _scheduler(context.own)
         self._said: set[str] = set()
 
     def collect(self) -> None:
         store, system, kept_days = (
-            self._assignment.store,
-            self._assignment.system,
-            self._assignment.settings.retention_days,
+            self._context.store,
+            self._context.system,
+            self._context.settings.retention_days,
         )
         sync = SlurmSync(self._slurm, self._slurm.settings(), system)
         cluster = sync.cluster(store)
@@ -41,7 +41,7 @@ class SlurmFeed:
         self._said = notes
 
 
-def _scheduler(own: System) -> Scheduler:
+def _scheduler(own: SystemSettings) -> Scheduler:
     if own.feed == "slurm":
         return Slurm(partial(run_command, slurm_conf=own.slurm_conf))
 

@@ -13,14 +13,14 @@ from jobcast.core.jobs import JobState
 from jobcast.karnak.glue2.limits import QueueLimits
 from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster
-from jobcast.service.background.feeds.protocol import Assignment
-from jobcast.service.settings import System
+from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.settings import SystemSettings
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
 from jobcast.waits.answers.outlook import Outlook, Site
 
 DEMO_SYSTEMS = {
-    name: System(feed="synthetic", title=f"{name.title()} (synthetic)", poll_s=10)
+    name: SystemSettings(feed="synthetic", title=f"{name.title()} (synthetic)", poll_s=10)
     for name in ("alder", "birch", "cedar")
 }
 
@@ -31,8 +31,8 @@ _OPENED = "opened"
 
 
 class SyntheticFeed:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+    def __init__(self, context: FeedContext) -> None:
+        self._context = context
         self._jobs: pl.DataFrame | None = None
         self._told_until = 0.0
 
@@ -44,14 +44,14 @@ class SyntheticFeed:
             return  # The workload is over, and the system goes stale.
         site = self._site(self._jobs, now)
         archive(
-            self._assignment.store,
-            self._assignment.system,
+            self._context.store,
+            self._context.system,
             Report(site.cluster, self._jobs.filter(pl.col("end").is_between(self._told_until, now))),
         )
         self._told_until = now
 
     def _open(self, now: float) -> pl.DataFrame:
-        store, system = self._assignment.store, self._assignment.system
+        store, system = self._context.store, self._context.system
         opened = store.blob(system, _OPENED)
         at = opened.saved_at if opened else now
         times = (pl.col("submit", "start", "end") - FIRST_MONDAY - _PAST_DAYS * DAY_S) / _PACE + at
@@ -67,7 +67,7 @@ class SyntheticFeed:
         from jobcast.service.background.refresher import Refresher
         from jobcast.waits.answers.saved_forecaster import current_forecaster
 
-        store, system = self._assignment.store, self._assignment.system
+        store, system = self._context.store, self._context.system
         refresher = Refresher(store, system)
         for then in np.linspace(now - _REHEARSED_S, now, _REHEARSALS, endpoint=False).tolist():
             site = self._site(jobs, then)
@@ -86,4 +86,4 @@ class SyntheticFeed:
             for name, limit_s, cpus in largest.iter_rows()
         }
         order = known.filter(pl.col("start").is_null()).sort("submit", maintain_order=True)["job"].to_list()
-        return Site(bare_cluster(self._assignment.system, now, known, order, QueueLimits(now, partitions, None)), known)
+        return Site(bare_cluster(self._context.system, now, known, order, QueueLimits(now, partitions, None)), known)

@@ -10,14 +10,14 @@ from functools import lru_cache, partial
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobcast.core.watched import EVENTS_PATH, MOST_BYTES
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.settings import Settings
+from jobcast.core.watched import EVENTS_PATH, MAX_BYTES
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
+from jobcast.service.web.context import SCOPE_KEY, Limiters, RequestContext
+from jobcast.service.web.error_handlers import error_response
 from jobcast.service.web.gauges import Traffic
 from jobcast.service.web.limits import LONGEST_NAME, LONGEST_TARGET, RateLimit
-from jobcast.service.web.refusals import refusal
-from jobcast.service.web.visit import SCOPE_KEY, Lanes, Visit
 from jobcast.store.store import Store
 
 _log = logging.getLogger("jobcast.web")
@@ -28,12 +28,18 @@ _HEADERS = [(b"x-content-type-options", b"nosniff")]
 _NOT_STORED = [*_HEADERS, (b"cache-control", b"no-store")]
 
 
-class Gate:
+class RequestMiddleware:
     def __init__(
-        self, app: ASGIApp, settings: Settings, store: Store, catalog: Catalog, watched: WatchedJobs, traffic: Traffic
+        self,
+        app: ASGIApp,
+        settings: ServiceSettings,
+        store: Store,
+        read_model: ReadModel,
+        watched: WatchedJobs,
+        traffic: Traffic,
     ) -> None:
         self._app, self._settings, self._traffic = app, settings, traffic
-        self._visit = partial(Visit, settings, store, catalog, watched, Lanes())
+        self._context = partial(RequestContext, settings, store, read_model, watched, Limiters())
         self._rate = RateLimit(settings.limits.requests_per_minute)
         self._identity_header = settings.privacy.identity_header.lower().encode()
         self._is_proxy = lru_cache(maxsize=1024)(self._is_trusted)
@@ -49,7 +55,7 @@ class Gate:
         address, user = self._sender(scope)
         # The server keeps its own scope, and so still leaves the body out of the reply to HEAD.
         scope = {**scope, "path": path, "root_path": "", "method": scope["method"].replace("HEAD", "GET")}
-        scope[SCOPE_KEY] = self._visit(user, _bearer_token(scope))
+        scope[SCOPE_KEY] = self._context(user, _bearer_token(scope))
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status
@@ -62,7 +68,7 @@ class Gate:
         try:
             await self._app(scope, self._admit(scope, receive, address, user, began), send_with_headers)
         except HTTPException as error:
-            await refusal(scope, error)(scope, receive, send_with_headers)
+            await error_response(scope, error)(scope, receive, send_with_headers)
         finally:
             # The route's pattern, never the path or the query: they hold whatever a stranger typed.
             route, took_s = getattr(scope.get("route"), "path", "none"), time.monotonic() - began
@@ -93,7 +99,7 @@ class Gate:
         if not is_post:
             return receive
         return _bounded(
-            scope, receive, limits.report_bytes if report else MOST_BYTES if has_events else limits.body_bytes
+            scope, receive, limits.report_bytes if report else MAX_BYTES if has_events else limits.body_bytes
         )
 
     def _without_prefix(self, path: str) -> str:

@@ -14,14 +14,14 @@ from jobcast.core.errors import JobcastError
 from jobcast.core.statuses import QueueStatus, TrackRecord
 from jobcast.service.what_ifs import SavedOutlook
 
-BULLETIN = "bulletin"
+PUBLISHED = "bulletin"
 RELEASE = version("jobcast")
-"""A bulletin holds the forecaster's inner state, so only the release that wrote it may read it. A collector makes new
+"""A snapshot holds the forecaster's inner state, so only the release that wrote it may read it. A collector makes new
 ones when it starts."""
 
 
 @dataclass(frozen=True)
-class Bulletin:
+class PublishedSnapshot:
     cluster: Cluster
     trained_at: float | None  # None until the first training has ended.
     total_cpus: float | None

@@ -1,4 +1,4 @@
-"""One bulletin, indexed for answering."""
+"""One snapshot, indexed for answering."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from jobcast.core.forecasts import Distributions, Floats
-from jobcast.service.bulletin import Bulletin
-from jobcast.service.catalog.views import ServedJob
+from jobcast.service.published import PublishedSnapshot
+from jobcast.service.read_model.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
 from jobcast.waits.answers.job_answers import QueueForecasts
 from jobcast.waits.answers.starts import Starts
@@ -21,20 +21,22 @@ _SHOWN = (
 )
 
 
-class Edition:
-    def __init__(self, system: str, bulletin: Bulletin) -> None:
+class IndexedSnapshot:
+    def __init__(self, system: str, published: PublishedSnapshot) -> None:
         self.system = system
-        self.bulletin = bulletin
-        self.as_of = bulletin.cluster.now
-        self.layout = Layout(bulletin.cluster)
-        self.queues = {queue.name: queue for queue in bulletin.queues}
-        jobs = bulletin.jobs
-        self.waiting = jobs.select("job", "queue", "user").with_row_index("row").head(bulletin.queues[0].counts.waiting)
+        self.published = published
+        self.as_of = published.cluster.now
+        self.layout = Layout(published.cluster)
+        self.queues = {queue.name: queue for queue in published.queues}
+        jobs = published.jobs
+        self.waiting = (
+            jobs.select("job", "queue", "user").with_row_index("row").head(published.queues[0].counts.waiting)
+        )
         self._shown = jobs.select(_SHOWN)
         self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
-        self.prospects = WhatIfs(self.layout, bulletin.outlook)
+        self.prospects = WhatIfs(self.layout, published.outlook)
 
     def job(self, job: str, owner: str | None, now: float) -> ServedJob | None:
         if (row := self._rows.get(job)) is None:
@@ -47,7 +49,7 @@ class Edition:
         return tuple(self._status(row, values, now) for row, values in zip(rows, found, strict=True))
 
     def forecasts(self, owner: str | None, now: float, notes: tuple[str, ...]) -> QueueForecasts:
-        jobs = self.bulletin.jobs if owner is None else self.bulletin.jobs.filter(user=owner)
+        jobs = self.published.jobs if owner is None else self.published.jobs.filter(user=owner)
 
         def at(quantiles_s: Floats, ids: Sequence[str]) -> Distributions:
             return Distributions(np.maximum(quantiles_s[[self._rows[job] for job in ids]] - (now - self.as_of), 0))

@@ -9,8 +9,8 @@ from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.service.archive.reports import archive
 from jobcast.service.web import api, bodies
 from jobcast.service.web.api import as_json
+from jobcast.service.web.context import Context, needs_token
 from jobcast.service.web.limits import check_length
-from jobcast.service.web.visit import Visiting, needs_token
 from jobcast.waits.answers.outlook import View
 
 ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
@@ -24,24 +24,26 @@ class Receipt:
 
 
 @router.post("/systems/{system}/answers/wait", response_model=JobsAnswer)
-async def answer_wait(visit: Visiting, system: str, question: bodies.WaitQuestion) -> Response:
+async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
     """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
-    check_length("jobs", question.jobs, visit.settings.limits.list_length)
-    view, owner = View(question.confidence, question.by), visit.owner(mine=not question.jobs)
-    answer = await visit.lanes.answers.run(
-        lambda: visit.catalog.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
+    check_length("jobs", question.jobs, context.settings.limits.list_length)
+    view, owner = View(question.confidence, question.by), context.owner(mine=not question.jobs)
+    answer = await context.limiters.answers.run(
+        lambda: context.read_model.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
     )
     return as_json(answer)
 
 
 @router.post("/systems/{system}/answers/would", response_model=OffersAnswer)
-async def answer_would(visit: Visiting, system: str, question: bodies.WouldQuestion) -> Response:
+async def answer_would(context: Context, system: str, question: bodies.WouldQuestion) -> Response:
     """What `jobcast would --json` prints. It is personal if there is an identity."""
-    check_length("partitions", question.partitions, visit.settings.limits.list_length)
+    check_length("partitions", question.partitions, context.settings.limits.list_length)
     view, groups = View(question.confidence, question.by), question.groups
-    request = replace(question.job.as_request(visit.user), partitions=tuple(question.partitions))
-    answer = await visit.lanes.answers.run(lambda: visit.catalog.answer_request(system, request, view, groups))
-    left_out = [ANONYMOUS_NOTE] if question.job.is_personal() and not visit.user else []
+    request = replace(question.job.as_request(context.user), partitions=tuple(question.partitions))
+    answer = await context.limiters.answers.run(
+        lambda: context.read_model.answer_request(system, request, view, groups)
+    )
+    left_out = [ANONYMOUS_NOTE] if question.job.is_personal() and not context.user else []
     return as_json(replace(answer, notes=(*answer.notes, *left_out)))
 
 
@@ -52,9 +54,11 @@ async def answer_would(visit: Visiting, system: str, question: bodies.WouldQuest
         "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}},
     },
 )
-async def report(request: Request, visit: Visiting, system: str) -> Response:
+async def report(request: Request, context: Context, system: str) -> Response:
     """Store a report from `jobcast agent`. It needs the token of this system."""
-    if not visit.settings.may_write(system, visit.token):
+    if not context.settings.may_write(system, context.token):
         raise needs_token("the token of this system")
     body = await request.body()
-    return as_json(Receipt(await visit.lanes.reports.run(lambda: archive(visit.store, system, decode_report(body)))))
+    return as_json(
+        Receipt(await context.limiters.reports.run(lambda: archive(context.store, system, decode_report(body))))
+    )

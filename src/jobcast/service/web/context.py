@@ -9,20 +9,20 @@ from fastapi import Depends, HTTPException, Request
 
 from jobcast.core import requests
 from jobcast.core.errors import UnavailableError, UsageError
-from jobcast.service.catalog.catalog import Catalog
-from jobcast.service.catalog.views import Location, QueueOffer
-from jobcast.service.settings import Settings
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.read_model.views import Location, QueueOffer
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.limits import check_length
 from jobcast.store.store import Store
 
 Result = TypeVar("Result")
 
-SCOPE_KEY = "jobcast.visit"
-MOST_QUEUED = 32
+SCOPE_KEY = "jobcast.context"
+MAX_QUEUED = 32
 
 
-class Lane:
+class Limiter:
     """Slow work runs on a few threads and behind a short queue, so that it cannot crowd out the quick routes."""
 
     def __init__(self, threads: int) -> None:
@@ -30,7 +30,7 @@ class Lane:
         self._queued = 0
 
     async def run(self, work: Callable[[], Result]) -> Result:
-        if self._queued >= MOST_QUEUED:
+        if self._queued >= MAX_QUEUED:
             raise UnavailableError("the service is busy; try again in a moment")
         self._queued += 1
         try:
@@ -39,22 +39,22 @@ class Lane:
             self._queued -= 1
 
 
-class Lanes:
+class Limiters:
     def __init__(self) -> None:
-        self.answers = Lane(2)
-        self.reports = Lane(2)
-        self.events = Lane(2)
-        self.playbacks = Lane(1)
-        self.pages = Lane(1)  # Matplotlib's settings are global.
+        self.answers = Limiter(2)
+        self.reports = Limiter(2)
+        self.events = Limiter(2)
+        self.playbacks = Limiter(1)
+        self.pages = Limiter(1)  # Matplotlib's settings are global.
 
 
 @dataclass(slots=True)
-class Visit:
-    settings: Settings
+class RequestContext:
+    settings: ServiceSettings
     store: Store
-    catalog: Catalog
+    read_model: ReadModel
     watched: WatchedJobs
-    lanes: Lanes
+    limiters: Limiters
     user: str | None  # As a trusted proxy passed it on.
     token: str = field(default="", repr=False)  # As it was sent, and so not yet checked.
 
@@ -76,18 +76,18 @@ class Visit:
     async def offers(self, request: requests.Request, locations: Sequence[Location]) -> list[QueueOffer]:
         check_length("locations", locations, self.settings.limits.list_length)
         locations = list(dict.fromkeys(locations))
-        if self.catalog.is_quick(locations):
-            return self.catalog.offers(request, locations)
-        return await self.lanes.answers.run(lambda: self.catalog.offers(request, locations))
+        if self.read_model.is_quick(locations):
+            return self.read_model.offers(request, locations)
+        return await self.limiters.answers.run(lambda: self.read_model.offers(request, locations))
 
 
 def needs_token(which: str) -> HTTPException:
     return HTTPException(401, f"this needs {which}", {"WWW-Authenticate": "Bearer"})
 
 
-async def _visit(request: Request) -> Visit:
-    visit: Visit = request.scope[SCOPE_KEY]
-    return visit
+async def _context(request: Request) -> RequestContext:
+    context: RequestContext = request.scope[SCOPE_KEY]
+    return context
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+Context = Annotated[RequestContext, Depends(_context)]

@@ -14,7 +14,7 @@ from jobcast.store.database import Database, DatabaseUnavailableError, first_lin
 _LOCK_CLASS = int.from_bytes(b"jobc")
 
 
-class Claim:
+class CollectorLock:
     def __init__(self, database: Database, system: str) -> None:
         self._database = database
         self._key = zlib.crc32(system.encode()) >> 1

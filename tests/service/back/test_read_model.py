@@ -19,9 +19,9 @@ from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster, latest_site
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
 from jobcast.service.background.track_record import keep_forecasts, track_record
-from jobcast.service.catalog.catalog import Catalog, NotFoundError
-from jobcast.service.catalog.views import Location
-from jobcast.service.settings import Settings
+from jobcast.service.read_model.model import NotFoundError, ReadModel
+from jobcast.service.read_model.views import Location
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.wording import public_words
 from jobcast.store.store import Store
 from jobcast.waits.answers.offers import answer_request
@@ -36,11 +36,11 @@ T = 1_700_000_000.0
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("catalog")
+    return tmp_path_factory.mktemp("served")
 
 
 @pytest.fixture(scope="module")
-def catalog(folder):
+def read_model(folder):
     return demo_catalog(folder)
 
 
@@ -58,18 +58,18 @@ def snapshot(now, *rows):
     return Report(bare_cluster("oak", now, jobs_of(*rows), [], None))
 
 
-def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(catalog, folder):
-    served = catalog.waiting("alder", limit=1000).jobs
+def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_model, folder):
+    served = read_model.waiting("alder", limit=1000).jobs
     with Store(folder / "demo.sqlite") as store:
         site = latest_site(store, "alder")
         made = forecast_starts(Outlook(site, current_forecaster(store, "alder", site)), [job.job for job in served])
-    assert len(served) == catalog.system("alder").counts.waiting > 10
+    assert len(served) == read_model.system("alder").counts.waiting > 10
     assert [job.position for job in served] == list(range(1, len(served) + 1))
     expected = made.remaining.shifted(site.now - served[0].time).quantiles_s
     assert np.concatenate([job.start.quantiles_s for job in served]) == pytest.approx(expected)
 
 
-def test_reading_never_trains_or_reads_the_history(catalog, folder, monkeypatch):
+def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypatch):
     for owner, name in ((Forecaster, "train"), (Forecaster, "prepared"), (Store, "jobs")):
         monkeypatch.delattr(owner, name)
     fresh = demo_catalog(folder)
@@ -80,12 +80,12 @@ def test_reading_never_trains_or_reads_the_history(catalog, folder, monkeypatch)
 
 
 @pytest.mark.parametrize("user", [None, "user1"])
-def test_a_hypothetical_job_gets_the_forecasters_own_answer(catalog, folder, user):
+def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, user):
     request = Request(cpus=5, limit_s=5000, user=user)
     with Store(folder / "demo.sqlite") as store:
         site = latest_site(store, "alder")
         outlook = Outlook(site, current_forecaster(store, "alder", site))
-    served = catalog.answer_request("alder", request, View())
+    served = read_model.answer_request("alder", request, View())
     assert served.offers == answer_request(outlook, request, View(), asked_at=served.time).offers
     assert not served.offers[0].from_plan
 
@@ -94,20 +94,20 @@ def test_until_the_first_training_ends_forecasts_are_the_plan_and_say_so(store):
     archive(store, "oak", snapshot(T, {"job": "1", "submit": T - 5, "start": T}, {"job": "2", "submit": T}))
     asked = []
     Refresher(store, "oak", lambda: asked.append("train")).refresh()
-    catalog = Catalog(Settings(), store, lambda: T)
-    assert (asked, catalog.system("oak").trained_at, catalog.system("oak").notes) == (
+    read_model = ReadModel(ServiceSettings(), store, lambda: T)
+    assert (asked, read_model.system("oak").trained_at, read_model.system("oak").notes) == (
         ["train"],
         None,
         (UNTRAINED_NOTE,),
     )
-    job, (offer,) = catalog.job("oak", "2"), catalog.offers(Request(limit_s=600))
+    job, (offer,) = read_model.job("oak", "2"), read_model.offers(Request(limit_s=600))
     assert (job.from_plan, offer.from_plan) == (True, True)
     assert 0 < job.start.interval(0.9)[1] < offer.start.interval(0.9)[1]
 
 
-def test_each_location_fails_alone(catalog):
+def test_each_location_fails_alone(read_model):
     places = [Location("alder", "gpu"), Location("nowhere"), Location("alder", "none"), Location("alder", "cpu")]
-    offers = catalog.offers(Request(cpus=64, limit_s=600), places)
+    offers = read_model.offers(Request(cpus=64, limit_s=600), places)
     assert [offer.unavailable for offer in offers] == [
         "the partition allows a job at most 32 CPUs",
         "there is no system 'nowhere'",
@@ -116,40 +116,40 @@ def test_each_location_fails_alone(catalog):
     ]
 
 
-def test_an_owner_sees_only_their_own_jobs(catalog, folder):
+def test_an_owner_sees_only_their_own_jobs(read_model, folder):
     with Store(folder / "demo.sqlite") as store:
         owners = dict(store.jobs("alder").select("job", "user").rows())
-    everyone = catalog.waiting("alder", limit=1000).jobs
+    everyone = read_model.waiting("alder", limit=1000).jobs
     owner = owners[everyone[0].job]
     other = next(job.job for job in everyone if owners[job.job] != owner)
     own = [job.job for job in everyone if owners[job.job] == owner]
-    assert [job.job for job in catalog.waiting("alder", owner=owner).jobs] == own
-    assert {job.job for job in catalog.answer_jobs("alder", [], View(), owner=owner).jobs} == set(own)
+    assert [job.job for job in read_model.waiting("alder", owner=owner).jobs] == own
+    assert {job.job for job in read_model.answer_jobs("alder", [], View(), owner=owner).jobs} == set(own)
     with pytest.raises(NotFoundError):
-        catalog.job("alder", other, owner=owner)
+        read_model.job("alder", other, owner=owner)
     with pytest.raises(NotFoundError):
-        catalog.answer_jobs("alder", [other], View(), owner=owner)
-    assert catalog.waiting("alder", search=owner).total == 0
+        read_model.answer_jobs("alder", [other], View(), owner=owner)
+    assert read_model.waiting("alder", search=owner).total == 0
 
 
 def test_a_quiet_feed_is_stale_and_keeps_its_queue(store):
     clock = [T]
-    catalog = Catalog(Settings(systems={"oak": {"token": "t" * 16}}), store, lambda: clock[0])
+    read_model = ReadModel(ServiceSettings(systems={"oak": {"token": "t" * 16}}), store, lambda: clock[0])
     with pytest.raises(UnavailableError, match="no forecasts for oak yet"):
-        catalog.queues("oak")
+        read_model.queues("oak")
     archive(store, "oak", snapshot(T, {"job": "1", "submit": T - 5}))
     Refresher(store, "oak").refresh()
-    catalog.reload()
-    assert not catalog.system("oak").stale
+    read_model.reload()
+    assert not read_model.system("oak").stale
     clock[0] += 601
-    assert (catalog.system("oak").stale, catalog.system("oak").counts.waiting) == (True, 1)
-    assert catalog.readiness().problems == ("oak is stale",)
+    assert (read_model.system("oak").stale, read_model.system("oak").counts.waiting) == (True, 1)
+    assert read_model.readiness().problems == ("oak is stale",)
 
 
 def test_a_system_that_is_left_out_of_the_settings_is_not_served(store):
     store.add_jobs("retired", jobs_of({"job": "1", "submit": T}))
     for systems, served in (({}, ["retired"]), ({"oak": {"feed": "slurm"}}, ["oak"])):
-        assert [system.name for system in Catalog(Settings(systems=systems), store).systems()] == served
+        assert [system.name for system in ReadModel(ServiceSettings(systems=systems), store).systems()] == served
 
 
 def test_an_imported_log_is_served_as_of_its_end_with_karnaks_means(store):
@@ -157,11 +157,11 @@ def test_an_imported_log_is_served_as_of_its_end_with_karnaks_means(store):
     ran += [{"job": "2", "submit": T, "start": T + 30, "end": T + 330, "cpus": 4}]
     store.add_jobs("oak", jobs_of(*ran).drop("queue").pipe(job_table))
     Refresher(store, "oak").refresh()
-    catalog = Catalog(Settings(), store)
-    assert (catalog.system("oak").as_of, catalog.system("oak").stale) == (T + 330, True)
-    hour = catalog.queue("oak", "default").job_statistics[0]
+    read_model = ReadModel(ServiceSettings(), store)
+    assert (read_model.system("oak").as_of, read_model.system("oak").stale) == (T + 330, True)
+    hour = read_model.queue("oak", "default").job_statistics[0]
     assert (hour.started.jobs, hour.started.cpus, hour.started.duration_s, hour.completed.duration_s) == (2, 3, 20, 200)
-    assert catalog.job("oak", "2").ended == T + 330
+    assert read_model.job("oak", "2").ended == T + 330
 
 
 @pytest.mark.parametrize(("order", "expected"), [(["2", "1"], [("2", 1), ("1", 2)]), ([], [("1", None), ("2", None)])])
@@ -169,7 +169,7 @@ def test_a_job_has_a_place_only_if_the_feed_gives_the_order(store, order, expect
     jobs = jobs_of({"job": "1", "submit": T - 9}, {"job": "2", "submit": T - 5})
     archive(store, "oak", Report(bare_cluster("oak", T, jobs, order, None)))
     Refresher(store, "oak").refresh()
-    assert [(job.job, job.position) for job in Catalog(Settings(), store).waiting("oak").jobs] == expected
+    assert [(job.job, job.position) for job in ReadModel(ServiceSettings(), store).waiting("oak").jobs] == expected
 
 
 def test_the_track_record_holds_to_the_first_forecast(store):
@@ -224,7 +224,7 @@ def test_a_damaged_report_is_read_or_refused(data):
 def test_reports_have_limits_and_a_version(monkeypatch):
     with pytest.raises(InputError, match="format 2"):
         decode_report(encode_report(Report("of another shape", version=2)))
-    monkeypatch.setattr(feed_reports, "MOST_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(feed_reports, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(InputError, match="more than 1 MiB"):
         decode_report(zstandard.compress(bytes(2**23)))
 

@@ -10,9 +10,9 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
 from jobcast.core.errors import InputError, JobcastError, UnavailableError, UsageError
-from jobcast.service.catalog.catalog import NO_DATABASE
+from jobcast.service.read_model.model import NO_DATABASE
+from jobcast.service.web.context import SCOPE_KEY
 from jobcast.service.web.rendering import page
-from jobcast.service.web.visit import SCOPE_KEY
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 
 EXPECTED = (HTTPException, RequestValidationError, JobcastError, ClientDisconnect)
@@ -26,7 +26,7 @@ _IN_WORDS = {
 log = logging.getLogger(__name__)
 
 
-def refusal(scope: Scope, error: Exception) -> Response:
+def error_response(scope: Scope, error: Exception) -> Response:
     status, complaint = _status_of(error)
     if scope["path"].startswith(("/api/", "/metrics")):
         reply = Response(json.dumps({"error": complaint}), status, media_type="application/json")
@@ -34,7 +34,7 @@ def refusal(scope: Scope, error: Exception) -> Response:
         reply = PlainTextResponse(f"{complaint}\n", status)
     else:
         title = _TITLES.get(status, "That cannot be answered")
-        reply = page(scope[SCOPE_KEY], "refusal.html", status, heading=title, complaint=complaint)
+        reply = page(scope[SCOPE_KEY], "error.html", status, heading=title, complaint=complaint)
     reply.headers.update(getattr(error, "headers", None) or ({"Retry-After": "5"} if status == 503 else {}))
     return reply
 

@@ -1,1 +1,0 @@
-"""The half of the service that answers from bulletins."""

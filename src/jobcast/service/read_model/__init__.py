@@ -1,0 +1,1 @@
+"""The half of the service that answers from published snapshots."""
