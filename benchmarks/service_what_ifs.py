@@ -20,7 +20,8 @@ from jobcast.login_node.session import FORECAST_REACH
 from jobcast.service.archive.sites import UNNAMED_QUEUE, bare_cluster
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
 from jobcast.waits.answers.offers import place_everywhere
-from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.queue.bundles import MAX_EXACT_JOBS
@@ -29,7 +30,7 @@ from jobcast.waits.queue.bundles import MAX_EXACT_JOBS
 def site_at(jobs, now):
     known = jobs.filter(pl.col("submit") <= now, pl.col("end") > now - FORECAST_REACH.age_s).tail(FORECAST_REACH.jobs)
     known = known.with_columns(pl.when(pl.col(name) <= now).then(name) for name in ("start", "end"))
-    return Site(bare_cluster("log", now, known, [], None), known)
+    return ClusterState(bare_cluster("log", now, known, [], None), known)
 
 
 def main():

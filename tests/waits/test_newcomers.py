@@ -11,7 +11,8 @@ from jobcast.core.jobs import job_table
 from jobcast.core.requests import Request
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
 from jobcast.waits.answers.offers import place_everywhere
-from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.features.default import NAMES
 from jobcast.waits.live import newcomer_forecaster, queue_forecaster
 from jobcast.waits.live.forecaster import Forecaster
@@ -55,7 +56,7 @@ def outlook_of(pending_count):
         reservations=(Reservation("course", NOW + HOUR, NOW + 2 * HOUR, frozenset({"c1"})),),
     )
     history = job_table(pl.DataFrame(ended).with_columns(state=pl.lit("completed")))
-    return Outlook(Site(site, history), Forecaster.untrained(NOW))
+    return Outlook(ClusterState(site, history), Forecaster.untrained(NOW))
 
 
 @pytest.mark.parametrize("pending_count", [0, 40, 400])
@@ -92,7 +93,7 @@ def test_prepared_forecasts_rest_on_the_same_features_and_plans(pending_count, m
 @pytest.mark.parametrize("running_count", [0, 300])
 def test_with_nothing_pending_a_job_waits_only_for_what_runs(running_count):
     jobs = (running(str(job), "c2", partitions="long", cpus=8 / 300, memory_mb=1) for job in range(running_count))
-    outlook = Outlook(Site(cluster(*jobs), job_table(pl.DataFrame())), Forecaster.untrained(NOW))
+    outlook = Outlook(ClusterState(cluster(*jobs), job_table(pl.DataFrame())), Forecaster.untrained(NOW))
     request = Request(cpus=8, limit_s=600, partitions=("long", "gpu"))
     placements, _ = place_everywhere(outlook.layout, request)
     waits, _ = WhatIfs(outlook.layout, SavedOutlook.of(outlook)).what_ifs(request, placements)

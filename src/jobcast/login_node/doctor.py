@@ -12,8 +12,10 @@ from jobcast.core.requests import Request
 from jobcast.login_node.session import HIDDEN_JOBS_NOTE, LoginNode
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.waits.answers.offers import answer_request
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Site, View
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.answers.options import ForecastOptions
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.state import ClusterState
 
 OK, LIMITED, FAILED = "ok", "limited", "failed"
 
@@ -78,7 +80,7 @@ def _limits(node: LoginNode) -> Finding:
     return _finding("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
 
 
-def _history(node: LoginNode, site: Site) -> Finding:
+def _history(node: LoginNode, site: ClusterState) -> Finding:
     ended = site.jobs.drop_nulls("end")
     age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
     seen = f"{ended.height:,} jobs that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
@@ -98,7 +100,7 @@ def _model(node: LoginNode) -> Finding:
     try:
         with explained_load_failures():
             outlook = node.outlook()
-            offers = answer_request(outlook, node.as_mine(Request()), View()).offers
+            offers = answer_request(outlook, node.as_mine(Request()), ForecastOptions()).offers
     except UnavailableError as error:
         return Finding("Model", FAILED, str(error), "No forecasts.")
     age_s = outlook.site.now - outlook.forecaster.trained_at

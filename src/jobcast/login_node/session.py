@@ -22,7 +22,8 @@ from jobcast.runtime.libraries import import_lightgbm_alone
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
 from jobcast.store.sync import Reach, SlurmSync
-from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.state import ClusterState
 
 Result = TypeVar("Result")
 
@@ -54,7 +55,7 @@ class LoginNode:
     def as_mine(self, request: Request) -> Request:
         return replace(request, user=self.user, groups=_group_names())
 
-    def site(self) -> Site:
+    def site(self) -> ClusterState:
         return self._with_cache(lambda store: self._site(store, FORECAST_REACH))
 
     def outlook(self) -> Outlook:
@@ -91,10 +92,10 @@ class LoginNode:
             notes.append(f"The accounting records cannot be read ({failure}), so the history may be old or missing.")
         return tuple(dict.fromkeys(notes))
 
-    def _site(self, store: Store, reach: Reach) -> Site:
+    def _site(self, store: Store, reach: Reach) -> ClusterState:
         system, now = self.sync.system, self.cluster.now
         self.sync.fetch_history(store, self.cluster, reach, self._progress)
-        return Site(self.cluster, store.jobs(system, reach.since(store, system, now)))
+        return ClusterState(self.cluster, store.jobs(system, reach.since(store, system, now)))
 
     def _with_cache(self, work: Callable[[Store], Result]) -> Result:
         return with_cache(self.cache_path, work, self.cache_remarks.append, self._progress)

@@ -29,7 +29,7 @@ class PublishedSnapshot:
     queues: list[QueueStatus]  # The whole system first.
     track_record: list[TrackRecord]
     outlook: SavedOutlook
-    # As `Site.queue`, with the waiting jobs first and in order, and those that ended lately last. It also has each
+    # As `ClusterState.queue`, with the waiting jobs first and in order, and those that ended lately last. It has each
     # job's `position`, `reasons`, `from_plan`, and the quantiles of `start_s` and `finish_s` from `cluster.now`.
     jobs: pl.DataFrame
 

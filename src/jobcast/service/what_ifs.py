@@ -8,21 +8,21 @@ import polars as pl
 from jobcast.core.forecasts import Distributions
 from jobcast.core.requests import Request
 from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.advice import Habits
+from jobcast.waits.cluster.claims import NewcomerClaims
+from jobcast.waits.cluster.fit import Placement, place
+from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.live.forecaster import Forecaster
 from jobcast.waits.live.queue import SavedQueue
 from jobcast.waits.live.queue_forecaster import WaitForecasts
 from jobcast.waits.queue.newcomers import Newcomer
-from jobcast.waits.site.advice import Habits
-from jobcast.waits.site.claims import NewcomerClaims
-from jobcast.waits.site.fit import Placement, place
-from jobcast.waits.site.layout import Layout
 
 
 @dataclass(frozen=True)
 class SavedOutlook:
     forecaster: bytes
     state: SavedQueue
-    queue: pl.DataFrame  # As `Site.queue`.
+    queue: pl.DataFrame  # As `ClusterState.queue`.
     habits: Habits
 
     @classmethod
@@ -36,7 +36,7 @@ class WhatIfs:
 
     notes: tuple[str, ...] = ()
 
-    def __init__(self, layout: Layout, saved: SavedOutlook) -> None:
+    def __init__(self, layout: ClusterIndex, saved: SavedOutlook) -> None:
         self.layout, self._habits = layout, saved.habits
         self._claims = NewcomerClaims(layout, saved.queue) if layout.cluster.nodes else None
         constraints = self._claims.constraints if self._claims else None

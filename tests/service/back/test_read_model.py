@@ -25,7 +25,8 @@ from jobcast.service.settings import ServiceSettings
 from jobcast.service.wording import public_words
 from jobcast.store.store import Store
 from jobcast.waits.answers.offers import answer_request
-from jobcast.waits.answers.outlook import Outlook, View
+from jobcast.waits.answers.options import ForecastOptions
+from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import current_forecaster
 from jobcast.waits.answers.starts import forecast_starts
 from jobcast.waits.live.forecaster import Forecaster
@@ -74,8 +75,8 @@ def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypat
         monkeypatch.delattr(owner, name)
     fresh = demo_catalog(folder)
     job = fresh.waiting("alder").jobs[-1]
-    (answer,) = fresh.answer_jobs("alder", [job.job], View(), finishes=True).jobs
-    assert answer.finish == View().moments(job.time, job.finish)[0]
+    (answer,) = fresh.answer_jobs("alder", [job.job], ForecastOptions(), finishes=True).jobs
+    assert answer.finish == ForecastOptions().moments(job.time, job.finish)[0]
     assert all(offer.start for offer in fresh.offers(Request(cpus=5, limit_s=1000, user="ada", memory_per_cpu_mb=100)))
 
 
@@ -85,8 +86,8 @@ def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, 
     with Store(folder / "demo.sqlite") as store:
         site = latest_site(store, "alder")
         outlook = Outlook(site, current_forecaster(store, "alder", site))
-    served = read_model.answer_request("alder", request, View())
-    assert served.offers == answer_request(outlook, request, View(), asked_at=served.time).offers
+    served = read_model.answer_request("alder", request, ForecastOptions())
+    assert served.offers == answer_request(outlook, request, ForecastOptions(), asked_at=served.time).offers
     assert not served.offers[0].from_plan
 
 
@@ -124,11 +125,11 @@ def test_an_owner_sees_only_their_own_jobs(read_model, folder):
     other = next(job.job for job in everyone if owners[job.job] != owner)
     own = [job.job for job in everyone if owners[job.job] == owner]
     assert [job.job for job in read_model.waiting("alder", owner=owner).jobs] == own
-    assert {job.job for job in read_model.answer_jobs("alder", [], View(), owner=owner).jobs} == set(own)
+    assert {job.job for job in read_model.answer_jobs("alder", [], ForecastOptions(), owner=owner).jobs} == set(own)
     with pytest.raises(NotFoundError):
         read_model.job("alder", other, owner=owner)
     with pytest.raises(NotFoundError):
-        read_model.answer_jobs("alder", [other], View(), owner=owner)
+        read_model.answer_jobs("alder", [other], ForecastOptions(), owner=owner)
     assert read_model.waiting("alder", search=owner).total == 0
 
 

@@ -1,1 +1,34 @@
 """Slurm."""
+
+from typing import TYPE_CHECKING
+
+from jobcast.backends import Backend
+
+if TYPE_CHECKING:
+    from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
+    from jobcast.io.formats import Format
+
+
+def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
+    from jobcast.backends.slurm.feed import SlurmFeed
+    from jobcast.backends.slurm.remedies import SlurmRemedies
+
+    feed = SlurmFeed(target, options)
+    return feed, SlurmRemedies(feed)
+
+
+def _formats() -> "list[Format]":
+    from jobcast.backends.slurm.array_tasks import array_tasks
+    from jobcast.backends.slurm.json_jobs import is_slurm_json, slurm_json_jobs
+    from jobcast.backends.slurm.sacct_text import is_sacct, sacct_attempts_and_steps, sacct_jobs
+    from jobcast.io.formats import Format, each_file
+
+    json_tasks = each_file(lambda source: array_tasks(source, slurm_json_jobs(source)))
+    sacct_tasks = each_file(lambda source: array_tasks(source, sacct_attempts_and_steps(source)))
+    return [
+        Format("Slurm's JSON", is_slurm_json, each_file(slurm_json_jobs), json_tasks),
+        Format("sacct output", is_sacct, each_file(sacct_jobs), sacct_tasks),
+    ]
+
+
+BACKEND = Backend(watch=_watch, watch_targets=("JOBID",), formats=_formats)

@@ -69,9 +69,9 @@ def _ask(
     hurry()
     from jobcast.login_node.session import LoginNode
     from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
-    from jobcast.waits.answers.outlook import View
+    from jobcast.waits.answers.options import ForecastOptions
 
-    ids, view = check_job_ids(jobs), View(confidence, by)
+    ids, view = check_job_ids(jobs), ForecastOptions(confidence, by)
     with progress_bars() as progress:
         node = LoginNode(progress)
         if ids := ids or pending_ids(node.cluster, node.user):

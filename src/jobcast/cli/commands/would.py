@@ -93,12 +93,12 @@ def would(
 def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Sequence[str]) -> OffersAnswer:
     from jobcast.login_node.session import LoginNode
     from jobcast.waits.answers.offers import answer_request, check_request
-    from jobcast.waits.answers.outlook import View
+    from jobcast.waits.answers.options import ForecastOptions
 
     with progress_bars() as progress:
         node = LoginNode(progress)
         check_request(node.cluster, request)
-        return answer_request(node.outlook(), node.as_mine(request), View(confidence, by), groups)
+        return answer_request(node.outlook(), node.as_mine(request), ForecastOptions(confidence, by), groups)
 
 
 def _best(answer: OffersAnswer) -> str:

@@ -14,25 +14,25 @@ from jobcast.karnak.glue2.limits import QueueLimits
 from jobcast.login_node.session import FORECAST_REACH
 from jobcast.service.archive.reports import SNAPSHOT
 from jobcast.store.store import Store
-from jobcast.waits.answers.outlook import Site
+from jobcast.waits.cluster.state import ClusterState
 
 UNNAMED_QUEUE = "default"
 
 
-def latest_site(store: Store, system: str) -> Site | None:
+def latest_site(store: Store, system: str) -> ClusterState | None:
     """None if nothing is known. A system that was only imported stands as it did at the end of its log."""
     snapshot, heard = store.blob(system, SNAPSHOT), store.blob(system, HEARD)
     if snapshot and (not heard or heard.saved_at < snapshot.saved_at):
         cluster = decode_report(snapshot.data).cluster
         assert cluster is not None
         cluster = replace(cluster, settings=replace(cluster.settings, name=system))
-        return Site(cluster, _history(store, system, cluster.now))
+        return ClusterState(cluster, _history(store, system, cluster.now))
     if (now := heard.saved_at if heard else _last_event(store, system)) is None:
         return None
     jobs = _history(store, system, now)
     order = unpacked(system, store.blob(system, QUEUE_ORDER), list[str]) or []
     limits = unpacked(system, store.blob(system, QUEUE_LIMITS), QueueLimits)
-    return Site(bare_cluster(system, now, jobs, order, limits), jobs)
+    return ClusterState(bare_cluster(system, now, jobs, order, limits), jobs)
 
 
 def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], limits: QueueLimits | None) -> Cluster:

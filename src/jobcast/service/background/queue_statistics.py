@@ -9,16 +9,16 @@ import polars as pl
 from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S
 from jobcast.core.jobs import QUEUED_AT
 from jobcast.core.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatistics, QueueStatus, WaitStatistics
-from jobcast.waits.answers.outlook import Site
-from jobcast.waits.site.hidden import IS_STAND_IN
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.hidden import IS_STAND_IN
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, recent_waits
 
 COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "limit_s")
 _KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
 
 
-def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
+def queue_statuses(site: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
     """The whole system, and then each visible queue. `jobs` has `COLUMNS`, and reaches back eight weeks."""
     now, statuses = site.now, []
     for partition in (None, *(one for _, one in sorted(site.cluster.partitions.items()) if not one.hidden)):
@@ -43,7 +43,7 @@ def queue_statuses(site: Site, jobs: pl.DataFrame) -> list[QueueStatus]:
     return statuses
 
 
-def total_cpus(site: Site, queue: str | None) -> float | None:
+def total_cpus(site: ClusterState, queue: str | None) -> float | None:
     groups = site.layout.groups if queue is None else site.layout.groups_in(queue)
     return _finite(sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus)
 

@@ -21,13 +21,14 @@ from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.service.what_ifs import SavedOutlook
 from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
-from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import current_forecaster, saved_forecaster
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
+from jobcast.waits.cluster.hidden import IS_STAND_IN
+from jobcast.waits.cluster.reasons import Standing
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.live.forecaster import Forecaster
-from jobcast.waits.site.hidden import IS_STAND_IN
-from jobcast.waits.site.reasons import Standing
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.statistics import WINDOWS_S
 
 MAX_ENDED_JOBS = 20_000
@@ -106,7 +107,7 @@ class Refresher:
             self._judged = pending.filter(~pl.col("held")).select("job", "submit")
         return pending, starts
 
-    def _eight_weeks(self, site: Site) -> pl.DataFrame:
+    def _eight_weeks(self, site: ClusterState) -> pl.DataFrame:
         """The forecasts of a busy system rest on fewer jobs than its statistics cover."""
         columns, since = queue_statistics.COLUMNS, site.now - max(WINDOWS_S)
         recent = site.real_jobs.select(columns)
@@ -134,7 +135,7 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
     )
 
 
-def _in_public_words(site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
+def _in_public_words(site: ClusterState, jobs: pl.DataFrame) -> pl.DataFrame:
     qos_names = {*site.cluster.policies.qos, *jobs["qos"].drop_nulls().unique()}
     public = {words: public_words(words, qos_names) for words in jobs["words"].drop_nulls().unique()}
     words = pl.col("words").replace(public)
@@ -147,7 +148,7 @@ def _in_public_words(site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _ended_lately(site: Site) -> pl.DataFrame:
+def _ended_lately(site: ClusterState) -> pl.DataFrame:
     live = site.queue.filter(pl.col("end").is_null())
     ended = site.real_jobs.filter(pl.col("end") > site.now - DAY_S).join(live, on="job", how="anti")
     return ended.sort("end", "submit").unique("job", keep="last", maintain_order=True).tail(MAX_ENDED_JOBS)

@@ -13,7 +13,7 @@ from jobcast.service.read_model.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
 from jobcast.waits.answers.job_answers import QueueForecasts
 from jobcast.waits.answers.starts import Starts
-from jobcast.waits.site.layout import Layout
+from jobcast.waits.cluster.index import ClusterIndex
 
 _SHOWN = (
     *("job", "queue", "state", "standing", "position", "submit", "cpus", "nodes", "gpus", "limit_s", "start", "end"),
@@ -26,7 +26,7 @@ class IndexedSnapshot:
         self.system = system
         self.published = published
         self.as_of = published.cluster.now
-        self.layout = Layout(published.cluster)
+        self.layout = ClusterIndex(published.cluster)
         self.queues = {queue.name: queue for queue in published.queues}
         jobs = published.jobs
         self.waiting = (

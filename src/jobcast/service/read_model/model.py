@@ -25,7 +25,7 @@ from jobcast.service.settings import ServiceSettings
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.store import Store
 from jobcast.waits.answers import job_answers
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 NO_DATABASE = "the database does not answer"
 _MAX_QUICK_QUEUES = 8
@@ -149,7 +149,13 @@ class ReadModel:
         return found
 
     def answer_jobs(
-        self, system: str, ids: Sequence[str], view: View, *, finishes: bool = False, owner: str | None = None
+        self,
+        system: str,
+        ids: Sequence[str],
+        view: ForecastOptions,
+        *,
+        finishes: bool = False,
+        owner: str | None = None,
     ) -> JobsAnswer:
         """Without ids, for all of the owner's pending jobs."""
         snapshot = self._snapshot(system)
@@ -163,7 +169,9 @@ class ReadModel:
         except JobcastError as error:
             raise NotFoundError(str(error)) from None
 
-    def answer_request(self, system: str, request: Request, view: View, groups: Sequence[str] = ()) -> OffersAnswer:
+    def answer_request(
+        self, system: str, request: Request, view: ForecastOptions, groups: Sequence[str] = ()
+    ) -> OffersAnswer:
         snapshot = self._snapshot(system)
         answer = offers.answer_request(snapshot, request, view, groups, self._now(snapshot))
         return replace(answer, notes=(*self._notes(snapshot), *answer.notes))

@@ -12,7 +12,7 @@ from jobcast.service.read_model.index import IndexedSnapshot
 from jobcast.service.read_model.views import QueueOffer
 from jobcast.service.wording import public_words
 from jobcast.waits.answers import offers
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 
 def queue_offers(snapshot: IndexedSnapshot, request: Request, now: float, *, stale: bool) -> list[QueueOffer]:
@@ -47,7 +47,7 @@ def queue_offers(snapshot: IndexedSnapshot, request: Request, now: float, *, sta
 
 
 def answer_request(
-    snapshot: IndexedSnapshot, request: Request, view: View, groups: Sequence[str], now: float
+    snapshot: IndexedSnapshot, request: Request, view: ForecastOptions, groups: Sequence[str], now: float
 ) -> OffersAnswer:
     """As `jobcast would` answers on a login node."""
     _check(snapshot, request)

@@ -16,7 +16,7 @@ from jobcast.service.web.context import SCOPE_KEY, Context, RequestContext
 from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.waits.answers.groups import group_names
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 ROOT = "/api/v1"
 
@@ -30,7 +30,7 @@ _JOB_PARAMETERS = [
     *({"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in ("system", "job")),
     *_VIEW_PARAMETERS,
 ]
-_USUAL_VIEW = View()
+_USUAL_VIEW = ForecastOptions()
 _SMALL_PAGE = 20
 
 
@@ -64,14 +64,14 @@ async def hypothetical_job(context: Context, question: bodies.HypotheticalQuesti
     user = context.identity() if question.personal or question.job.is_personal() else None
     locations = [Location(place.system, place.queue) for place in question.locations]
     offers = await context.offers(question.job.as_request(user), locations)
-    return as_json(ranking(offers, View(question.confidence, question.by), groups))
+    return as_json(ranking(offers, ForecastOptions(question.confidence, question.by), groups))
 
 
 @router.post("/forecasts/queued", response_model=JobForecasts)
 async def queued_jobs(context: Context, question: bodies.QueuedQuestion) -> Response:
     """The wait, start and finish of several jobs, on one or many systems."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
-    view, found, missing = View(question.confidence, question.by), [], []
+    view, found, missing = ForecastOptions(question.confidence, question.by), [], []
     for name in question.jobs:
         try:
             found.append(_forecast(context, name.system, name.job, view))
@@ -132,15 +132,17 @@ async def track_record(context: Context, system: str) -> Response:
     return as_json(context.read_model.track_record(system))
 
 
-def _forecast(context: RequestContext, system: str, job: str, view: View) -> JobForecast:
+def _forecast(context: RequestContext, system: str, job: str, view: ForecastOptions) -> JobForecast:
     status = context.read_model.job(system, job, owner=context.owner())
     return job_forecast(status, context.read_model.system(system), view)
 
 
-def _view(request: Request) -> View:
+def _view(request: Request) -> ForecastOptions:
     if not request.scope["query_string"]:
         return _USUAL_VIEW
-    return View(_number(request, "confidence", _CONFIDENCE) or _USUAL_VIEW.confidence, _number(request, "by", _BY))
+    return ForecastOptions(
+        _number(request, "confidence", _CONFIDENCE) or _USUAL_VIEW.confidence, _number(request, "by", _BY)
+    )
 
 
 def _number(request: Request, name: str, schema: dict[str, Any]) -> float | None:

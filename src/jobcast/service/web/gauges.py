@@ -17,7 +17,7 @@ from jobcast.service.read_model.model import ReadModel
 from jobcast.service.read_model.views import Location
 from jobcast.service.web.context import Context
 from jobcast.service.web.summaries import ranking
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 router = APIRouter(include_in_schema=False)
 
@@ -100,7 +100,7 @@ class _Forecasts:
             yield "used_cpus", place, queue.counts.used_cpus
             request = requests.Request(cpus=1, limit_s=min(HOUR_S, queue.longest_s or HOUR_S))
             offers = self._read_model.offers(request, [Location(system, queue.name)])
-            for offer in ranking(offers, View()).queues:
+            for offer in ranking(offers, ForecastOptions()).queues:
                 if wait := offer.wait:
                     for bound, wait_s in (("low", wait.low_s), ("median", wait.median_s), ("high", wait.high_s)):
                         yield "forecast_wait_seconds", (*place, bound), wait_s

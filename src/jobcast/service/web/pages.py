@@ -19,7 +19,7 @@ from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.waits.answers.groups import group_names
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 router = APIRouter(include_in_schema=False)
 
@@ -93,7 +93,7 @@ async def waiting_jobs(
             "jobs.html",
             system=system,
             queues=context.read_model.queues(name),
-            jobs=[job_forecast(job, system, View()) for job in found.jobs],
+            jobs=[job_forecast(job, system, ForecastOptions()) for job in found.jobs],
             total=found.total,
             number=number,
             pages=math.ceil(found.total / _JOBS_PER_PAGE),
@@ -108,7 +108,7 @@ async def one_job(
     context: Context, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
 ) -> Response:
     system, status = context.read_model.system(name), context.read_model.job(name, job, owner=context.owner())
-    forecast = job_forecast(status, system, View(confidence / 100))
+    forecast = job_forecast(status, system, ForecastOptions(confidence / 100))
 
     def reply() -> Response:
         from jobcast.service.web.plots import chance_of_starting
@@ -129,7 +129,7 @@ async def hypothetical_job(context: Context, form: Annotated[_JobForm, Query()])
     if form.cpus is not None:
         try:
             offers = await context.offers(_request(context, form), _locations(form.at))
-            shown["ranking"] = ranking(offers, View(form.confidence / 100), group_names(form.format))
+            shown["ranking"] = ranking(offers, ForecastOptions(form.confidence / 100), group_names(form.format))
         except UsageError as error:
             shown["complaint"] = str(error)
     places = [(system, context.read_model.queues(system.name)) for system in systems]

@@ -11,7 +11,7 @@ from jobcast.service.web import api, bodies
 from jobcast.service.web.api import as_json
 from jobcast.service.web.context import Context, needs_token
 from jobcast.service.web.limits import check_length
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
 
@@ -27,7 +27,7 @@ class Receipt:
 async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
     """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
-    view, owner = View(question.confidence, question.by), context.owner(mine=not question.jobs)
+    view, owner = ForecastOptions(question.confidence, question.by), context.owner(mine=not question.jobs)
     answer = await context.limiters.answers.run(
         lambda: context.read_model.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
     )
@@ -38,7 +38,7 @@ async def answer_wait(context: Context, system: str, question: bodies.WaitQuesti
 async def answer_would(context: Context, system: str, question: bodies.WouldQuestion) -> Response:
     """What `jobcast would --json` prints. It is personal if there is an identity."""
     check_length("partitions", question.partitions, context.settings.limits.list_length)
-    view, groups = View(question.confidence, question.by), question.groups
+    view, groups = ForecastOptions(question.confidence, question.by), question.groups
     request = replace(question.job.as_request(context.user), partitions=tuple(question.partitions))
     answer = await context.limiters.answers.run(
         lambda: context.read_model.answer_request(system, request, view, groups)

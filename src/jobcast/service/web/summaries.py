@@ -11,10 +11,10 @@ from jobcast.core.replies import JobForecast, QueueForecast, Ranking, Wait
 from jobcast.core.statuses import SystemStatus
 from jobcast.service.read_model.views import QueueOffer, ServedJob
 from jobcast.waits.answers.groups import cut_into_groups
-from jobcast.waits.answers.outlook import View
+from jobcast.waits.answers.options import ForecastOptions
 
 
-def job_forecast(job: ServedJob, system: SystemStatus, view: View) -> JobForecast:
+def job_forecast(job: ServedJob, system: SystemStatus, view: ForecastOptions) -> JobForecast:
     start = _moment(job.start, job.time, view)
     return JobForecast(
         system=job.system,
@@ -43,7 +43,7 @@ def job_forecast(job: ServedJob, system: SystemStatus, view: View) -> JobForecas
     )
 
 
-def ranking(offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()) -> Ranking:
+def ranking(offers: Sequence[QueueOffer], view: ForecastOptions, groups: Sequence[str] = ()) -> Ranking:
     """A quiet feed ranks below every fresh one."""
     in_order = sorted(offers, key=lambda offer: (2,) if offer.start is None else (offer.stale, *offer.rank))
     now = float(round(time.time()))
@@ -54,7 +54,7 @@ def ranking(offers: Sequence[QueueOffer], view: View, groups: Sequence[str] = ()
     return Ranking(now, view.confidence, tuple(queues))
 
 
-def _queue_forecast(offer: QueueOffer, now: float, view: View) -> QueueForecast:
+def _queue_forecast(offer: QueueOffer, now: float, view: ForecastOptions) -> QueueForecast:
     start = _moment(offer.start, now, view)
     return QueueForecast(
         system=offer.system,
@@ -72,8 +72,8 @@ def _queue_forecast(offer: QueueOffer, now: float, view: View) -> QueueForecast:
     )
 
 
-def _moment(remaining: Distributions | None, since: float, view: View) -> TimeForecast | None:
-    """`View.moments` for one row, on plain floats: NumPy's overhead would be a third of the busiest route's time."""
+def _moment(remaining: Distributions | None, since: float, view: ForecastOptions) -> TimeForecast | None:
+    """`ForecastOptions.moments` for one row, on floats: NumPy would take a third of the busiest route's time."""
     if remaining is None:
         return None
     row_s = remaining.quantiles_s[0].tolist()

@@ -13,11 +13,12 @@ from jobcast.core.cluster import Cluster
 from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.forecasts import Distributions
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook, View
+from jobcast.waits.answers.options import ForecastOptions
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
-from jobcast.waits.site.dependencies import LAST_TASKS
-from jobcast.waits.site.reasons import Standing
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.dependencies import LAST_TASKS
+from jobcast.waits.cluster.reasons import Standing
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
 _JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
 
@@ -28,7 +29,7 @@ class QueueForecasts:
 
     system: str
     now: float
-    queue: pl.DataFrame  # As `Site.queue`.
+    queue: pl.DataFrame  # As `ClusterState.queue`.
     jobs: pl.DataFrame  # Where to look for an id that is not in the queue.
     starts: Callable[[list[str]], Starts]
     ends: Callable[[pl.DataFrame], Distributions]
@@ -61,12 +62,12 @@ def pending_ids(cluster: Cluster, user: str) -> list[str]:
     return own.select(pl.coalesce("array", "job")).to_series().unique(maintain_order=True).to_list()
 
 
-def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
+def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: ForecastOptions) -> JobsAnswer:
     source = _source(outlook)
     return _answer(source, view, _start_answers(source, _named_jobs(source, ids), view))
 
 
-def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: View) -> JobsAnswer:
+def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: ForecastOptions) -> JobsAnswer:
     """An array finishes with its last task."""
     source = _source(outlook)
     named = _named_jobs(source, ids)
@@ -89,7 +90,7 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view:
     return _answer(source, view, list(answers.values()))
 
 
-def _answer(source: QueueForecasts, view: View, jobs: list[JobAnswer]) -> JobsAnswer:
+def _answer(source: QueueForecasts, view: ForecastOptions, jobs: list[JobAnswer]) -> JobsAnswer:
     notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
     return JobsAnswer(
         system=source.system, time=source.now, confidence=view.confidence, by=view.by, notes=notes, jobs=(*jobs,)
@@ -131,7 +132,7 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: View) -> list[JobAnswer]:
+def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: ForecastOptions) -> list[JobAnswer]:
     parts = _parts(named)
     pending = parts.filter(IS_PENDING)
     wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()

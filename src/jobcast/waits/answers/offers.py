@@ -9,9 +9,10 @@ from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.errors import UsageError
 from jobcast.core.requests import Request
 from jobcast.waits.answers.groups import cut_into_groups
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Prospects, View
-from jobcast.waits.site.fit import Misfit, Placement, place
-from jobcast.waits.site.layout import Layout
+from jobcast.waits.answers.options import ForecastOptions
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Prospects
+from jobcast.waits.cluster.fit import Misfit, Placement, place
+from jobcast.waits.cluster.index import ClusterIndex
 
 LEAST_GAIN_S = 5 * MINUTE_S
 LEAST_GAIN_SHARE = 0.1
@@ -35,7 +36,12 @@ def check_request(cluster: Cluster, request: Request) -> None:
 
 
 def answer_request(
-    prospects: Prospects, request: Request, view: View, groups: Sequence[str] = (), *, asked_at: float | None = None
+    prospects: Prospects,
+    request: Request,
+    view: ForecastOptions,
+    groups: Sequence[str] = (),
+    *,
+    asked_at: float | None = None,
 ) -> OffersAnswer:
     """Without a user in the request there is no advice, and limits on users and accounts are not applied.
 
@@ -71,14 +77,14 @@ def answer_request(
     )
 
 
-def place_everywhere(layout: Layout, request: Request) -> tuple[list[Placement], list[Misfit]]:
+def place_everywhere(layout: ClusterIndex, request: Request) -> tuple[list[Placement], list[Misfit]]:
     partitions = layout.cluster.partitions
     names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
     outcomes = [place(layout, request, partitions[name]) for name in names]
     return [one for one in outcomes if isinstance(one, Placement)], [one for one in outcomes if isinstance(one, Misfit)]
 
 
-def preference(layout: Layout, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
+def preference(layout: ClusterIndex, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
     """Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted."""
     partition = layout.cluster.partitions[placement.partition]
     idles_gpus = not placement.gpus and all(group.hardware.gpus for group in layout.groups_in(partition.name))

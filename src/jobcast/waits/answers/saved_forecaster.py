@@ -6,7 +6,7 @@ from jobcast.core.durations import DAY_S
 from jobcast.core.errors import JobcastError
 from jobcast.core.progress import Progress, silent
 from jobcast.store.store import Blob, Store
-from jobcast.waits.answers.outlook import Site
+from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.live.forecaster import Forecaster
 
 FRESH_FOR_S = DAY_S
@@ -14,7 +14,7 @@ NEW_JOBS_SHARE = 0.25
 """A young history grows fast, and is learned again once this share of it is new."""
 
 
-def saved_forecaster(store: Store, system: str, site: Site) -> tuple[Forecaster | None, bool]:
+def saved_forecaster(store: Store, system: str, site: ClusterState) -> tuple[Forecaster | None, bool]:
     """The last that was trained, if any, and whether it is still fresh."""
     saved, learned = store.blob(system, "forecaster"), store.blob(system, "forecaster jobs")
     if saved and learned:
@@ -24,7 +24,7 @@ def saved_forecaster(store: Store, system: str, site: Site) -> tuple[Forecaster 
     return None, False
 
 
-def current_forecaster(store: Store, system: str, site: Site, progress: Progress = silent) -> Forecaster:
+def current_forecaster(store: Store, system: str, site: ClusterState, progress: Progress = silent) -> Forecaster:
     forecaster, is_fresh = saved_forecaster(store, system, site)
     if forecaster and is_fresh:
         return forecaster

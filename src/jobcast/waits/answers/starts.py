@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from jobcast.core.forecasts import LEVELS, Distributions, Floats
-from jobcast.waits.answers.outlook import Outlook, Site
-from jobcast.waits.site.dependencies import AT_ONCE, UNKNOWN, Dependencies
-from jobcast.waits.site.hidden import IS_STAND_IN
-from jobcast.waits.site.reasons import Standing
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.dependencies import AT_ONCE, UNKNOWN, Dependencies
+from jobcast.waits.cluster.hidden import IS_STAND_IN
+from jobcast.waits.cluster.reasons import Standing
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.state import ClusterState
 
 MOST_LINKED_JOBS = 5000
 MOST_DEFERRED_SHAPES = 50
@@ -81,7 +82,7 @@ def _with_leads(queue: pl.DataFrame) -> pl.DataFrame:
     return queue.filter(_IS_DEFERRED).with_columns(lead=lead)
 
 
-def _linked_jobs(site: Site, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
+def _linked_jobs(site: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
     """The deferred jobs among these, and all that they wait for, oldest first."""
     deferred = _with_leads(site.queue)
     todo = (

@@ -17,7 +17,8 @@ from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import SystemSettings
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
-from jobcast.waits.answers.outlook import Outlook, Site
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.state import ClusterState
 
 DEMO_SYSTEMS = {
     name: SystemSettings(feed="synthetic", title=f"{name.title()} (synthetic)", poll_s=10)
@@ -73,7 +74,7 @@ class SyntheticFeed:
             site = self._site(jobs, then)
             refresher.forecast_pending(Outlook(site, current_forecaster(store, system, site)), keep=True)
 
-    def _site(self, jobs: pl.DataFrame, now: float) -> Site:
+    def _site(self, jobs: pl.DataFrame, now: float) -> ClusterState:
         known = jobs.filter(pl.col("submit") <= now).with_columns(
             pl.when(pl.col(name) <= now).then(name) for name in ("start", "end")
         )
@@ -86,4 +87,6 @@ class SyntheticFeed:
             for name, limit_s, cpus in largest.iter_rows()
         }
         order = known.filter(pl.col("start").is_null()).sort("submit", maintain_order=True)["job"].to_list()
-        return Site(bare_cluster(self._context.system, now, known, order, QueueLimits(now, partitions, None)), known)
+        return ClusterState(
+            bare_cluster(self._context.system, now, known, order, QueueLimits(now, partitions, None)), known
+        )

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from jobcast.core.cluster import Access, Association, Limits, Policies, Qos
 from jobcast.core.requests import Request
-from jobcast.waits.site.features import satisfies
-from jobcast.waits.site.fit import Misfit, Placement, place
-from jobcast.waits.site.layout import Layout
+from jobcast.waits.cluster.features import satisfies
+from jobcast.waits.cluster.fit import Misfit, Placement, place
+from jobcast.waits.cluster.index import ClusterIndex
 from tests.support.clusters import HOUR, cluster
 
 POLICIES = Policies(
@@ -30,7 +30,7 @@ POLICIES = Policies(
 
 def outcome(partition="short", changes=None, down=(), **request):
     site = cluster(policies=POLICIES, down=down)
-    return place(Layout(site), Request(**request), replace(site.partitions[partition], **changes or {}))
+    return place(ClusterIndex(site), Request(**request), replace(site.partitions[partition], **changes or {}))
 
 
 def test_defaults_are_filled_in():

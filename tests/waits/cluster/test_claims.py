@@ -1,14 +1,14 @@
 import polars as pl
 
 from jobcast.core.cluster import Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
-from jobcast.waits.site.claims import constraints_of
-from jobcast.waits.site.layout import Layout
-from jobcast.waits.site.review import review_queue
+from jobcast.waits.cluster.claims import constraints_of
+from jobcast.waits.cluster.index import ClusterIndex
+from jobcast.waits.cluster.review import review_queue
 from tests.support.clusters import HOUR, NOW, cluster, pending, running
 
 
 def translate(*jobs, **facts):
-    layout = Layout(cluster(*jobs, **facts))
+    layout = ClusterIndex(cluster(*jobs, **facts))
     return constraints_of(layout, review_queue(layout))
 
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from jobcast.core.jobs import JobState
 from jobcast.core.requests import Request
-from jobcast.waits.site.fit import Misfit, place
-from jobcast.waits.site.layout import Layout
-from jobcast.waits.site.reasons import Explanation, Standing, explain
+from jobcast.waits.cluster.fit import Misfit, place
+from jobcast.waits.cluster.index import ClusterIndex
+from jobcast.waits.cluster.reasons import Explanation, Standing, explain
 
 IS_PENDING = pl.col("state") == JobState.PENDING.value
 IS_RUNNING = pl.col("start").is_not_null() & pl.col("end").is_null()
@@ -24,7 +24,7 @@ _FACTS = {
 }
 
 
-def review_queue(layout: Layout) -> pl.DataFrame:
+def review_queue(layout: ClusterIndex) -> pl.DataFrame:
     """The cluster's queue, with the `standing` of each pending job and the `words` for it.
 
     A job that waits for anything but its turn is `held`. One that names several partitions gets, as its `queue`, the
@@ -49,7 +49,7 @@ def review_queue(layout: Layout) -> pl.DataFrame:
     )
 
 
-def _crowding(layout: Layout) -> dict[str, float]:
+def _crowding(layout: ClusterIndex) -> dict[str, float]:
     """For each partition, the CPUs that are busy or asked for, over the CPUs that it has."""
     competing = layout.cluster.queue.filter(IS_PENDING, ~pl.col("held"))
     asked = dict(competing.group_by("partitions").agg(pl.col("cpus").sum()).iter_rows())
@@ -62,7 +62,7 @@ def _crowding(layout: Layout) -> dict[str, float]:
 
 
 def _judge(
-    layout: Layout, job: dict[str, Any], said: Explanation, crowding: Mapping[str, float]
+    layout: ClusterIndex, job: dict[str, Any], said: Explanation, crowding: Mapping[str, float]
 ) -> tuple[str | None, str, str]:
     names = (job["partitions"] or "").split(",")
     known = [layout.cluster.partitions[name] for name in names if _is_visible(layout, name)]
@@ -94,7 +94,7 @@ def _judge(
     return chosen, said.standing.value, said.words
 
 
-def _is_visible(layout: Layout, partition: str) -> bool:
+def _is_visible(layout: ClusterIndex, partition: str) -> bool:
     groups = layout.groups_in(partition)
     return partition in layout.cluster.partitions and bool(groups) and not any(one.hardware.guessed for one in groups)
 

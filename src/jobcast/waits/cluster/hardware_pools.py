@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jobcast.core.cluster import Hardware, Reservation
-from jobcast.waits.site.amounts import resource_name
-from jobcast.waits.site.layout import Layout, NodeGroup
+from jobcast.waits.cluster.amounts import resource_name
+from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
 
 Groups = frozenset[NodeGroup]
 
@@ -40,7 +40,7 @@ class HardwarePool:
 
 
 class HardwarePools:
-    def __init__(self, layout: Layout, needs: Iterable[Need]) -> None:
+    def __init__(self, layout: ClusterIndex, needs: Iterable[Need]) -> None:
         self._layout = layout
         self._pools: dict[tuple[str, Groups], HardwarePool] = {}
         partitions = {name: frozenset(layout.groups_in(name)) for name in layout.cluster.partitions}

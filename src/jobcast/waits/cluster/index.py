@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 from jobcast.core.cluster import Cluster, Hardware, Node
-from jobcast.waits.site.features import satisfies
-from jobcast.waits.site.limits import rules_for
+from jobcast.waits.cluster.features import satisfies
+from jobcast.waits.cluster.limits import rules_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class NodeGroup:
     up: tuple[Node, ...]
 
 
-class Layout:
+class ClusterIndex:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         alike: dict[tuple[Hardware, frozenset[str]], list[Node]] = defaultdict(list)

@@ -14,11 +14,11 @@ import polars as pl
 
 from jobcast.core.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
 from jobcast.core.requests import Request
-from jobcast.waits.site.amounts import resource_name
-from jobcast.waits.site.fit import Placement
-from jobcast.waits.site.hardware_pools import HardwarePool, HardwarePools, Need
-from jobcast.waits.site.layout import Layout
-from jobcast.waits.site.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.amounts import resource_name
+from jobcast.waits.cluster.fit import Placement
+from jobcast.waits.cluster.hardware_pools import HardwarePool, HardwarePools, Need
+from jobcast.waits.cluster.index import ClusterIndex
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
 _RESOURCES = ("jobs", "cpus", "nodes", "memory_mb", "gpus")
 _NEED = ("queue", "constraint", "wants_gpus", "gpu_type")
@@ -28,7 +28,7 @@ _Draw = tuple[str, str]
 """A pool, and the resource whose amount a job claims of it."""
 
 
-def constraints_of(layout: Layout, queue: pl.DataFrame) -> Constraints:
+def constraints_of(layout: ClusterIndex, queue: pl.DataFrame) -> Constraints:
     """`queue` is the reviewed queue, with a pending row added for each hypothetical job."""
     return _binding(_Translation(layout, queue).constraints(), _pending(queue))
 
@@ -40,7 +40,7 @@ class NewcomerClaims:
     pending job's does claims only the pools that hold all its nodes.
     """
 
-    def __init__(self, layout: Layout, queue: pl.DataFrame) -> None:
+    def __init__(self, layout: ClusterIndex, queue: pl.DataFrame) -> None:
         needs = [
             Need(partition, feature, wants_gpus, gpu_type)
             for group in layout.groups
@@ -61,7 +61,7 @@ class NewcomerClaims:
 
 
 class _Translation:
-    def __init__(self, layout: Layout, queue: pl.DataFrame, more_needs: Iterable[Need] = ()) -> None:
+    def __init__(self, layout: ClusterIndex, queue: pl.DataFrame, more_needs: Iterable[Need] = ()) -> None:
         self._layout, self._cluster = layout, layout.cluster
         self._pools: dict[Hashable, tuple[str, float, bool]] = {}
         self._names: Counter[str] = Counter()

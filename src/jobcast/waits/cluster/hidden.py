@@ -7,7 +7,7 @@ import polars as pl
 from jobcast.core.cluster import QUEUE_SCHEMA, Cluster
 from jobcast.core.durations import DAY_S
 from jobcast.core.jobs import JobState
-from jobcast.waits.site.review import IS_RUNNING
+from jobcast.waits.cluster.review import IS_RUNNING
 
 IS_STAND_IN = pl.col("job").str.starts_with("hidden-")
 

@@ -1,13 +1,13 @@
 import pytest
 
-from jobcast.waits.site.layout import Layout
-from jobcast.waits.site.reasons import explain
-from jobcast.waits.site.review import review_queue
+from jobcast.waits.cluster.index import ClusterIndex
+from jobcast.waits.cluster.reasons import explain
+from jobcast.waits.cluster.review import review_queue
 from tests.support.clusters import HOUR, NOW, cluster, pending
 
 
 def verdict(*others, down=(), **facts):
-    return review_queue(Layout(cluster(pending("1", **facts), *others, down=down))).row(0, named=True)
+    return review_queue(ClusterIndex(cluster(pending("1", **facts), *others, down=down))).row(0, named=True)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
 from jobcast.core.durations import format_duration
 from jobcast.core.requests import Request
-from jobcast.waits.site.amounts import resource_name, spell
-from jobcast.waits.site.layout import Layout, NodeGroup
-from jobcast.waits.site.limits import Rules, association_key, lineage
+from jobcast.waits.cluster.amounts import resource_name, spell
+from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
+from jobcast.waits.cluster.limits import Rules, association_key, lineage
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _NoFitError(Exception):
     pass
 
 
-def place(layout: Layout, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
+def place(layout: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
     """A job that is already `queued` has passed the checks that are made only at submission."""
     cluster = layout.cluster
     try:
@@ -136,7 +136,7 @@ def _with_default_memory(request: Request, partition: Partition) -> Request:
     return replace(request, memory_per_cpu_mb=per_cpu_mb, memory_per_node_mb=None if per_cpu_mb else per_node_mb or 0)
 
 
-def _rooms(layout: Layout, request: Request, partition: Partition) -> list[_Room]:
+def _rooms(layout: ClusterIndex, request: Request, partition: Partition) -> list[_Room]:
     groups: Sequence[NodeGroup] = layout.groups_in(partition.name, request.constraint)
     if not groups:
         constrained = request.constraint and layout.groups_in(partition.name)
