@@ -19,7 +19,7 @@ from jobcast.core.cluster import Association
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import private_api as private_api
+from jobcast.service.web import private_api
 from jobcast.service.web.app import ROUTES, describe
 from jobcast.waits.live.forecaster import Forecaster
 from tests.support import glue2

@@ -12,7 +12,7 @@ import zstandard
 
 import jobcast
 from jobcast.client.feed_reports import decode_report, encode_report
-from jobcast.service import published as published
+from jobcast.service import published
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.read_model.model import ReadModel
