@@ -55,8 +55,8 @@ def load_whole(path: Path, task_count: int) -> dict[str, float]:
 def divide(path: Path, task_count: int) -> dict[str, float]:
     """All that comes before the first flag: reading the trace into parts, and loading each part once."""
     from jobcast import ReadOptions
+    from jobcast.runs.replaying.divided_trace import divided_trace
     from jobcast.runtime.workers import ONE_CORE
-    from jobcast.stragglers.replaying.divided_trace import divided_trace
 
     times_s = {}
 

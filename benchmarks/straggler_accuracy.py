@@ -19,11 +19,11 @@ from jobcast.stragglers.evaluation.mitigation import POLICIES, simulate  # noqa:
 from jobcast.stragglers.evaluation.replay import play  # noqa: E402
 from jobcast.stragglers.evaluation.scores import finish_errors, mean_scores, outcomes  # noqa: E402
 from jobcast.stragglers.predictors.registry import MODELS, StragglerModel  # noqa: E402
-from jobcast.stragglers.predictors.rules import SPARK_RECORD_COUNTS, Speculation  # noqa: E402
+from jobcast.stragglers.predictors.rules import SPARK_RECORD_COUNTS, SparkRule  # noqa: E402
 from jobcast.stragglers.recording import Recording  # noqa: E402
-from jobcast.stragglers.settings import Settings, Threshold  # noqa: E402
+from jobcast.stragglers.settings import MonitorSettings, Threshold  # noqa: E402
 
-P90 = Settings(threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
+P90 = MonitorSettings(threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
 AUTO = replace(P90, threshold=Threshold())
 DRAWS = 500
 SPARK_QUANTILES = (0.01, 0.5, 0.75)
@@ -81,7 +81,7 @@ def tune_spark(paths):
     recordings = [without_unused_samples(recording_of(path)) for path in paths]
     rows = []
     for quantile, multiplier in itertools.product(SPARK_QUANTILES, SPARK_MULTIPLIERS):
-        rule = Speculation(quantile, multiplier)
+        rule = SparkRule(quantile, multiplier)
         attempts = [judged(each, P90, StragglerModel(lambda *_, rule=rule: rule)) for each in recordings]
         rows.append([quantile, multiplier, mean_cell([simulate(each, POLICIES[0], draws=DRAWS) for each in attempts])])
     print_table(["Spark's quantile", "Multiplier", "Backup copy, fresh duration"], rows, left=0)

@@ -14,7 +14,7 @@ from .core.replays import Replay as Replay
 from .core.tasks import TaskSet as TaskSet
 from .io.read import read_jobs as read_jobs
 from .io.read import read_tasks as read_tasks
-from .stragglers.replaying.replay import replay as replay
+from .runs.replaying.replay import replay as replay
 from .stragglers.watching.watch import Watch as Watch
 from .waits.backtest import backtest as backtest
 from .waits.log_statistics import wait_statistics as wait_statistics

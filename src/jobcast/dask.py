@@ -15,7 +15,7 @@ except ImportError as error:
     raise UnavailableError("jobcast.dask needs the dask extra: pip install 'jobcast[dask]'") from error
 
 from jobcast.backends.dask.recorder import Recorder
-from jobcast.backends.dask.speculative_attempts import Races
+from jobcast.backends.dask.speculative_attempts import SpeculativeAttempts
 
 __all__ = ["Speculative", "install"]
 
@@ -68,7 +68,7 @@ class Speculative:
         client = self._client
         try:
             add_plugin(client, Recorder(), Recorder.name)
-            add_plugin(client, Races(), Races.name)
+            add_plugin(client, SpeculativeAttempts(), SpeculativeAttempts.name)
             Speculation(client, keys, self._model, Budget(self._share), self._dry_run).run()
         except Exception as error:
             if client.status == "running":

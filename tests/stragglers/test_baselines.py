@@ -12,13 +12,13 @@ from jobcast.stragglers.predictors import paper
 from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.predictors.registry import MODELS
 from jobcast.stragglers.recording import Recording
-from jobcast.stragglers.settings import Settings, Threshold
+from jobcast.stragglers.settings import MonitorSettings, Threshold
 from tests.support.tasks import from_durations, seeded
 
 
 def test_agatha_divides_the_prediction_by_one_minus_the_propensity():
     # With no metrics the propensity is the share of running tasks and finished stragglers: 5 + 1 of 8.
-    training = paper.Training(Settings(), None, np.empty((3, 0)), np.array([10.0, 20, 60]), np.empty((5, 0)), 50)
+    training = paper.Training(MonitorSettings(), None, np.empty((3, 0)), np.array([10.0, 20, 60]), np.empty((5, 0)), 50)
     assert paper.agatha(training, np.empty((1, 0))) == pytest.approx(30 / (1 - 6 / 8))
 
 
@@ -38,7 +38,7 @@ def test_online_updates_let_agatha_see_what_the_first_tasks_did_not_show():
 
 def test_permuting_and_retraining_finds_the_metric_that_matters():
     x = np.random.default_rng(0).normal(size=(200, 3))
-    training = paper.Training(Settings(learner="ridge"), None, x[:150], 100 + 20 * x[:150, 1], x[150:], 130)
+    training = paper.Training(MonitorSettings(learner="ridge"), None, x[:150], 100 + 20 * x[:150, 1], x[150:], 130)
     (importances,) = paper.permutation_importances(paper.agatha, training, np.array([[2.0, 2.0, 2.0]]))
     assert importances[1] > 3 * max(importances[0], importances[2])
 
@@ -48,7 +48,9 @@ def test_every_learner_learns_from_input_size(learner):
     sizes = [1.0, 1.1, 3.0] * 4
     starts = [0.0] * 10 + [40.0] * 2
     recording = Recording.of(from_durations([10 * size for size in sizes], start=starts, input_bytes=sizes))
-    settings = Settings(model="correlation", learner=learner, threshold=Threshold(20), min_delay_s=0, explain=False)
+    settings = MonitorSettings(
+        model="correlation", learner=learner, threshold=Threshold(20), min_delay_s=0, explain=False
+    )
     flags = play(recording, settings).flags
     assert "t11" in flags["task"]
     assert "t10" not in flags["task"]

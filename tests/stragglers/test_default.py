@@ -11,7 +11,7 @@ from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.run_times.earlier import earlier_runs
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.tasks import from_durations, healthy_events, run, seeded
 
@@ -81,7 +81,7 @@ def test_the_finish_follows_the_recent_pace_after_a_long_pause():
 
 def test_a_large_input_is_flagged_at_its_start():
     starts = [TaskStart("job", f"t{n}", 0, metrics={"input_bytes": 6.2e9 if n == 3 else 1e9}) for n in range(20)]
-    (flag,) = run(Monitor(Settings(min_delay_s=0)), starts, until=1)
+    (flag,) = run(Monitor(MonitorSettings(min_delay_s=0)), starts, until=1)
     assert (flag.task, flag.time, flag.evidence) == ("t3", 0, "reads 6.2 times the median input")
 
 
@@ -142,7 +142,7 @@ def test_an_earlier_run_gives_a_finish_forecast_before_any_task_ends():
 def hung_task_with(metric, value, **settings):
     samples = [TaskSample("job", f"t{n}", 10, {metric: 0.9}) for n in range(20)]
     hung = [TaskStart("job", "hung", 0), TaskSample("job", "hung", 10, {metric: value})]
-    monitor = Monitor(Settings(**settings))
+    monitor = Monitor(MonitorSettings(**settings))
     (flag,) = run(monitor, healthy_events() + samples + hung, until=1000)
     return monitor, flag
 
@@ -151,7 +151,7 @@ def test_tasks_short_of_cpu_on_one_machine_point_to_that_machine():
     starts = [TaskStart("job", f"t{n}", 0, f"node{n % 8}") for n in range(48)]
     cpu = {0: 10.0} | dict.fromkeys(range(8, 48, 8), 74.0)
     samples = [TaskSample("job", f"t{n}", 40, {"cpu_pct": cpu.get(n, 100.0)}) for n in range(48)]
-    flags = run(Monitor(Settings(min_delay_s=0)), starts + samples, until=60)
+    flags = run(Monitor(MonitorSettings(min_delay_s=0)), starts + samples, until=60)
     assert next(flag for flag in flags if flag.task == "t0").evidence == "6 of the 6 slow tasks are on node0"
 
 

@@ -14,7 +14,7 @@ from jobcast.stragglers import job as job_module
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.monitor import MAX_IDLE_JOBS, Monitor
 from jobcast.stragglers.recording import Recording, events_of
-from jobcast.stragglers.settings import Settings, Threshold
+from jobcast.stragglers.settings import MonitorSettings, Threshold
 from tests.support.tasks import healthy_events, run, seeded
 
 HUNG = TaskStart("job", "hung", 0.0)
@@ -56,7 +56,7 @@ def test_a_job_too_small_to_compare_says_so():
 
 
 def test_a_threshold_in_seconds_needs_no_siblings():
-    (flag,) = run(Monitor(Settings(threshold=Threshold(60), min_delay_s=0)), [HUNG], until=100)
+    (flag,) = run(Monitor(MonitorSettings(threshold=Threshold(60), min_delay_s=0)), [HUNG], until=100)
     assert flag.time <= 62
 
 
@@ -72,7 +72,7 @@ def test_live_delivery_gives_the_flags_of_a_replay():
         shuffler.shuffle(poll)
         flags += run(monitor, poll, until=clock)
         monitor.status("job")
-    replayed = play(recording, Settings()).flags
+    replayed = play(recording, MonitorSettings()).flags
     assert len(replayed)
     assert list(map(flag_row, flags)) == replayed.to_dicts()
     assert monitor.late_events == 0
@@ -118,7 +118,7 @@ EVENTS = st.one_of(
 @pytest.mark.parametrize("model", ["default", "agatha", "spark3"])
 @given(metrics=st.lists(METRICS, min_size=8, max_size=8), events=st.lists(EVENTS, min_size=10, max_size=40))
 def test_no_stream_of_events_stops_the_monitor(model, metrics, events):
-    monitor = Monitor(Settings(model=model, learner="ridge", min_delay_s=0))
+    monitor = Monitor(MonitorSettings(model=model, learner="ridge", min_delay_s=0))
     starts = [TaskStart("job", name, 0, "m1", values) for name, values in zip("abcdefgh", metrics, strict=True)]
     flags = run(monitor, starts + events, until=2e4) + monitor.flush()
     assert len({flag.task for flag in flags}) == len(flags)
@@ -130,7 +130,7 @@ def test_no_stream_of_events_stops_the_monitor(model, metrics, events):
 def test_memory_stays_flat_as_tasks_end(monkeypatch):
     monkeypatch.setattr(job_module, "KEPT_FINISHED", 64)
     monkeypatch.setattr(job_module, "REMEMBERED_ENDS", 100)
-    monitor = Monitor(Settings(threshold=Threshold(1000)))
+    monitor = Monitor(MonitorSettings(threshold=Threshold(1000)))
 
     def held_after(waves):
         for wave in waves:
@@ -159,7 +159,9 @@ def test_old_idle_jobs_are_forgotten_and_running_ones_are_not():
     assert "j0" not in monitor.jobs
 
 
-@pytest.mark.parametrize("settings", [Settings(model="causal-oracle"), Settings(threshold=Threshold(percentile=90))])
+@pytest.mark.parametrize(
+    "settings", [MonitorSettings(model="causal-oracle"), MonitorSettings(threshold=Threshold(percentile=90))]
+)
 def test_hindsight_is_refused_live(settings):
     with pytest.raises(UsageError, match="finished"):
         Monitor(settings)

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from jobcast.core.flags import Cause
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.recording import Recording
-from jobcast.stragglers.settings import Settings, Threshold
+from jobcast.stragglers.settings import MonitorSettings, Threshold
 from tests.support.tasks import seeded
 
 ONLINE = [("default", "auto"), ("default", 380), ("agatha", 380), ("nurd", 380), ("spark3", 380), ("timeout", "auto")]
@@ -40,7 +40,7 @@ def changed(task_set, time):
 
 def played(task_set, model, threshold):
     """NURD explains as Agatha does, and finish forecasts are the same with every model."""
-    chosen = Settings(
+    chosen = MonitorSettings(
         model=model, learner="ridge", threshold=Threshold.parse(threshold), min_delay_s=0, explain=model != "nurd"
     )
     return play(Recording.of(task_set), chosen, finishes=model == "default")

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from jobcast.core.durations import format_duration
 from jobcast.core.flags import Flag, Interval, JobStatus
-from jobcast.stragglers.job import FEWEST_TO_COMPARE
+from jobcast.stragglers.job import MIN_TO_COMPARE
 
 _EPOCH_TIMES = (1e9, 1e10)
 
@@ -30,10 +30,10 @@ def is_over(status: JobStatus) -> bool:
     return not status.running and status.succeeded + status.failed >= (status.expected or 0)
 
 
-def outlook(status: JobStatus) -> str:
+def finish_forecast(status: JobStatus) -> str:
     """Nothing once the job is over, unless it was too small for the lack of flags to mean anything."""
-    if status.too_small and not status.flagged and (status.expected or 0) < FEWEST_TO_COMPARE:
-        return f"too small to compare (under {FEWEST_TO_COMPARE} tasks)"
+    if status.too_small and not status.flagged and (status.expected or 0) < MIN_TO_COMPARE:
+        return f"too small to compare (under {MIN_TO_COMPARE} tasks)"
     if is_over(status):
         return ""
     if status.finish is None:
@@ -45,7 +45,7 @@ def outlook(status: JobStatus) -> str:
 
 def progress_line(status: JobStatus, title: str | None) -> str:
     name = f"{status.job} ({title})" if title else status.job
-    return "; ".join(filter(None, [f"job {name}: {counts(status)}", outlook(status)]))
+    return "; ".join(filter(None, [f"job {name}: {counts(status)}", finish_forecast(status)]))
 
 
 def why(flag: Flag) -> str:

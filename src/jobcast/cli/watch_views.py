@@ -15,7 +15,7 @@ from jobcast.cli import watch_text
 from jobcast.cli.terminal import printable, say, show, show_json
 from jobcast.core.durations import format_duration
 from jobcast.core.flags import Flag
-from jobcast.stragglers.job import FEWEST_TO_COMPARE
+from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.watching.session import Notice, Update, WatchSession
 
 _JOBS_SHOWN = 8
@@ -45,7 +45,7 @@ class JsonView:
 
     def close(self) -> None:
         if small := sum(self._session.status(job).too_small for job in self._session.jobs):
-            say(f"jobs too small to compare (under {FEWEST_TO_COMPARE} tasks), which get no flags: {small:,}")
+            say(f"jobs too small to compare (under {MIN_TO_COMPARE} tasks), which get no flags: {small:,}")
 
 
 class PlainView:
@@ -141,7 +141,7 @@ class LiveView:
                 _text(" ".join(filter(None, [status.job, session.title(status.job)]))[:48], "bold"),
                 ProgressBar(total or 1, status.succeeded, width=12),
                 _text(watch_text.counts(status)),
-                _text(watch_text.outlook(status)),
+                _text(watch_text.finish_forecast(status)),
             )
         parts: list[RenderableType] = [Text(), table]
         if len(running) > len(jobs):

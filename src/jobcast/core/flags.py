@@ -40,7 +40,7 @@ class Finding:
     evidence: str
 
 
-class Advice(NamedTuple):
+class Recommendation(NamedTuple):
     action: Action
     text: str
 

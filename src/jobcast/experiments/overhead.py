@@ -12,7 +12,7 @@ from jobcast.stragglers.predictors.paper import OnlinePredictor
 from jobcast.stragglers.predictors.registry import MODELS
 from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.rows import Mask
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 from jobcast.stragglers.watcher import explain
 
 
@@ -60,7 +60,7 @@ def measure_costs(recording: Recording, model: str) -> Costs:
     play(recording.sample(1), settings)  # Imports and compiled code are loaded before the clock starts.
     costs = Costs()
 
-    def build(settings: Settings, finished: FinishedJob | None) -> Predictor:
+    def build(settings: MonitorSettings, finished: FinishedJob | None) -> Predictor:
         began_s = time.thread_time()
         predictor = MODELS[model].build(settings, finished)
         costs.predicting_s += time.thread_time() - began_s

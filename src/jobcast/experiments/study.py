@@ -16,9 +16,9 @@ from jobcast.experiments.overhead import measure_costs
 from jobcast.experiments.training_bias import predicted_run_times
 from jobcast.experiments.trials import Trials
 from jobcast.io.read import Paths
+from jobcast.runs.replaying.divided_trace import DividedTrace, TracePart, divided_trace
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.stragglers.recording import RecordedJob, Recording
-from jobcast.stragglers.replaying.divided_trace import DividedTrace, TracePart, divided_trace
 
 FEWEST_TASKS = 20
 CASE_STUDIES = 4

@@ -12,9 +12,9 @@ from jobcast.runtime.workers import Workers
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.evaluation.scores import exact_mean, job_scores, outcomes
 from jobcast.stragglers.recording import Recording
-from jobcast.stragglers.settings import Settings, Threshold
+from jobcast.stragglers.settings import MonitorSettings, Threshold
 
-PAPER = Settings(model="agatha", threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
+PAPER = MonitorSettings(model="agatha", threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
 
 
 class Trials:
@@ -23,9 +23,9 @@ class Trials:
         self.seed = seed
         self.workers = workers
         self._progress = progress
-        self._flags: list[tuple[Settings, pl.DataFrame]] = []
+        self._flags: list[tuple[MonitorSettings, pl.DataFrame]] = []
 
-    def prepare(self, runs: Iterable[Settings]) -> list[Settings]:
+    def prepare(self, runs: Iterable[MonitorSettings]) -> list[MonitorSettings]:
         """Replay side by side those of these runs that are new, and return them all."""
         runs = list(runs)
         new = [settings for settings in runs if self._known(settings) is None]
@@ -39,22 +39,22 @@ class Trials:
         self._progress("Replaying", len(new), len(new))
         return runs
 
-    def flags(self, settings: Settings) -> pl.DataFrame:
+    def flags(self, settings: MonitorSettings) -> pl.DataFrame:
         self.prepare([settings])
         flags = self._known(settings)
         assert flags is not None
         return flags
 
-    def attempts(self, settings: Settings) -> pl.DataFrame:
+    def attempts(self, settings: MonitorSettings) -> pl.DataFrame:
         return outcomes(self.recording, self.flags(settings), settings.threshold)
 
-    def rates(self, settings: Settings) -> dict[str, float | None]:
+    def rates(self, settings: MonitorSettings) -> dict[str, float | None]:
         scores = job_scores(self.attempts(settings))
         return {name: exact_mean(scores[name]) for name in ("tpr", "fpr", "time_to_flag")}
 
-    def _known(self, settings: Settings) -> pl.DataFrame | None:
+    def _known(self, settings: MonitorSettings) -> pl.DataFrame | None:
         return next((flags for known, flags in self._flags if settings in (known, replace(known, explain=False))), None)
 
 
-def flags_of(recording: Recording, settings: Settings) -> pl.DataFrame:
+def flags_of(recording: Recording, settings: MonitorSettings) -> pl.DataFrame:
     return play(recording, settings).flags

@@ -10,8 +10,8 @@ from jobcast.backends.spark.event_log import SparkApplication, SparkQuery, Spark
 from jobcast.backends.spark.tuning import Case, tune
 from jobcast.core.flags import Cause
 from jobcast.core.post_mortems import PostMortem
-from jobcast.stragglers.diagnosis.delays import lost_by_run_s
-from jobcast.stragglers.diagnosis.post_mortem import Review
+from jobcast.runs.delays import lost_by_run_s
+from jobcast.runs.review import Review
 
 _LIBRARY_FRAME = re.compile(r"(java\.base/)?(org\.apache\.spark\.(?!examples)|(scala|javax?|jdk|sun|py4j)\.)")
 _NO_PLACE = re.compile(r" at (NativeMethodAccessorImpl|DirectMethodHandleAccessor|CompletableFuture|FutureTask|<unk)")

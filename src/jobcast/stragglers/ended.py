@@ -6,11 +6,13 @@ from jobcast.core.tasks import TaskState
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
-from jobcast.stragglers.job import JobState
-from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
+from jobcast.stragglers.job import JobTasks
+from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
 
 
-def flag_at_end(job: JobState, start: TaskStart, totals: Metrics, end: TaskEnd, settings: Settings) -> Flag | None:
+def flag_at_end(
+    job: JobTasks, start: TaskStart, totals: Metrics, end: TaskEnd, settings: MonitorSettings
+) -> Flag | None:
     """Compare a task that has just been added to the job with the siblings that have finished."""
     fixed_s, run_s = settings.threshold.seconds, end.time - start.time
     if end.state is not TaskState.SUCCEEDED or not job.succeeded or (job.too_small and fixed_s is None):

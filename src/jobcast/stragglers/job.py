@@ -16,7 +16,7 @@ KEPT_FINISHED = 4096
 REMEMBERED_ENDS = 20_000
 MAX_METRICS = 64
 MAX_MACHINES = 20_000
-FEWEST_TO_COMPARE = 5
+MIN_TO_COMPARE = 5
 
 
 class _Ended(NamedTuple):
@@ -26,7 +26,7 @@ class _Ended(NamedTuple):
     succeeded: bool
 
 
-class JobState:
+class JobTasks:
     def __init__(
         self, name: str, glossary: Glossary, ignored: Counter[str], seed: int, earlier: EarlierRun | None
     ) -> None:
@@ -64,7 +64,7 @@ class JobState:
 
     @property
     def too_small(self) -> bool:
-        return self.succeeded + len(self.running) < FEWEST_TO_COMPARE
+        return self.succeeded + len(self.running) < MIN_TO_COMPARE
 
     @property
     def finished_weight(self) -> float:

@@ -14,7 +14,7 @@ WARM_UP = "warm_up_s"
 HIGH, LOW, EITHER = 1, -1, 0
 
 
-class Kind(Enum):
+class MetricKind(Enum):
     GAUGE = auto()  # A level, such as memory in use. Tasks are compared by its mean.
     TOTAL = auto()  # A size or a count so far. Tasks are compared by its latest value.
     ACCRUING = auto()  # Grows with run time even in a healthy task. Tasks are compared by its rate.
@@ -24,7 +24,7 @@ class Kind(Enum):
 class Meaning:
     cause: Cause | None = None
     bad: int = EITHER
-    kind: Kind = Kind.GAUGE
+    kind: MetricKind = MetricKind.GAUGE
     verb: str = ""
     noun: str = ""
     elasticity: float = 0.0
@@ -36,42 +36,42 @@ class Meaning:
 _SPENT = r"(time|s|ms|ns|secs?|seconds)"
 _TELLING_SHARE = 0.15
 """Of a task's run time. Ten times the usual pause is no cause while it is still a hundredth of the run."""
-_INPUT = Meaning(Cause.DATA_SKEW, HIGH, Kind.TOTAL, "reads", "input", elasticity=1.0)
-_CPU = Meaning(Cause.PROCESSOR, LOW, Kind.GAUGE, "gets", "CPU", elasticity=-1.0)
-_MEMORY = Meaning(Cause.MEMORY, EITHER, Kind.GAUGE, "uses", "memory")
-_IO_WAIT = Meaning(Cause.IO, HIGH, Kind.GAUGE, "has", "I/O wait")
+_INPUT = Meaning(Cause.DATA_SKEW, HIGH, MetricKind.TOTAL, "reads", "input", elasticity=1.0)
+_CPU = Meaning(Cause.PROCESSOR, LOW, MetricKind.GAUGE, "gets", "CPU", elasticity=-1.0)
+_MEMORY = Meaning(Cause.MEMORY, EITHER, MetricKind.GAUGE, "uses", "memory")
+_IO_WAIT = Meaning(Cause.IO, HIGH, MetricKind.GAUGE, "has", "I/O wait")
 
 
 def _time_spent(cause: Cause, doing: str) -> Meaning:
-    return Meaning(cause, HIGH, Kind.ACCRUING, "spends", f"share of time {doing}", least=_TELLING_SHARE)
+    return Meaning(cause, HIGH, MetricKind.ACCRUING, "spends", f"share of time {doing}", least=_TELLING_SHARE)
 
 
 # The first match decides. A pattern matches whole words of the name, in lower case and joined by underscores.
 _MEANINGS = (
     (r"requested|req|limit|allocated|alloc|cpus|id|index", Meaning()),
-    (r"spill(ed|s)?", Meaning(Cause.MEMORY, HIGH, Kind.TOTAL, "spills", "amount to disk")),
+    (r"spill(ed|s)?", Meaning(Cause.MEMORY, HIGH, MetricKind.TOTAL, "spills", "amount to disk")),
     (rf"gc_{_SPENT}", _time_spent(Cause.MEMORY, "collecting garbage")),
     (r"gc|swap(ped)?|paging", Meaning(Cause.MEMORY, HIGH)),
-    (r"faults?", Meaning(Cause.MEMORY, HIGH, Kind.ACCRUING, "has", "rate of page faults")),
-    (r"cpi", Meaning(Cause.CACHE, HIGH, Kind.GAUGE, "needs", "cycles per instruction")),
-    (r"mai", Meaning(Cause.CACHE, HIGH, Kind.GAUGE, "makes", "memory accesses per instruction")),
+    (r"faults?", Meaning(Cause.MEMORY, HIGH, MetricKind.ACCRUING, "has", "rate of page faults")),
+    (r"cpi", Meaning(Cause.CACHE, HIGH, MetricKind.GAUGE, "needs", "cycles per instruction")),
+    (r"mai", Meaning(Cause.CACHE, HIGH, MetricKind.GAUGE, "makes", "memory accesses per instruction")),
     (r"ipc|cache_hits?", Meaning(Cause.CACHE, LOW)),
     (r"(cache|llc|l2|l3|tlb)_miss(es)?", Meaning(Cause.CACHE, HIGH)),
-    (r"ev|evictions?|evicted|preemptions?", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL, "has", "evictions")),
-    (r"fl|failures?|retries|restarts?", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL, "has", "failures")),
+    (r"ev|evictions?|evicted|preemptions?", Meaning(Cause.SCHEDULING, HIGH, MetricKind.TOTAL, "has", "evictions")),
+    (r"fl|failures?|retries|restarts?", Meaning(Cause.SCHEDULING, HIGH, MetricKind.TOTAL, "has", "failures")),
     (rf"deseriali[sz]e_{_SPENT}", _time_spent(Cause.SCHEDULING, "loading its code")),
-    (r"queued?|(scheduler|launch)_delay|deseriali[sz]e|locality", Meaning(Cause.SCHEDULING, HIGH, Kind.TOTAL)),
+    (r"queued?|(scheduler|launch)_delay|deseriali[sz]e|locality", Meaning(Cause.SCHEDULING, HIGH, MetricKind.TOTAL)),
     (rf"(io|fetch|disk|read|write)_?(wait_)?{_SPENT}", _time_spent(Cause.IO, "waiting for I/O")),
     (r"mio|maxio|(io|fetch|disk)_?(wait|latency)", _IO_WAIT),
     (r"throughput|bandwidth|iops|(read|write|input|bytes|records)_(rate|per_s)", Meaning(Cause.IO, LOW)),
-    (r"mdk", Meaning(Cause.DATA_SKEW, HIGH, Kind.GAUGE, "uses", "disk space")),
+    (r"mdk", Meaning(Cause.DATA_SKEW, HIGH, MetricKind.GAUGE, "uses", "disk space")),
     (r"input_files", replace(_INPUT, noun="number of files", elasticity=0.0)),
     (r"input|shuffle_read|records|rows|(file|data|partition)_size", _INPUT),
     (r"rchar|read_bytes|bytes_read|disk_read", replace(_INPUT, elasticity=0.0)),
     (r"steal|throttled|load", Meaning(Cause.PROCESSOR, HIGH)),
-    (rf"cpu_{_SPENT}|total_?cpu|utime", replace(_CPU, kind=Kind.ACCRUING)),
+    (rf"cpu_{_SPENT}|total_?cpu|utime", replace(_CPU, kind=MetricKind.ACCRUING)),
     (r"[ams]?cpu|maxcpu|mcu", _CPU),
-    (r"memory_pressure", Meaning(Cause.MEMORY, HIGH, Kind.GAUGE, "has", "memory pressure")),
+    (r"memory_pressure", Meaning(Cause.MEMORY, HIGH, MetricKind.GAUGE, "has", "memory pressure")),
     (r"worker_memory", Meaning()),  # A whole worker's size says nothing until it nears its limit.
     (r"upc|tpc|page_cache", replace(_MEMORY, noun="page cache")),
     (r"[am]?mem|memory|(max|ave)?rss|vmem|heap|cmu|amu|maxmu", _MEMORY),
@@ -108,5 +108,5 @@ def _parse_meaning(metric: str, text: str) -> Meaning:
         )
     cause, bad = Cause(name), _DIRECTIONS.get(direction, HIGH)
     if cause is Cause.DATA_SKEW:
-        return Meaning(cause, bad, Kind.TOTAL, elasticity=bad)
+        return Meaning(cause, bad, MetricKind.TOTAL, elasticity=bad)
     return Meaning(cause, bad, _guess_meaning(metric).kind)

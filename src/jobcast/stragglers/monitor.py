@@ -14,19 +14,19 @@ from jobcast.core.errors import UsageError
 from jobcast.core.flags import Flag, JobStatus
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.stragglers.ended import flag_at_end
-from jobcast.stragglers.job import REMEMBERED_ENDS, JobState
+from jobcast.stragglers.job import REMEMBERED_ENDS, JobTasks
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.base import FinishedJob
 from jobcast.stragglers.predictors.registry import StragglerModel, find_model
 from jobcast.stragglers.run_times.earlier import EarlierRun
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 from jobcast.stragglers.watcher import JobWatcher
 
 MAX_IDLE_JOBS = 256
 MAX_IDLE_TASKS = 100_000
 """The ended tasks that idle jobs may remember between them."""
 MAX_UNSTARTED_JOBS = 100_000
-_DEFAULTS = Settings()
+_DEFAULTS = MonitorSettings()
 
 
 class Monitor:
@@ -39,16 +39,16 @@ class Monitor:
 
     def __init__(
         self,
-        settings: Settings = _DEFAULTS,
+        settings: MonitorSettings = _DEFAULTS,
         *,
         earlier: Mapping[str, EarlierRun] | None = None,
         model: StragglerModel | None = None,
         hindsight: Mapping[str, FinishedJob] | None = None,
-        witness: Callable[[Event], None] = lambda event: None,
+        on_event: Callable[[Event], None] = lambda event: None,
     ) -> None:
         """`earlier` comes from `earlier_runs`. `model` overrules the one that the settings name.
 
-        `witness` is shown each event as it takes effect.
+        `on_event` is shown each event as it takes effect.
         """
         self._model = model or find_model(settings)
         if self._model.needs_hindsight and hindsight is None:
@@ -62,7 +62,7 @@ class Monitor:
         self.late_events = 0
         """Events from before the clock. They are used from now on, so a replay would know them sooner."""
         self.retries = 0
-        self._witness = witness
+        self._on_event = on_event
         self._earlier = earlier or {}
         self._hindsight = hindsight or {}
         self._glossary = Glossary(settings.causes)
@@ -97,7 +97,7 @@ class Monitor:
             watcher = self._watcher(event.job)
             watcher.job.expected = max(event.tasks, 0)
             self._note_activity(watcher.job)
-            self._witness(event)
+            self._on_event(event)
         elif math.isfinite(event.time):
             if event.time < self.clock and self._begins_afresh(event):
                 self.clock = event.time
@@ -144,7 +144,7 @@ class Monitor:
             self.retries += job.is_retry(start)
             for event in (start, totals, end):
                 job.apply(event)
-                self._witness(event)
+                self._on_event(event)
             self._note_activity(job)
             if flag := flag_at_end(job, start, totals.metrics, end, self.settings):
                 job.flagged += 1
@@ -172,7 +172,7 @@ class Monitor:
 
     def _watcher(self, name: str) -> JobWatcher:
         if name not in self._watchers:
-            job = JobState(name, self._glossary, self.ignored, self.settings.seed, self._earlier.get(name))
+            job = JobTasks(name, self._glossary, self.ignored, self.settings.seed, self._earlier.get(name))
             job.expected = self._unstarted_sizes.pop(name, None)
             predictor = self._model.build(self.settings, self._hindsight.get(name))
             self._watchers[name] = JobWatcher(job, predictor, self.settings)
@@ -183,7 +183,7 @@ class Monitor:
         due = watcher.due
         self.retries += watcher.job.is_retry(event)
         watcher.apply(event, known_at)
-        self._witness(event)
+        self._on_event(event)
         if watcher.due < due:
             heapq.heappush(self._checkpoints, (watcher.due, event.job))
         if event.job in self._idle or not watcher.job.running.ids:
@@ -198,7 +198,7 @@ class Monitor:
             heapq.heappush(self._checkpoints, (watcher.due, name))
         return flags
 
-    def _note_activity(self, job: JobState) -> None:
+    def _note_activity(self, job: JobTasks) -> None:
         self._idle_tasks -= self._idle.pop(job.name, 0)
         if not job.running.ids:
             self._idle[job.name] = min(job.seen, REMEMBERED_ENDS)

@@ -13,7 +13,7 @@ Indices = NDArray[np.intp]
 
 _START, _DURATION, _MACHINE, _FLAGGED = range(4)
 AT_START, LATEST, LATEST_AGE, SUM, COUNT, OBSERVED, USUAL = range(7)
-"""What is kept of each metric of each task. The last two are described in `peers`."""
+"""What is kept of each metric of each task. The last two are described in `age_profile`."""
 _BLANK = np.array([np.nan, np.nan, np.nan, 0, 0, 0, 0])[:, None]
 UNKNOWN_MACHINE = -1
 SHORTEST_S = 1e-3

@@ -69,7 +69,7 @@ def _seconds(value: str | float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class MonitorSettings:
     model: str = DEFAULT_MODEL
     learner: str = DEFAULT_LEARNER
     """The regressor inside the paper's methods."""
@@ -96,7 +96,7 @@ class Settings:
         seed: int,
         model: str = DEFAULT_MODEL,
         learner: str = DEFAULT_LEARNER,
-    ) -> "Settings":
+    ) -> "MonitorSettings":
         """From values as users write them."""
         return cls(
             model=model,

@@ -8,15 +8,15 @@ from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.core.task_events import TaskEvent, TaskStart
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import Findings, Siblings, first_evidence
-from jobcast.stragglers.job import JobState
+from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
 from jobcast.stragglers.rows import AT_START, Indices, median
+from jobcast.stragglers.run_times.age_profile import AgeProfile
 from jobcast.stragglers.run_times.durations import learn_durations
 from jobcast.stragglers.run_times.finish import forecast_finish
-from jobcast.stragglers.run_times.outlook import Lookout, Outlook, usual_delay_s
-from jobcast.stragglers.run_times.peers import AgeProfile
-from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
+from jobcast.stragglers.run_times.forecast import OnlineDurationModel, RunTimeForecast, usual_delay_s
+from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
 
 STEP_SHARE = 0.021
 """Checkpoints are this share of the threshold apart, or of the youngest unflagged task's age if that is more."""
@@ -27,13 +27,13 @@ _LEVELS = (0.05, 0.5, 0.95)
 
 
 class JobWatcher:
-    def __init__(self, job: JobState, predictor: Predictor, settings: Settings) -> None:
+    def __init__(self, job: JobTasks, predictor: Predictor, settings: MonitorSettings) -> None:
         self.job = job
         self.due = math.inf
         """The next checkpoint. There is none while no unflagged task runs."""
         self._predictor = predictor
         self._settings = settings
-        self._lookout = Lookout(job, settings.threshold)
+        self._durations = OnlineDurationModel(job, settings.threshold)
         self._profile = AgeProfile()
         self._earliest = -math.inf
 
@@ -49,7 +49,7 @@ class JobWatcher:
         if not np.count_nonzero(unflagged):
             return []
         self._profile.compare(job.running, now)
-        checkpoint = Checkpoint(job, now, threshold, self._lookout.look_ahead)
+        checkpoint = Checkpoint(job, now, threshold, self._durations.predict)
         self._schedule(checkpoint, float(checkpoint.ages_s[unflagged].min()))
         if threshold.is_auto and job.too_small:
             return []
@@ -57,7 +57,7 @@ class JobWatcher:
         if len(rows) and WARM_UP in job.metrics:
             rows = self._past_warm_up(checkpoint, rows)
         if len(rows) and self._settings.min_delay_s != 0:
-            rows = self._late_enough(checkpoint.outlook, rows)
+            rows = self._late_enough(checkpoint.forecast, rows)
         if not len(rows):
             return []
         job.running.flag(rows)
@@ -68,22 +68,22 @@ class JobWatcher:
         rows = np.flatnonzero(self.job.running.flagged)
         if not len(rows):
             return []
-        return self._flags(Checkpoint(self.job, now, self._settings.threshold, self._aside), rows)
+        return self._flags(Checkpoint(self.job, now, self._settings.threshold, self._fresh_forecast), rows)
 
     def status(self, now: float) -> JobStatus:
         job, threshold = self.job, self._settings.threshold
         typical_s, threshold_s, finish = None, threshold.seconds, None
         if job.succeeded or (job.earlier and job.running.ids):
-            outlook = self._aside(now)
-            typical_s, threshold_s = outlook.model.typical_s, outlook.threshold_s
-            finish = forecast_finish(job, outlook, now)
+            forecast = self._fresh_forecast(now)
+            typical_s, threshold_s = forecast.model.typical_s, forecast.threshold_s
+            finish = forecast_finish(job, forecast, now)
         counts = (len(job.running), job.succeeded, job.failed, job.flagged)
         return JobStatus(job.name, now, job.expected, *counts, job.too_small, typical_s, threshold_s, finish)
 
-    def _aside(self, now: float) -> Outlook:
-        """An outlook from a model of its own, so that asking changes no flag."""
+    def _fresh_forecast(self, now: float) -> RunTimeForecast:
+        """A forecast from a model of its own, so that asking changes no flag."""
         threshold = self._settings.threshold
-        return Outlook.of(learn_durations(self.job, now, threshold), self.job, now, threshold)
+        return RunTimeForecast.of(learn_durations(self.job, now, threshold), self.job, now, threshold)
 
     def _schedule(self, checkpoint: Checkpoint, youngest_s: float) -> None:
         if checkpoint.threshold.is_auto and not (self.job.succeeded or self.job.earlier):
@@ -96,20 +96,20 @@ class JobWatcher:
 
     def _past_warm_up(self, checkpoint: Checkpoint, rows: Indices) -> Indices:
         warm_up_s = self.job.running.metrics[rows, AT_START, self.job.metrics.index(WARM_UP)]
-        is_excused = (warm_up_s > 0) & (checkpoint.ages_s[rows] < checkpoint.outlook.model.typical_s + warm_up_s)
+        is_excused = (warm_up_s > 0) & (checkpoint.ages_s[rows] < checkpoint.forecast.model.typical_s + warm_up_s)
         past: Indices = rows[~is_excused]
         return past
 
-    def _late_enough(self, outlook: Outlook, rows: Indices) -> Indices:
-        usual_s = usual_delay_s(outlook.model.typical_s, outlook.model.spread)
+    def _late_enough(self, forecast: RunTimeForecast, rows: Indices) -> Indices:
+        usual_s = usual_delay_s(forecast.model.typical_s, forecast.model.spread)
         min_delay_s = self._settings.min_delay_s or max(usual_s, QUIET_BELOW_S)
-        late: Indices = rows[outlook.delay_s(rows) >= min_delay_s]
+        late: Indices = rows[forecast.delay_s(rows) >= min_delay_s]
         return late
 
     def _flags(self, checkpoint: Checkpoint, rows: Indices) -> list[Flag]:
-        job, outlook = self.job, checkpoint.outlook
+        job, forecast = self.job, checkpoint.forecast
         ages_s = checkpoint.ages_s[rows]
-        durations_s = np.array([outlook.duration_s(level, rows) for level in _LEVELS])
+        durations_s = np.array([forecast.duration_s(level, rows) for level in _LEVELS])
         left_s = np.maximum(durations_s - ages_s, 0).T.tolist()
         machines = job.running.machine[rows].tolist()
         flags = []
@@ -123,8 +123,8 @@ class JobWatcher:
                 time=checkpoint.now,
                 machine=machine,
                 age_s=float(ages_s[place]),
-                chance=float(outlook.chance[rows[place]]),
-                left_s=Interval(*left_s[place]) if outlook.model.timed else None,
+                chance=float(forecast.chance[rows[place]]),
+                left_s=Interval(*left_s[place]) if forecast.model.timed else None,
                 causes=findings,
                 evidence=first_evidence(findings, job),
                 action=action,
@@ -136,9 +136,9 @@ class JobWatcher:
 
 def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list[Findings]:
     """The causes of these running tasks: by the predictor's own account if it has one, and else by the evidence."""
-    job, outlook = checkpoint.job, checkpoint.outlook
-    slowdowns = outlook.duration_s(0.5) / outlook.model.typical_s
-    siblings = Siblings(job, job.running.flagged | (slowdowns > _SLOW_RATIO), _SLOW_RATIO * outlook.model.typical_s)
+    job, forecast = checkpoint.job, checkpoint.forecast
+    slowdowns = forecast.duration_s(0.5) / forecast.model.typical_s
+    siblings = Siblings(job, job.running.flagged | (slowdowns > _SLOW_RATIO), _SLOW_RATIO * forecast.model.typical_s)
     levels = siblings.levels(job.running.metrics[rows])
     if isinstance(predictor, SelfExplaining):
         return list(map(siblings.findings_by_importance, levels, predictor.importances(checkpoint, rows)))
@@ -146,6 +146,6 @@ def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list
     found = [siblings.findings(*task) for task in tasks]
     # Siblings that are a little slow by chance can hide a machine on which tasks are very slow.
     if not all(found) and (ratio := math.sqrt(slowdowns[rows].min())) > _SLOW_RATIO:
-        siblings = Siblings(job, slowdowns > ratio, ratio * outlook.model.typical_s)
+        siblings = Siblings(job, slowdowns > ratio, ratio * forecast.model.typical_s)
         found = [findings or siblings.findings(*task) for findings, task in zip(found, tasks, strict=True)]
     return found

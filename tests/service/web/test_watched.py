@@ -22,7 +22,7 @@ from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs
 from jobcast.store import tables
 from jobcast.store.store import Store
 from jobcast.stragglers.evaluation.replay import play
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 from tests.support import postgres
 from tests.support.slurm_cluster import wait_until
 from tests.support.watched import HANGING, RECORDING, SYNTHETIC, as_body, bearer
@@ -81,7 +81,7 @@ def test_processes_that_take_posts_in_any_order_and_twice_flag_what_a_replay_doe
         pictures = [look(process) for process in processes]
     with Store(location) as restarted:
         assert pictures == [look(WatchedJobs(WatchSettings(), restarted.database, Clock()))] * 2
-    replayed = play(RECORDING, Settings()).flags.select("task", "time", "cause").rows()
+    replayed = play(RECORDING, MonitorSettings()).flags.select("task", "time", "cause").rows()
     assert replayed
     assert [(flag.task, flag.time, flag.cause) for flag in pictures[0].flags] == replayed
 

@@ -12,8 +12,8 @@ LEASE_S = 2.0
 _CHECK_MS = 100
 
 
-class Rests:
-    """A rest ends by itself unless it is renewed, so a client that dies leaves no worker idle."""
+class Cordons:
+    """A cordon ends by itself unless it is renewed, so a client that dies leaves no worker idle."""
 
     def __init__(self, scheduler: Scheduler, recorder: Recorder) -> None:
         self._scheduler, self._recorder = scheduler, recorder
@@ -39,10 +39,10 @@ class Rests:
         if worker and view and not worker.processing and view.busy_threads >= view.threads:
             self.renew(address)
 
-    def _can_spare(self, resting: set[str]) -> bool:
+    def _can_spare(self, cordoned: set[str]) -> bool:
         scheduler = self._scheduler
-        working = sum(worker.address not in resting for worker in scheduler.running)
-        return working >= len(resting) and not scheduler.unrunnable
+        working = sum(worker.address not in cordoned for worker in scheduler.running)
+        return working >= len(cordoned) and not scheduler.unrunnable
 
     def _check(self) -> None:
         views, now = self._recorder.workers(), time.monotonic()

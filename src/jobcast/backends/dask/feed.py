@@ -20,7 +20,7 @@ try:
 except ImportError as error:
     raise UnavailableError("watching Dask needs the dask extra: pip install 'jobcast[dask]'") from error
 
-from jobcast.backends.dask.link import Link, Reading, StuckTask, add_plugin, call, task_name
+from jobcast.backends.dask.link import ClusterReport, Link, StuckTask, add_plugin, call, task_name
 from jobcast.backends.dask.recorder import WATCHER_NAME, Recorder
 
 STUCK_AFTER_S = 10.0
@@ -72,27 +72,27 @@ class DaskFeed:
 
     def _polls(self) -> Iterator[Poll]:
         try:
-            reading = self._link.read(self._connected())
+            report = self._link.read(self._connected())
         except OSError as error:
             raise UnavailableError(f"no Dask scheduler answers at {self._target}") from error
         except ValueError as error:
             raise UsageError(f"{self._target} is not the address of a Dask scheduler: {error}") from error
         while True:
-            yield self._poll(reading)
-            has_work = bool(self._link.running) or any(unfinished for _, unfinished in reading.jobs.values())
-            if self._sizes and not (has_work or reading.events or reading.other_clients):
+            yield self._poll(report)
+            has_work = bool(self._link.running) or any(unfinished for _, unfinished in report.jobs.values())
+            if self._sizes and not (has_work or report.events or report.other_clients):
                 return
-            if not reading.has_more:
+            if not report.has_more:
                 time.sleep(self._interval_s)
             if not (later := (yield from self._read_patiently(GIVE_UP_AFTER_S if has_work else 0.0))):
                 return
-            reading = later
+            report = later
 
-    def _read_patiently(self, patience_s: float) -> Generator[Poll, None, Reading | None]:
+    def _read_patiently(self, patience_s: float) -> Generator[Poll, None, ClusterReport | None]:
         lost_at = None
         while True:
             try:
-                reading = self._link.read(self._connected())
+                report = self._link.read(self._connected())
             except (OSError, InputError):
                 self._disconnect()
                 if lost_at is None:
@@ -107,23 +107,23 @@ class DaskFeed:
             else:
                 if lost_at is not None:
                     yield Poll(remarks=["contact with Dask's scheduler is back"])
-                return reading
+                return report
 
-    def _poll(self, reading: Reading) -> Poll:
-        self.workers = {name: room.address for name, room in reading.workers.items()}
+    def _poll(self, report: ClusterReport) -> Poll:
+        self.workers = {name: room.address for name, room in report.workers.items()}
         return Poll(
-            events=[*self._new_sizes(reading), *reading.events],
+            events=[*self._new_sizes(report), *report.events],
             # Until the probes have reported, tasks that began long ago may yet come to light.
-            seen_until=-math.inf if reading.is_afresh else reading.seen_until,
-            flags=list(self._new_flags(reading)),
-            remarks=reading.remarks,
+            seen_until=-math.inf if report.is_afresh else report.seen_until,
+            flags=list(self._new_flags(report)),
+            remarks=report.remarks,
         )
 
-    def _new_sizes(self, reading: Reading) -> Iterator[JobSize]:
+    def _new_sizes(self, report: ClusterReport) -> Iterator[JobSize]:
         """Tasks that ended before the watch began are no part of the job as it is seen here."""
-        if reading.is_afresh and not self._sizes:
-            self._done_before = {job: tasks - unfinished for job, (tasks, unfinished) in reading.jobs.items()}
-        for job, (tasks, _) in reading.jobs.items():
+        if report.is_afresh and not self._sizes:
+            self._done_before = {job: tasks - unfinished for job, (tasks, unfinished) in report.jobs.items()}
+        for job, (tasks, _) in report.jobs.items():
             size = tasks - self._done_before.get(job, 0)
             if size > 0 and size != self._sizes.get(job):
                 self._sizes[job] = size
@@ -131,13 +131,13 @@ class DaskFeed:
                     self._sizes.popitem(last=False)
                 yield JobSize(job, size)
 
-    def _new_flags(self, reading: Reading) -> Iterator[Flag]:
-        for stuck in reading.stuck:
+    def _new_flags(self, report: ClusterReport) -> Iterator[Flag]:
+        for stuck in report.stuck:
             if stuck.waited_s >= STUCK_AFTER_S and (task := task_name(stuck.key)) not in self.stuck:
                 self.stuck[task] = stuck
                 if len(self.stuck) > _KEPT_STUCK:
                     self.stuck.popitem(last=False)
-                yield stuck.flag(reading.now)
+                yield stuck.flag(report.now)
 
     def _connected(self) -> Client:
         if self._client is None:

@@ -16,19 +16,23 @@ from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED, SILENT
 from jobcast.backends.dask.recorder import PROTOCOL, REMARK
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
-from jobcast.core.flags import Action, Advice, Cause, Finding, Flag
+from jobcast.core.flags import Action, Cause, Finding, Flag, Recommendation
 from jobcast.core.task_events import TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.io.parsing.checks import clean_label
 
 TIMEOUT_S = 30.0
 
-_MOVE = Advice(Action.RELAUNCH, "move it to an idle worker")
-_LOOSEN = Advice(Action.RELAUNCH, "loosen its restrictions, or add a worker that meets them")
+_MOVE = Recommendation(Action.RELAUNCH, "move it to an idle worker")
+_LOOSEN = Recommendation(Action.RELAUNCH, "loosen its restrictions, or add a worker that meets them")
 _WAITS = {
     BUSY: (Cause.SCHEDULING, "behind other tasks on {worker}", _MOVE),
     PAUSED: (Cause.MEMORY, "on {worker}, which has paused for lack of memory,", _MOVE),
-    SILENT: (Cause.SCHEDULING, "on {worker}, which does not answer,", Advice(Action.RELAUNCH, "relaunch it elsewhere")),
+    SILENT: (
+        Cause.SCHEDULING,
+        "on {worker}, which does not answer,",
+        Recommendation(Action.RELAUNCH, "relaunch it elsewhere"),
+    ),
     PINNED: (Cause.SCHEDULING, "for {worker}, to which it is restricted,", _LOOSEN),
     NO_WORKER: (Cause.SCHEDULING, "for a worker that meets its restrictions", _LOOSEN),
 }
@@ -58,7 +62,7 @@ class WorkerRoom:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ClusterReport:
     now: float
     seen_until: float
     events: list[TaskEvent]
@@ -120,7 +124,7 @@ class Link:
         self._cursor = 0
         self._blind: set[str] = set()
 
-    def read(self, client: Client) -> Reading:
+    def read(self, client: Client) -> ClusterReport:
         """Raises `OSError`, timeouts included, if the scheduler does not answer."""
         reply = call(client, "jobcast_read", recorder=self._recorder, cursor=self._cursor)
         if reply is None:
@@ -135,7 +139,7 @@ class Link:
         self._recorder, self._cursor, self._blind = reply["recorder"], reply["cursor"], set(reply["blind"])
         events = [_event(*entry) for entry in reply["entries"] if entry[0] != REMARK]
         seen_until = reply["seen_until"]
-        return Reading(
+        return ClusterReport(
             now=reply["now"],
             seen_until=min(seen_until, events[-1].time) if reply["more"] and events else seen_until,
             events=list(self._follow(events, reply["now"] if reply["afresh"] else None)),

@@ -27,7 +27,7 @@ Record = tuple[str, Key, float, Any]
 _SAMPLE_AGE_SHARE = 0.05
 _SHORTEST_MEASURED_S = 0.02
 _SMALLEST_INPUT_BYTES = 1_000
-_MOST_ARGUMENTS = 100
+_MAX_ARGUMENTS = 100
 _RUNNING = ("executing", "long-running")
 _OUTCOMES = {"memory": "succeeded", "error": "failed"}
 _DEFAULT_MEMORY_TARGET = 0.6
@@ -39,7 +39,7 @@ def report_interval_s(workers: int) -> float:
 
 
 @dataclass(slots=True)
-class _Run:
+class _Measurement:
     measured_from: float
     sampled_at: float
 
@@ -55,7 +55,7 @@ class Probe(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         self._worker = worker
         self._records: list[Record] = []
-        self._runs: dict[Key, _Run] = {}
+        self._runs: dict[Key, _Measurement] = {}
         self._meters = _ThreadMeters()
         self._reported: tuple[str, int] | None = None
         self._reported_at = 0.0
@@ -89,7 +89,7 @@ class Probe(WorkerPlugin):
 
     def _start(self, key: Key, age_s: float) -> None:
         now = time.monotonic()
-        self._runs[key] = _Run(now, now)
+        self._runs[key] = _Measurement(now, now)
         # Idle threads have used nothing since their last task, unless that was cancelled or ran before this probe.
         self._meters.restart_unknown(busy=set(self._worker.active_threads.copy()))
         task = self._worker.state.tasks[key]
@@ -106,7 +106,7 @@ class Probe(WorkerPlugin):
             self._meters.forget(threads[0])
         self._records.append((END, key, now, state))
 
-    def _sample(self, key: Key, run: _Run, thread: int | None, now: float) -> None:
+    def _sample(self, key: Key, run: _Measurement, thread: int | None, now: float) -> None:
         if (span_s := now - run.measured_from) < _SHORTEST_MEASURED_S:
             return
         run.sampled_at = now
@@ -147,12 +147,12 @@ class Probe(WorkerPlugin):
 def _argument_bytes(spec: object) -> int:
     """The data that came inside the task itself. Numbers and paths say nothing about its size, and are left out."""
     total, parts = 0, [spec]
-    for part in itertools.islice(parts, _MOST_ARGUMENTS):
+    for part in itertools.islice(parts, _MAX_ARGUMENTS):
         if type(part).__module__ != type(spec).__module__:
             with suppress(Exception):  # The user's own `__sizeof__` may do anything.
                 total += size if (size := sizeof(part)) >= _SMALLEST_INPUT_BYTES else 0
         elif hasattr(part, "args"):
-            parts += [*part.args[:_MOST_ARGUMENTS], *getattr(part, "kwargs", {}).values()]
+            parts += [*part.args[:_MAX_ARGUMENTS], *getattr(part, "kwargs", {}).values()]
         elif hasattr(part, "value"):
             parts.append(part.value)
     return total

@@ -8,7 +8,7 @@ from dask.typing import Key
 from distributed import Scheduler
 
 BUSY, PAUSED, SILENT, PINNED, NO_WORKER = "busy", "paused", "silent", "pinned", "no-worker"
-_MOST_PER_QUEUE = 20
+_MAX_PER_QUEUE = 20
 
 Stuck = tuple[Key, str | None, str, float]
 """The task, the name of the worker that holds it, why it waits, and for how many seconds it has been seen to."""
@@ -42,13 +42,13 @@ class Queues:
         idle = {scheduler.workers[address] for address, view in views.items() if view.free_threads}
         if not idle:
             return
-        for task in itertools.islice(scheduler.unrunnable, _MOST_PER_QUEUE):
+        for task in itertools.islice(scheduler.unrunnable, _MAX_PER_QUEUE):
             yield task.key, None, NO_WORKER
         for address, view in views.items():
             if not (reason := _why_nothing_starts(view)):
                 continue
             unstarted = (task for task in scheduler.workers[address].processing if task.key not in view.starts)
-            for task in itertools.islice(unstarted, _MOST_PER_QUEUE):
+            for task in itertools.islice(unstarted, _MAX_PER_QUEUE):
                 allowed = None if task.loose_restrictions else scheduler.valid_workers(task)
                 is_pinned = task.actor or (allowed is not None and allowed.isdisjoint(idle))
                 yield task.key, view.name, PINNED if is_pinned else reason

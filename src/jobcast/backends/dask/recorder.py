@@ -89,7 +89,7 @@ class Recorder(SchedulerPlugin):
         self._jobs: OrderedDict[str, _Job] = OrderedDict()
         self._unfinished: set[str] = set()
         self._queues = Queues(scheduler)
-        self._errands: set[asyncio.Task[None]] = set()
+        self._background_tasks: set[asyncio.Task[None]] = set()
         self._note_groups(scheduler.task_groups.values())
         scheduler.handlers["jobcast_read"] = self.read
         for address in scheduler.workers:
@@ -100,9 +100,9 @@ class Recorder(SchedulerPlugin):
         return self._epoch + time.monotonic()
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        errand = asyncio.create_task(self._send_probe(worker))
-        self._errands.add(errand)
-        errand.add_done_callback(self._errands.discard)
+        background_task = asyncio.create_task(self._send_probe(worker))
+        self._background_tasks.add(background_task)
+        background_task.add_done_callback(self._background_tasks.discard)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         self._blind.pop(worker, None)

@@ -11,7 +11,7 @@ from typing import Any
 from dask.typing import Key
 from distributed import Client
 
-from jobcast.backends.dask.link import Link, Reading, call, job_name, task_name
+from jobcast.backends.dask.link import ClusterReport, Link, call, job_name, task_name
 from jobcast.backends.dask.probe import report_interval_s
 from jobcast.backends.dask.queues import BUSY, PAUSED, SILENT
 from jobcast.backends.dask.speculative_attempts import LOG_TOPIC
@@ -19,12 +19,12 @@ from jobcast.core.flags import Action, Flag
 from jobcast.core.task_events import JobSize, TaskEnd, TaskEvent, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.monitor import Monitor
-from jobcast.stragglers.settings import DEFAULT_MODEL, Settings
+from jobcast.stragglers.settings import DEFAULT_MODEL, MonitorSettings
 from jobcast.stragglers.watching.budget import Budget
 
 THREAD_NAME = "jobcast-map"
 _UNHURRIED_MAPS = 3
-_LEAST_DELAY_S = 0.5
+_MIN_DELAY_S = 0.5
 _STUCK_AFTER_S, _SILENT_AFTER_S = 0.5, 2.0
 _SLOW_RATIO = 2.0
 _WORTHWHILE_RATIO = 2.5
@@ -35,9 +35,9 @@ _SWEEP_S_PER_TASK = 2e-5
 logger = logging.getLogger("jobcast.dask")
 
 
-def settings_for(model: str) -> Settings:
+def settings_for(model: str) -> MonitorSettings:
     """The other models are rules with a patience of their own."""
-    return Settings(model=model, min_delay_s=_LEAST_DELAY_S if model == DEFAULT_MODEL else 0)
+    return MonitorSettings(model=model, min_delay_s=_MIN_DELAY_S if model == DEFAULT_MODEL else 0)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _SlowWorker:
     task_s: float
     """How long a task is expected to take there."""
     evidence: str
-    is_resting: bool = False
+    is_cordoned: bool = False
 
 
 @dataclass
@@ -84,31 +84,31 @@ class Speculation:
 
     def run(self) -> None:
         while True:
-            reading = self._link.read(self._client)
-            self._observe(reading)
+            report = self._link.read(self._client)
+            self._observe(report)
             self._sweep()
             if not self._unfinished:
                 return
-            if not reading.has_more:
-                self._act(reading)
+            if not report.has_more:
+                self._act(report)
                 pause_s = min(self._typical_s / _POLLS_PER_TASK, _LONGEST_POLL_S)
                 # Each map reads for itself, so together they keep to the pace of a few.
                 maps = sum(thread.name == THREAD_NAME for thread in threading.enumerate())
-                time.sleep(max(pause_s, report_interval_s(len(reading.workers)) / 4 * max(maps / _UNHURRIED_MAPS, 1)))
+                time.sleep(max(pause_s, report_interval_s(len(report.workers)) / 4 * max(maps / _UNHURRIED_MAPS, 1)))
 
-    def _observe(self, reading: Reading) -> None:
-        for remark in reading.remarks:
+    def _observe(self, report: ClusterReport) -> None:
+        for remark in report.remarks:
             logger.warning("jobcast: %s", remark)
-        for event in reading.events:
+        for event in report.events:
             if event.task in self._copies:
                 self._follow_copy(event)
             elif event.task in self._tasks:
                 self._follow(event)
                 self._monitor.observe(event if event.job == self._job else replace(event, job=self._job))
         for copy in self._copies.values():
-            self._charge(copy, reading.now)
-        if not reading.is_afresh:
-            self._monitor.advance(reading.seen_until)
+            self._charge(copy, report.now)
+        if not report.is_afresh:
+            self._monitor.advance(report.seen_until)
 
     def _follow(self, event: TaskEvent) -> None:
         if isinstance(event, TaskStart):
@@ -147,21 +147,21 @@ class Speculation:
                 if (state := states.get(key)) is None or state.status not in ("pending", "lost"):
                     del self._unfinished[task]
 
-    def _act(self, reading: Reading) -> None:
-        self._free_stuck(reading)
+    def _act(self, report: ClusterReport) -> None:
+        self._free_stuck(report)
         if self._job not in self._monitor.jobs:
             return
         flags = [flag for flag in self._monitor.current_flags(self._job) if flag.task in self._running]
-        if not (flags or self._slow) or not self._learn_typical(reading.now):
+        if not (flags or self._slow) or not self._learn_typical(report.now):
             return
         if self._monitor.settings.model == DEFAULT_MODEL:
             flags = [flag for flag in flags if self._is_worth_acting_on(flag)]
-        self._name_slow_workers(flags, reading)
-        threads = sum(room.threads for name, room in reading.workers.items() if name not in self._slow)
+        self._name_slow_workers(flags, report)
+        threads = sum(room.threads for name, room in report.workers.items() if name not in self._slow)
         waiting = len(self._unfinished) - sum(task in self._unfinished for task in self._running)
         if threads:
-            self._rest_slow_workers(reading, rest_of_map_s=(waiting / threads + 1) * self._typical_s)
-        idle = sum(room.free_threads for name, room in reading.workers.items() if name not in self._slow)
+            self._cordon_slow_workers(report, rest_of_map_s=(waiting / threads + 1) * self._typical_s)
+        idle = sum(room.free_threads for name, room in report.workers.items() if name not in self._slow)
         # Until the last wave a copy would only take the thread of a task that has to run anyway.
         queued = sum(copy.start is None and copy.original in self._unfinished for copy in self._copies.values())
         room = max(threads - waiting - queued, idle)
@@ -171,7 +171,7 @@ class Speculation:
             if not flag.action.copy_helps:
                 self._tell_once("no copy", flag, f"{flag.evidence}: {flag.advice}")
             elif room > 0 and not self._ends_before_a_copy(flag):
-                room -= self._copy(flag, reading, waiting)
+                room -= self._copy(flag, report, waiting)
 
     def _learn_typical(self, now: float) -> bool:
         if self._job in self._monitor.jobs and now - self._typical_at >= self._typical_s / 2:
@@ -183,31 +183,31 @@ class Speculation:
         left_s = flag.left_s.median if flag.left_s and flag.causes else 0.0
         return flag.age_s + left_s >= _WORTHWHILE_RATIO * self._typical_s
 
-    def _name_slow_workers(self, flags: list[Flag], reading: Reading) -> None:
+    def _name_slow_workers(self, flags: list[Flag], report: ClusterReport) -> None:
         """A worker is slow if the monitor says so, or if stragglers that a copy would help fill all its threads."""
         by_worker: dict[str, list[Flag]] = {}
         for flag in flags:
-            if flag.action.copy_helps and flag.machine and flag.machine in reading.workers:
+            if flag.action.copy_helps and flag.machine and flag.machine in report.workers:
                 by_worker.setdefault(flag.machine, []).append(flag)
         for name, here in by_worker.items():
             is_named = any(flag.action is Action.EXCLUDE_MACHINE for flag in here)
-            if is_named or len(here) >= reading.workers[name].threads:
+            if is_named or len(here) >= report.workers[name].threads:
                 expected_s = max(flag.age_s + (flag.left_s.median if flag.left_s else 0.0) for flag in here)
                 task_s = max(expected_s, self._work.last_task_s.get(name, 0.0))
                 if task_s >= _SLOW_RATIO * self._typical_s:
                     self._slow.setdefault(name, _SlowWorker(task_s, here[0].evidence)).task_s = task_s
 
-    def _rest_slow_workers(self, reading: Reading, rest_of_map_s: float) -> None:
+    def _cordon_slow_workers(self, report: ClusterReport, rest_of_map_s: float) -> None:
         """A slow worker still helps, until a task that began there would end after all the others."""
         for name, slow in self._slow.items():
-            if name not in reading.workers or (slow.task_s < rest_of_map_s and not slow.is_resting):
+            if name not in report.workers or (slow.task_s < rest_of_map_s and not slow.is_cordoned):
                 continue
-            address = reading.workers[name].address
-            waiting = [] if self._dry_run else call(self._client, "jobcast_rest", worker=address)
+            address = report.workers[name].address
+            waiting = [] if self._dry_run else call(self._client, "jobcast_cordon", worker=address)
             if waiting is None:
                 continue
-            if not slow.is_resting:
-                slow.is_resting = True
+            if not slow.is_cordoned:
+                slow.is_cordoned = True
                 self._log("keep off", f"worker {name}", slow.evidence, worker=name)
             if own := [key for key in waiting if task_name(key) in self._unfinished]:
                 for key in call(self._client, "jobcast_take_back", worker=address, keys=own):
@@ -218,14 +218,14 @@ class Speculation:
         last_s = self._work.last_task_s.get(flag.machine, 0.0)
         return last_s >= _SLOW_RATIO * self._typical_s and abs(last_s - flag.age_s) < self._typical_s / 2
 
-    def _copy(self, flag: Flag, reading: Reading, waiting: int) -> bool:
-        running_s = sum(max(reading.now - start.time, self._typical_s) for start in self._running.values())
+    def _copy(self, flag: Flag, report: ClusterReport, waiting: int) -> bool:
+        running_s = sum(max(report.now - start.time, self._typical_s) for start in self._running.values())
         if not self._budget.take(self._typical_s, self._work.spent_s + running_s + waiting * self._typical_s):
             self._tell_once("over budget", flag, f"a copy would pass {self._budget.share:.0%} of the map's work")
             return False
         target = None
         if not self._dry_run:
-            avoid = [room.address for name, room in reading.workers.items() if name in self._slow]
+            avoid = [room.address for name, room in report.workers.items() if name in self._slow]
             if not (started := call(self._client, "jobcast_copy", key=self._unfinished[flag.task], avoid=avoid)):
                 self._budget.spent_s -= self._typical_s
                 return False
@@ -235,15 +235,15 @@ class Speculation:
         self._log("copy", subject, flag.evidence, task=flag.task, worker=flag.machine, cause=_cause(flag))
         return True
 
-    def _free_stuck(self, reading: Reading) -> None:
-        for stuck in reading.stuck:
+    def _free_stuck(self, report: ClusterReport) -> None:
+        for stuck in report.stuck:
             if (task := task_name(stuck.key)) not in self._unfinished or stuck.waited_s < _STUCK_AFTER_S:
                 continue
-            flag = stuck.flag(reading.now)
-            if stuck.reason == SILENT and task not in self._copied and self._learn_typical(reading.now):
+            flag = stuck.flag(report.now)
+            if stuck.reason == SILENT and task not in self._copied and self._learn_typical(report.now):
                 # It may be running, and hold the interpreter's lock so that the worker cannot say so.
                 if stuck.waited_s >= max(_SLOW_RATIO * self._typical_s, _SILENT_AFTER_S):
-                    self._copy(flag, reading, len(self._unfinished) - len(self._running))
+                    self._copy(flag, report, len(self._unfinished) - len(self._running))
             elif stuck.reason in (BUSY, PAUSED):
                 if self._dry_run:
                     self._tell_once("move", flag, flag.evidence)

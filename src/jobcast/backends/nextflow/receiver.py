@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 from jobcast.core.errors import UnavailableError, UsageError
 
-MOST_BODY_BYTES = 4 * 2**20
-MOST_WAITING = 1_000
+MAX_BODY_BYTES = 4 * 2**20
+MAX_WAITING = 1_000
 _TIMEOUT_S = 10
 
 
@@ -32,8 +32,8 @@ class PostBox:
         if not (authorization or _is_loopback(self._host)):
             raise UsageError("to listen beyond loopback, set JOBCAST_WATCH_AUTHORIZATION to the header to demand")
         self.authorization = authorization
-        self.bodies: queue.Queue[bytes] = queue.Queue(MOST_WAITING)
-        self.refusals: queue.Queue[str] = queue.Queue(MOST_WAITING)
+        self.bodies: queue.Queue[bytes] = queue.Queue(MAX_WAITING)
+        self.refusals: queue.Queue[str] = queue.Queue(MAX_WAITING)
 
     def __enter__(self) -> Self:
         try:
@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.FORBIDDEN
         if not length.isdecimal():
             return HTTPStatus.LENGTH_REQUIRED
-        if len(length) > 20 or int(length) > MOST_BODY_BYTES:
+        if len(length) > 20 or int(length) > MAX_BODY_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
         return None
 

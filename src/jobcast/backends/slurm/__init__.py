@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 
 def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
-    from jobcast.backends.slurm.feed import SlurmFeed
+    from jobcast.backends.slurm.feed import ArrayFeed
     from jobcast.backends.slurm.remedies import SlurmRemedies
 
-    feed = SlurmFeed(target, options)
+    feed = ArrayFeed(target, options)
     return feed, SlurmRemedies(feed)
 
 

@@ -17,7 +17,7 @@ _USAGE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS,MaxDiskRead,MaxDiskWrite"
 _METRICS = ("cpu_time_s", "peak_memory_bytes", "read_bytes", "written_bytes")
 
 
-class Attempt(NamedTuple):
+class ArrayAttempt(NamedTuple):
     task: int
     raw_id: str
     state: JobState
@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
 
 
 class Listing(NamedTuple):
-    attempts: list[Attempt]
+    attempts: list[ArrayAttempt]
     pending: list[range]
 
 
@@ -112,7 +112,7 @@ def _listing(rows: Iterator[list[str]]) -> Listing:
         elif tasks.isdecimal() and start.isdecimal() and re.fullmatch(r"[\w.,\[\]-]+", nodes):
             has_ended = end.isdecimal() and (state is not JobState.RUNNING or word == "COMPLETING")
             listing.attempts.append(
-                Attempt(int(tasks), raw_id, state, float(start), float(end) if has_ended else None, nodes)
+                ArrayAttempt(int(tasks), raw_id, state, float(start), float(end) if has_ended else None, nodes)
             )
     return listing
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jobcast.backends.slurm import arrays
 from jobcast.backends.slurm.array_tasks import TASK_STATES
-from jobcast.backends.slurm.arrays import Attempt, Listing
+from jobcast.backends.slurm.arrays import ArrayAttempt, Listing
 from jobcast.backends.slurm.commands import Runner, SlurmError, run_command
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.jobs import JobState
@@ -18,24 +18,24 @@ from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskSt
 from jobcast.core.task_feeds import FeedOptions, Poll
 from jobcast.core.tasks import TaskState
 
-MOST_SAMPLED = 200
+MAX_SAMPLED = 200
 """Tasks in one call of sstat, which asks each one's node. The others take their turn at the next polls."""
 _INTERVALS_S = (5.0, 60.0)
 _INTERVAL_SHARE = 0.02
 _CLEANING_UP_S = 30.0
 _FIRST_USAGE_S = 60.0
-_LEAST_TELLING_CPU_S = 5.0
+_MIN_TELLING_CPU_S = 5.0
 # Slurm's own measuring counts as a task's reading, so a task that only runs longer would seem to have more input.
-_LEAST_TELLING_BYTES = 16.0 * 2**20
+_MIN_TELLING_BYTES = 16.0 * 2**20
 
 
-class SlurmFeed:
+class ArrayFeed:
     def __init__(self, target: str, options: FeedOptions, run: Runner = run_command) -> None:
         if not re.fullmatch(r"[0-9]{1,10}", target):
             raise UsageError(f"slurm: takes the number of a job array, as in slurm:4711, not {target!r}")
         self.array = str(int(target))
         self.run = run
-        self.running: dict[int, Attempt] = {}
+        self.running: dict[int, ArrayAttempt] = {}
         """In the order of their turns at sstat."""
         self.pending = 0
         self._interval_s = options.interval_s
@@ -117,7 +117,7 @@ class SlurmFeed:
         if task >= len(self._latest_starts):
             self._latest_starts = np.pad(self._latest_starts, (0, task + 1))
 
-    def _news(self, attempt: Attempt) -> list[Event]:
+    def _news(self, attempt: ArrayAttempt) -> list[Event]:
         events: list[Event] = []
         self._make_room(attempt.task)
         if attempt.start > self._latest_starts[attempt.task]:
@@ -131,11 +131,11 @@ class SlurmFeed:
                 events.append(self._end(attempt, max(attempt.end, attempt.start), state))
         return events
 
-    def _end(self, attempt: Attempt, end: float, state: TaskState) -> TaskEnd:
+    def _end(self, attempt: ArrayAttempt, end: float, state: TaskState) -> TaskEnd:
         del self.running[attempt.task]
         return TaskEnd(self.array, str(attempt.task), end, state)
 
-    def _accounted(self, queued: Listing) -> list[Attempt]:
+    def _accounted(self, queued: Listing) -> list[ArrayAttempt]:
         try:
             is_array = bool(self._size or queued.attempts or queued.pending)
             attempts = arrays.accounted_tasks(self.run, self.array, is_array=is_array).attempts
@@ -146,7 +146,7 @@ class SlurmFeed:
         return attempts
 
     def _samples(self) -> list[TaskSample]:
-        chosen = {each.raw_id: each for each in list(self.running.values())[:MOST_SAMPLED] if each.end is None}
+        chosen = {each.raw_id: each for each in list(self.running.values())[:MAX_SAMPLED] if each.end is None}
         if not chosen or "squeue" in self._troubles:
             return []
         for attempt in chosen.values():
@@ -160,14 +160,14 @@ class SlurmFeed:
             self._note("sstat", f"CPU, memory and disk cannot be seen, so flags rest on times and nodes: {error}")
             return []
         # CPU time comes in whole seconds, so the first few would make noise look like a difference.
-        tells_cpu = any(metrics["cpu_time_s"] >= _LEAST_TELLING_CPU_S for metrics in used.values())
+        tells_cpu = any(metrics["cpu_time_s"] >= _MIN_TELLING_CPU_S for metrics in used.values())
         now = time.time()
         return [
             TaskSample(
                 self.array,
                 str(chosen[raw_id].task),
                 now,
-                {name: max(value, _LEAST_TELLING_BYTES) for name, value in metrics.items()}
+                {name: max(value, _MIN_TELLING_BYTES) for name, value in metrics.items()}
                 | {"cpu_time_s": metrics["cpu_time_s"] + 0.5 if tells_cpu else None},
             )
             for raw_id, metrics in used.items()

@@ -8,14 +8,14 @@ from collections.abc import Collection
 
 from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.commands import SlurmError
-from jobcast.backends.slurm.feed import SlurmFeed
+from jobcast.backends.slurm.feed import ArrayFeed
 from jobcast.backends.slurm.hostlists import expand_hosts
 from jobcast.core.flags import Action, Cause, Flag, JobStatus
 from jobcast.core.task_feeds import Remedy
 
 RESTART_S = 30.0
 """Allowed for Slurm to stop a task and start it elsewhere."""
-LEAST_GAIN_RATIO = 1.5
+MIN_GAIN_RATIO = 1.5
 # For the sake of its old node, to which this one does not return, Slurm makes a requeued task wait two minutes, unless
 # it has a start time that is still ahead once it has stopped.
 _SOON = "StartTime=now+10"
@@ -25,7 +25,7 @@ _FIELDS = "Requeue:|,UserID:|,Partition:|,NumCPUs:|,tres-alloc:|"
 class SlurmRemedies:
     can_act = True
 
-    def __init__(self, feed: SlurmFeed) -> None:
+    def __init__(self, feed: ArrayFeed) -> None:
         self._feed = feed
         self._asked_at = -math.inf
         self._replies: dict[tuple[str, ...], str] = {}
@@ -80,7 +80,7 @@ class SlurmRemedies:
         # Neighbours in an array often share a node, and may be slow for a reason that they would take along.
         if any(finding.cause in (Cause.MEMORY, Cause.DATA_SKEW) for finding in flag.causes):
             return False
-        return flag.left_s.median > LEAST_GAIN_RATIO * status.typical_s + RESTART_S
+        return flag.left_s.median > MIN_GAIN_RATIO * status.typical_s + RESTART_S
 
     def _has_room(self, partition: str, excluded: Collection[str], cpus: int, tres: str) -> bool:
         """A requeued task goes to the back of the queue, so nothing may be waiting, and other nodes must have room."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from jobcast.backends.spark.event_log import WarmUps, stage_job, without_secrets
 from jobcast.backends.spark.replies import Query, Stage, Task, instant
-from jobcast.backends.spark.rest import NotFoundError, NotListeningError, SparkApi
+from jobcast.backends.spark.rest import NotListedError, NotListeningError, SparkApi
 from jobcast.backends.spark.stage import StageFollower
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
@@ -21,7 +21,7 @@ GONE_AFTER_S, GONE_MID_STAGE_AFTER_S = 5.0, 30.0
 GIVE_UP_AFTER_S = 900.0
 _LISTENER_LAG_S = 0.2
 """Spark's listener learns of an event a little after it happens."""
-_REST_PER_BUSY = 4.0
+_PAUSE_PER_BUSY = 4.0
 _FEW_STAGES = 100
 _ROWS_PER_POLL = 5000
 _ROWS_PER_REQUEST = 100
@@ -75,7 +75,7 @@ class SparkFeed:
                 if is_over:
                     return
                 found = _Found()
-                time.sleep(self._rest_s(busy_s, is_lost=lost_at is not None))
+                time.sleep(self._pause_s(busy_s, is_lost=lost_at is not None))
 
     def query_of(self, job: str) -> Query | None:
         """Ask which SQL query one of `stages` runs for."""
@@ -90,16 +90,16 @@ class SparkFeed:
     def _has_running_tasks(self) -> bool:
         return any(follower.running for follower in self.stages.values())
 
-    def _rest_s(self, busy_s: float, *, is_lost: bool) -> float:
+    def _pause_s(self, busy_s: float, *, is_lost: bool) -> float:
         """A server that is slow to answer is asked less often."""
         if self._is_behind and not is_lost:
             return 0.0 if self._is_history else busy_s
         interval_s = self._interval_s or (HISTORY_INTERVAL_S if self._is_history else DRIVER_INTERVAL_S)
-        return max(interval_s, min(_REST_PER_BUSY * busy_s, 10 * interval_s))
+        return max(interval_s, min(_PAUSE_PER_BUSY * busy_s, 10 * interval_s))
 
     def _is_gone(self, error: UnavailableError, lost_s: float, found: _Found) -> bool:
         # A driver that does not know the application is that of a later one, on the same port.
-        if not self._is_history and isinstance(error, NotListeningError | NotFoundError):
+        if not self._is_history and isinstance(error, NotListeningError | NotListedError):
             waiting = any(each.succeeded + len(each.running) < each.stage.num_tasks for each in self.stages.values())
             if lost_s < (GONE_MID_STAGE_AFTER_S if waiting else GONE_AFTER_S):
                 return False
@@ -156,7 +156,7 @@ class SparkFeed:
         for job, follower in list(self.stages.items()):
             try:
                 follower.stage = listed.get(job) or self._api.stage(follower.stage)
-            except NotFoundError:
+            except NotListedError:
                 self._close(follower, found)
         self._done &= listed.keys()
         for job, stage in listed.items():

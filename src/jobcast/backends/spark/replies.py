@@ -9,11 +9,11 @@ from msgspec import Struct, field
 from jobcast.backends.spark import events as spark_events
 
 
-class _Part(Struct, rename="camel", gc=False):
+class _Served(Struct, rename="camel", gc=False):
     pass
 
 
-class Attempt(_Part):
+class ApplicationAttempt(_Served):
     start_time_epoch: float
     last_updated_epoch: float
     completed: bool
@@ -21,23 +21,23 @@ class Attempt(_Part):
     app_spark_version: str = ""
 
 
-class Application(_Part):
+class Application(_Served):
     id: str
-    attempts: list[Attempt]
+    attempts: list[ApplicationAttempt]
     """The latest first."""
 
 
-class Environment(_Part):
+class Environment(_Served):
     spark_properties: list[tuple[str, str]]
 
 
-class Executor(_Part):
+class Executor(_Served):
     id: str
     completed_tasks: int = 0
     total_cores: int | None = None
 
 
-class Stage(_Part):
+class Stage(_Served):
     status: str
     stage_id: int
     attempt_id: int
@@ -48,16 +48,16 @@ class Stage(_Part):
     completion_time: str | None = None
 
 
-class Job(_Part):
+class Job(_Served):
     job_id: int
     stage_ids: list[int]
 
 
-class PlanNode(_Part):
+class PlanNode(_Served):
     node_name: str
 
 
-class Query(_Part):
+class Query(_Served):
     id: int
     running_job_ids: list[int] = field(default_factory=list)
     nodes: list[PlanNode] = field(default_factory=list)
@@ -73,7 +73,7 @@ def _as_served(logged: Any) -> Any:
             fields.append((each.name, each.type, None))
         else:
             fields.append((each.name, part := _as_served(each.type), field(default_factory=part)))
-    return msgspec.defstruct(logged.__name__, fields, bases=(_Part,))
+    return msgspec.defstruct(logged.__name__, fields, bases=(_Served,))
 
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ else:
     TaskMetrics = _as_served(spark_events.TaskMetrics)
 
 
-class Task(_Part):
+class Task(_Served):
     task_id: int
     index: int
     launch_time: str

@@ -11,16 +11,25 @@ from urllib.parse import quote, urlsplit
 import httpx
 import msgspec
 
-from jobcast.backends.spark.replies import Application, Attempt, Environment, Executor, Job, Query, Stage, Task
+from jobcast.backends.spark.replies import (
+    Application,
+    ApplicationAttempt,
+    Environment,
+    Executor,
+    Job,
+    Query,
+    Stage,
+    Task,
+)
 from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.io.parsing.json_records import misfit
 
 TIMEOUT_S = 30.0
-MOST_REPLY_BYTES = 64 * 2**20
+MAX_REPLY_BYTES = 64 * 2**20
 _APPLICATION_IN_PATH = re.compile(r"/(?:history|api/v1/applications)/([^/]+)(?:/(\d+))?(?:/.*)?$")
 _PAGE_IN_PATH = re.compile(r"/(api/v1(/applications)?|jobs(/job)?|stages(/stage)?|executors|SQL(/execution)?)$")
 _NAMED = 3
-_MOST_QUERIES = 5000
+_MAX_QUERIES = 5000
 _Reply = TypeVar("_Reply")
 
 
@@ -28,7 +37,7 @@ class NotListeningError(UnavailableError):
     """Nothing accepts connections, which is also all that is left of a driver whose application has ended."""
 
 
-class NotFoundError(UnavailableError):
+class NotListedError(UnavailableError):
     pass
 
 
@@ -55,13 +64,13 @@ class SparkApi:
         """A time that the server's clock has reached."""
         return time.monotonic() + self._ahead_s if math.isfinite(self._ahead_s) else time.time()
 
-    def attempt(self) -> Attempt:
+    def attempt(self) -> ApplicationAttempt:
         """The first call settles which application and attempt the others ask about."""
         self._id = self._id or quote(self._only_application(), safe="")
         attempts = self._get(f"applications/{self._id}", Application).attempts
         found = next((each for each in attempts if self._attempt in (None, each.attempt_id)), None)
         if found is None:
-            raise NotFoundError(f"{self.server} knows no attempt {self._attempt} of {self._id}")
+            raise NotListedError(f"{self.server} knows no attempt {self._attempt} of {self._id}")
         self._attempt = found.attempt_id
         return found
 
@@ -86,8 +95,8 @@ class SparkApi:
         """The SQL query that an active stage runs for, with the steps of its plan."""
         jobs = {job.job_id for job in self._about("jobs?status=running", list[Job]) if stage.stage_id in job.stage_ids}
         try:
-            queries = self._about(f"sql?details=false&planDescription=false&length={_MOST_QUERIES}", list[Query])
-        except NotFoundError:  # The application has no SQL session.
+            queries = self._about(f"sql?details=false&planDescription=false&length={_MAX_QUERIES}", list[Query])
+        except NotListedError:  # The application has no SQL session.
             return None
         query = next((query for query in queries if jobs.intersection(query.running_job_ids)), None)
         return query and self._about(f"sql/{query.id}?planDescription=false", Query)
@@ -113,8 +122,8 @@ class SparkApi:
                 self._set_clock(reply.headers.get("date", ""), asked_at)
                 for chunk in reply.iter_bytes():
                     body += chunk
-                    if len(body) > MOST_REPLY_BYTES:
-                        raise UnavailableError(f"{self.server} sent more than {MOST_REPLY_BYTES >> 20} MiB at once")
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise UnavailableError(f"{self.server} sent more than {MAX_REPLY_BYTES >> 20} MiB at once")
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             kind = NotListeningError if _was_refused(error) else UnavailableError
             raise kind(f"{self.server} does not answer: {str(error)[:200] or type(error).__name__}") from None
@@ -130,7 +139,7 @@ class SparkApi:
             cause = f"{reply.url.host} {'refuses the' if sent else 'needs an'} authorization header"
             raise UnavailableError(f"{cause} (HTTP {reply.status_code}); JOBCAST_WATCH_AUTHORIZATION gives it")
         if not reply.is_success:
-            kind = NotFoundError if reply.status_code == 404 else UnavailableError
+            kind = NotListedError if reply.status_code == 404 else UnavailableError
             raise kind(f"{self.server} answers HTTP {reply.status_code} for /api/v1/{path.partition('?')[0]}")
 
     def _set_clock(self, date: str, asked_at: float) -> None:

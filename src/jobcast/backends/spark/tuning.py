@@ -13,7 +13,7 @@ from jobcast.core.task_events import Metrics
 _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 _UNITS = {"k": _KIB, "m": _MIB, "g": _GIB, "t": 2**40, "p": 2**50}
 _RESERVED_BYTES = 300 * _MIB
-_MOST_GROWTH = 8
+_MAX_GROWTH = 8
 _LARGEST_HEAP_BYTES = 64 * _GIB
 _ADAPTIVE = "spark.sql.adaptive"
 _SKEW = f"{_ADAPTIVE}.skewJoin"
@@ -169,10 +169,10 @@ def _add_memory(case: Case) -> Tuning:
     if on_disk := case.amount("disk_spill_bytes"):
         trouble += f" ({_readable(on_disk)} on disk)"
     trouble += f" with {_readable(heap)} for {slots:g} {'task' if slots == 1 else 'tasks'} at a time"
-    if wanted <= min(_MOST_GROWTH * heap, _LARGEST_HEAP_BYTES):
+    if wanted <= min(_MAX_GROWTH * heap, _LARGEST_HEAP_BYTES):
         return Tuning(f"{trouble}; give it more", {name: f"{math.ceil(wanted / _GIB)}g"})
     if case.is_sql and case.amount("shuffle_read_bytes"):
-        partitions = _MOST_GROWTH * int(case.number("spark.sql.shuffle.partitions", 200))
+        partitions = _MAX_GROWTH * int(case.number("spark.sql.shuffle.partitions", 200))
         return Tuning(f"{trouble}; make its partitions smaller", {"spark.sql.shuffle.partitions": str(partitions)})
     return Tuning(f"{trouble}, and would need {_readable(wanted)}; call repartition() to make its partitions smaller")
 

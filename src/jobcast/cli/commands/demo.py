@@ -25,7 +25,7 @@ def demo(
     say("Running on synthetic data.")
     from jobcast.reports.backtest import backtest_page
     from jobcast.reports.replay import replay_page
-    from jobcast.stragglers.replaying.replay import replay
+    from jobcast.runs.replaying.replay import replay
     from jobcast.synthetic.jobs import synthetic_jobs
     from jobcast.synthetic.tasks import synthetic_tasks
     from jobcast.waits.backtest import backtest

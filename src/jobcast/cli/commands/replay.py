@@ -62,7 +62,7 @@ def replay(
         raise UsageError("--flags takes one model only")
     check_outputs(flags, report, inputs=list(map(str, [*trace, *(earlier or ())])))
     from jobcast.reports.replay import replay_page
-    from jobcast.stragglers.replaying import replay as api
+    from jobcast.runs.replaying import replay as api
 
     with progress_bars() as progress, _flag_writer(flags) as write_flags:
         result = api.replay(

@@ -12,7 +12,7 @@ from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
 from jobcast.stragglers.watching.budget import DEFAULT_BUDGET
 
 
@@ -67,13 +67,13 @@ def watch(
 
     JOBCAST_WATCH_AUTHORIZATION holds the header to send to Spark, or to demand of Nextflow.
     """
+    from jobcast.cli.watch_sources import open_engine
     from jobcast.client.event_sender import EventSender
     from jobcast.core.task_feeds import FeedOptions
-    from jobcast.stragglers.watching.engines import open_engine
     from jobcast.stragglers.watching.hooks import command_hook, web_hook
     from jobcast.stragglers.watching.mitigator import Mitigator
 
-    settings = Settings.parse(
+    settings = MonitorSettings.parse(
         model=model,
         threshold=threshold,
         min_delay=min_delay,
@@ -100,14 +100,14 @@ def watch(
     from jobcast.cli.watch_views import choose_view
     from jobcast.io.read import read_tasks
     from jobcast.stragglers.run_times.earlier import earlier_runs
-    from jobcast.stragglers.watching.recording import Recorder
+    from jobcast.stragglers.watching.recorder import WatchRecorder
     from jobcast.stragglers.watching.session import WatchSession
 
     session = WatchSession(
         settings,
         earlier=earlier_runs(read_tasks(earlier, reading)) if earlier else None,
         remedies=remedies,
-        recorder=Recorder(record, settings) if record else None,
+        recorder=WatchRecorder(record, settings) if record else None,
         mitigator=Mitigator(budget, dry_run=dry_run) if mitigate or dry_run else None,
     )
     if stopped_by := run_watch(feed, session, choose_view(session, as_json=as_json), hooks, sender):

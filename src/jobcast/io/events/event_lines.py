@@ -12,7 +12,7 @@ from jobcast.io.parsing.read_report import quoted
 from jobcast.io.traces.task_states import STATE_WORDS
 
 LONGEST_NAME = 1_000
-MOST_METRICS = 256
+MAX_METRICS = 256
 _LARGEST = 1e15
 # The plain types come first, since a check against an abstract one takes ten times as long.
 _SCALARS, _OBJECTS = (str, float, int, Real), (dict, Mapping)
@@ -101,8 +101,8 @@ def _metrics(values: object) -> dict[str, float | None]:
         return {}
     if not isinstance(values, _OBJECTS):
         raise ValueError("metrics must be an object of names and numbers")
-    if len(values) > MOST_METRICS:
-        raise ValueError(f"there are more metrics than the limit of {MOST_METRICS}")
+    if len(values) > MAX_METRICS:
+        raise ValueError(f"there are more metrics than the limit of {MAX_METRICS}")
     return {
         _name(str(name), "the name of a metric"): math.nan if (number := _as_float(value)) is None else number
         for name, value in values.items()

@@ -2,7 +2,7 @@
 
 from jobcast.core.errors import InputError
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 class Faults:
@@ -20,13 +20,13 @@ class Faults:
             raise fault
         self.first = self.first or fault
         self._count += 1
-        if self._count <= _MOST_NAMED:
+        if self._count <= _MAX_NAMED:
             self._remarks.append(f"left out {fault}")
         elif self._count.bit_count() == 1:
             self._remarks.append(f"left out {self._count:,} so far, the latest being {fault}")
 
     def take_remarks(self, *, final: bool = False) -> list[str]:
         remarks, self._remarks = self._remarks, []
-        if final and self._count > _MOST_NAMED:
+        if final and self._count > _MAX_NAMED:
             remarks.append(f"left out {self._count:,} bad records of {self._source} in all")
         return remarks

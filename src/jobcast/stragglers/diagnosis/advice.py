@@ -1,15 +1,15 @@
 """What to do about a straggler, given its first cause."""
 
-from jobcast.core.flags import Action, Advice, Cause
+from jobcast.core.flags import Action, Cause, Recommendation
 
-_RELAUNCH = Advice(Action.RELAUNCH, "relaunch it elsewhere, as a copy if it is safe to run twice")
+_RELAUNCH = Recommendation(Action.RELAUNCH, "relaunch it elsewhere, as a copy if it is safe to run twice")
 _BY_CAUSE = {
-    Cause.MEMORY: Advice(Action.ADD_MEMORY, "give it more memory"),
-    Cause.DATA_SKEW: Advice(Action.SPLIT_INPUT, "split its input; a copy would be just as slow"),
+    Cause.MEMORY: Recommendation(Action.ADD_MEMORY, "give it more memory"),
+    Cause.DATA_SKEW: Recommendation(Action.SPLIT_INPUT, "split its input; a copy would be just as slow"),
 }
 
 
-def advise(cause: Cause | None, machine: str | None) -> Advice:
+def advise(cause: Cause | None, machine: str | None) -> Recommendation:
     if cause is Cause.SLOW_MACHINE:
-        return Advice(Action.EXCLUDE_MACHINE, f"exclude {machine}, and relaunch its tasks elsewhere")
+        return Recommendation(Action.EXCLUDE_MACHINE, f"exclude {machine}, and relaunch its tasks elsewhere")
     return _BY_CAUSE.get(cause, _RELAUNCH) if cause else _RELAUNCH

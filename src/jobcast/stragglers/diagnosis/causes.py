@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from jobcast.core.flags import NO_EVIDENCE, NO_METRICS, Cause, Finding
-from jobcast.stragglers.job import KEPT_FINISHED, JobState
-from jobcast.stragglers.metrics import EITHER, Kind, Meaning
+from jobcast.stragglers.job import KEPT_FINISHED, JobTasks
+from jobcast.stragglers.metrics import EITHER, Meaning, MetricKind
 from jobcast.stragglers.rows import (
     AT_START,
     COUNT,
@@ -29,7 +29,7 @@ _UNLIKELY_LUCK = 0.002
 _POSSIBLE_LUCK = 0.15
 
 Findings = tuple[Finding, ...]
-Clue = tuple[float, Cause, str]
+Evidence = tuple[float, Cause, str]
 """Its strength, its cause, and the evidence in words."""
 
 
@@ -40,13 +40,13 @@ class Siblings:
     A task that gets far less CPU than its siblings counts as slow too, since that shows a slow machine first.
     """
 
-    def __init__(self, job: JobState, slow: Mask, slow_s: float) -> None:
+    def __init__(self, job: JobTasks, slow: Mask, slow_s: float) -> None:
         self._job = job
         self._kinds = np.array([meaning.kind.value for meaning in job.meanings])
         thin = slice(None, None, len(job.running) // KEPT_FINISHED + 1)
         finished, running = self.levels(job.finished.metrics), self.levels(job.running.metrics[thin])
         # A total that is still growing says little about what is usual.
-        growing = (self._kinds == Kind.TOTAL.value) & (np.isfinite(finished).sum(axis=0) >= 3)
+        growing = (self._kinds == MetricKind.TOTAL.value) & (np.isfinite(finished).sum(axis=0) >= 3)
         running[growing & np.isnan(job.running.metrics[thin, AT_START])] = np.nan
         self._usual, self._spread = _usual_and_spread(np.concatenate([finished, running]))
         machines = np.concatenate([job.finished.machine, job.running.machine])
@@ -55,16 +55,16 @@ class Siblings:
         placed = machines != UNKNOWN_MACHINE
         self._tasks_on = np.bincount(machines[placed], minlength=len(job.machines))
         self._slow_on = np.bincount(machines[placed & slow], minlength=len(job.machines))
-        self._machine_clues: dict[int, Clue | None] = {UNKNOWN_MACHINE: None}
+        self._machine_evidence: dict[int, Evidence | None] = {UNKNOWN_MACHINE: None}
 
     def levels(self, metrics: Floats) -> Floats:
         """One number for each task and metric, which can be compared between tasks of any age."""
         latest, at_start = metrics[:, LATEST], metrics[:, AT_START]
         with np.errstate(divide="ignore", invalid="ignore"):
-            sampled = np.where(self._kinds == Kind.GAUGE.value, metrics[:, SUM] / metrics[:, COUNT], latest)
-            sampled = np.where(self._kinds == Kind.ACCRUING.value, latest / metrics[:, LATEST_AGE], sampled)
+            sampled = np.where(self._kinds == MetricKind.GAUGE.value, metrics[:, SUM] / metrics[:, COUNT], latest)
+            sampled = np.where(self._kinds == MetricKind.ACCRUING.value, latest / metrics[:, LATEST_AGE], sampled)
         sampled = np.where(np.isfinite(sampled), sampled, at_start)
-        return np.where(self._kinds == Kind.TOTAL.value, np.fmax(sampled, at_start), sampled)
+        return np.where(self._kinds == MetricKind.TOTAL.value, np.fmax(sampled, at_start), sampled)
 
     def findings(self, levels: Floats, machine: int, slowdown: float) -> Findings:
         """Rank the causes of a task that runs `slowdown` times as long as the median."""
@@ -72,9 +72,9 @@ class Siblings:
         for column, meaning in enumerate(self._job.meanings):
             if meaning.cause and (strength := self._strength(column, levels[column], meaning, slowdown)):
                 clues.append((strength, meaning.cause, self.describe(column, levels[column])))
-        if machine not in self._machine_clues:
-            self._machine_clues[machine] = self._machine_clue(machine)
-        if clue := self._machine_clues[machine]:
+        if machine not in self._machine_evidence:
+            self._machine_evidence[machine] = self._test_machine(machine)
+        if clue := self._machine_evidence[machine]:
             clues.append(clue)
         return _ranked(clues)
 
@@ -92,7 +92,7 @@ class Siblings:
         if not (math.isfinite(level) and math.isfinite(usual)):
             return f"has not reported {metric}"
         if usual <= 0 or level <= 0:
-            rate = " a second" if meaning.kind is Kind.ACCRUING else ""
+            rate = " a second" if meaning.kind is MetricKind.ACCRUING else ""
             if metric.endswith("_bytes") and level >= _MIB and not (usual or rate):
                 what = metric.removesuffix("_bytes").replace("_", " ")
                 return f"has {level / _MIB:,.0f} MiB of {what}, where most have none"
@@ -127,7 +127,7 @@ class Siblings:
         is_symptom = meaning.bad == EITHER or (meaning.cause is Cause.PROCESSOR and meaning.bad < 0)
         return min(excess, _STRONGEST) * (0.4 if is_symptom else 1.0)
 
-    def _machine_clue(self, machine: int) -> Clue | None:
+    def _test_machine(self, machine: int) -> Evidence | None:
         here, slow = int(self._slow_on[machine]), int(self._slow_on.sum())
         tasks_here, tasks = int(self._tasks_on[machine]), int(self._tasks_on.sum())
         if here < 2 or here / tasks_here < 2 * (slow - here + 0.5) / (tasks - tasks_here + 0.5):
@@ -142,7 +142,7 @@ class Siblings:
         return None
 
 
-def first_evidence(findings: Findings, job: JobState) -> str:
+def first_evidence(findings: Findings, job: JobTasks) -> str:
     """That of the likeliest cause, or a sentence saying that there is none."""
     return findings[0].evidence if findings else NO_EVIDENCE if job.metrics else NO_METRICS
 
@@ -169,7 +169,7 @@ def _usual_and_spread(levels: Floats) -> tuple[Floats, Floats]:
     return usual, np.where((usual == 0) & (high > 0), np.inf, np.where(spread > 0, spread, 0.0))
 
 
-def _ranked(clues: Iterable[Clue]) -> Findings:
+def _ranked(clues: Iterable[Evidence]) -> Findings:
     """A cause is as strong as its strongest clue."""
     best: dict[Cause, tuple[float, str]] = {}
     for strength, cause, evidence in sorted(clues, reverse=True):

@@ -8,11 +8,11 @@ import numpy as np
 
 from jobcast.core.task_events import Metrics
 from jobcast.stragglers.diagnosis.causes import Findings, Siblings
-from jobcast.stragglers.job import JobState
+from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.rows import COUNT, LATEST, LATEST_AGE, SHORTEST_S, SUM, UNKNOWN_MACHINE, Floats, start_metrics
-from jobcast.stragglers.run_times.outlook import usual_delay_s
+from jobcast.stragglers.run_times.forecast import usual_delay_s
 
-_LEAST_DELAY_S = 1.0
+_MIN_DELAY_S = 1.0
 _ONE_DEVIATION_BELOW = 0.16
 
 
@@ -25,14 +25,14 @@ class Norm:
     """A task that runs longer is a straggler."""
 
     @classmethod
-    def of(cls, durations_s: Floats, min_delay_s: float | None, least_delay_s: float = _LEAST_DELAY_S) -> "Norm":
+    def of(cls, durations_s: Floats, min_delay_s: float | None, least_delay_s: float = _MIN_DELAY_S) -> "Norm":
         """Without a minimum delay, it is what a healthy job with this spread would not show, or else the least."""
         quick_s, typical_s = np.maximum(np.quantile(durations_s, (_ONE_DEVIATION_BELOW, 0.5)), SHORTEST_S).tolist()
         usual_s = usual_delay_s(typical_s, math.log(typical_s / quick_s))
         return cls(typical_s, typical_s + (min_delay_s or max(usual_s, least_delay_s)))
 
 
-def explain_finished(job: JobState, norm: Norm, tasks: Sequence[tuple[float, str | None, Metrics]]) -> list[Findings]:
+def explain_finished(job: JobTasks, norm: Norm, tasks: Sequence[tuple[float, str | None, Metrics]]) -> list[Findings]:
     """Say why each of these stragglers was slow, given its run time, its machine and its final metrics."""
     siblings = Siblings(job, job.running.flagged.copy(), norm.limit_s)
     table = start_metrics({}, job.metrics, len(tasks))

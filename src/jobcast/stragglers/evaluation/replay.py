@@ -18,7 +18,7 @@ from jobcast.stragglers.predictors.registry import StragglerModel, find_model
 from jobcast.stragglers.recording import SUCCEEDED, RecordedJob, Recording, events_of
 from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S
 from jobcast.stragglers.run_times.earlier import EarlierRun
-from jobcast.stragglers.settings import Settings, Threshold
+from jobcast.stragglers.settings import MonitorSettings, Threshold
 
 FORECASTS_PER_JOB = 10
 FINISH_SCHEMA = pl.Schema(
@@ -37,7 +37,7 @@ class Played:
 
 def play(
     recording: Recording,
-    settings: Settings,
+    settings: MonitorSettings,
     *,
     earlier: Mapping[str, EarlierRun] | None = None,
     model: StragglerModel | None = None,
@@ -93,7 +93,7 @@ def _just_after(time: float) -> float:
 
 
 def _monitor_for(
-    job: RecordedJob, settings: Settings, model: StragglerModel, earlier: Mapping[str, EarlierRun] | None
+    job: RecordedJob, settings: MonitorSettings, model: StragglerModel, earlier: Mapping[str, EarlierRun] | None
 ) -> Monitor | None:
     needs_hindsight, percentile = model.needs_hindsight, settings.threshold.percentile
     if (needs_hindsight or percentile) and job.durations_s.is_empty():

@@ -4,33 +4,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from jobcast.stragglers.job import JobState
+from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.rows import Floats, Indices, Mask
-from jobcast.stragglers.run_times.outlook import Outlook
+from jobcast.stragglers.run_times.forecast import RunTimeForecast
 from jobcast.stragglers.settings import Threshold
 
 
 class Checkpoint:
     """One job at one moment. Arrays follow the rows of `job.running`."""
 
-    def __init__(self, job: JobState, now: float, threshold: Threshold, look_ahead: Callable[[float], Outlook]) -> None:
+    def __init__(
+        self, job: JobTasks, now: float, threshold: Threshold, predict: Callable[[float], RunTimeForecast]
+    ) -> None:
         self.job = job
         self.now = now
         self.threshold = threshold
         self.ages_s = job.ages_s(now)
-        self._look_ahead = look_ahead
-        self._outlook: Outlook | None = None
+        self._predict = predict
+        self._outlook: RunTimeForecast | None = None
 
     @property
-    def outlook(self) -> Outlook:
+    def forecast(self) -> RunTimeForecast:
         """Worked out only if asked for, since most of the other models need it only for their flags."""
         if self._outlook is None:
-            self._outlook = self._look_ahead(self.now)
+            self._outlook = self._predict(self.now)
         return self._outlook
 
     @property
     def threshold_s(self) -> float:
-        return self.outlook.threshold_s if self.threshold.seconds is None else self.threshold.seconds
+        return self.forecast.threshold_s if self.threshold.seconds is None else self.threshold.seconds
 
 
 class Predictor(Protocol):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.job import FEWEST_TO_COMPARE
+from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.rows import Floats, Mask
-from jobcast.stragglers.run_times.outlook import usual_delay_s
-from jobcast.stragglers.settings import AUTO_PERCENTILE, Settings
+from jobcast.stragglers.run_times.forecast import usual_delay_s
+from jobcast.stragglers.settings import AUTO_PERCENTILE, MonitorSettings
 
 _ESTIMATE_PENALTY = 2.5
 """An estimated threshold runs low whenever short tasks come first, so a false flag is weighed this much more."""
@@ -16,7 +16,7 @@ _SURE_ODDS = 22.0
 
 
 class DefaultPredictor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MonitorSettings) -> None:
         self._false_flag_cost = settings.caution / (1 - settings.caution)
         self._flags_overdue = settings.threshold.is_auto and settings.min_delay_s != 0
         if settings.threshold.is_auto:
@@ -26,13 +26,13 @@ class DefaultPredictor:
             self._false_flag_cost *= (100 / percentile - 1) / (100 / AUTO_PERCENTILE - 1)
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
-        outlook = checkpoint.outlook
-        worth_it = _worth_flagging(outlook.chance, checkpoint.ages_s, outlook.threshold_s, self._false_flag_cost)
+        forecast = checkpoint.forecast
+        worth_it = _worth_flagging(forecast.chance, checkpoint.ages_s, forecast.threshold_s, self._false_flag_cost)
         if self._flags_overdue:
-            worth_it |= np.isfinite(outlook.least_location)
-            if checkpoint.job.succeeded >= FEWEST_TO_COMPARE:
+            worth_it |= np.isfinite(forecast.least_location)
+            if checkpoint.job.succeeded >= MIN_TO_COMPARE:
                 # Once over a tenth of the tasks are slow, the estimated percentile climbs with them and none passes it.
-                model = outlook.model
+                model = forecast.model
                 worth_it |= checkpoint.ages_s > model.typical_s + usual_delay_s(model.typical_s, model.spread)
         return worth_it
 

@@ -9,7 +9,7 @@ from jobcast.stragglers.predictors.base import Checkpoint, FinishedJob
 from jobcast.stragglers.predictors.learners import fit_linear_svm, standardiser
 from jobcast.stragglers.predictors.paper import Method, Training, permutation_importances
 from jobcast.stragglers.rows import Floats, Indices, Mask
-from jobcast.stragglers.settings import AUTO_PERCENTILE, Settings
+from jobcast.stragglers.settings import AUTO_PERCENTILE, MonitorSettings
 
 _WRANGLER_SHARE = 2 / 3
 
@@ -18,7 +18,7 @@ class OfflinePredictor:
     """Trains on all tasks, or on a share of each class with the stragglers repeated until the classes balance."""
 
     def __init__(
-        self, settings: Settings, finished: FinishedJob, method: Method, oversampled_share: float | None = None
+        self, settings: MonitorSettings, finished: FinishedJob, method: Method, oversampled_share: float | None = None
     ) -> None:
         self._method = method
         self._metrics = finished.metrics
@@ -37,7 +37,7 @@ class OfflinePredictor:
 class Wrangler:
     """A linear support vector machine on two thirds of the tasks, with the stragglers oversampled."""
 
-    def __init__(self, settings: Settings, finished: FinishedJob) -> None:
+    def __init__(self, settings: MonitorSettings, finished: FinishedJob) -> None:
         training = _train(settings, finished, _WRANGLER_SHARE)
         straggled = training.duration_s > training.threshold_s
         self._metrics = finished.metrics
@@ -53,7 +53,7 @@ class Wrangler:
         return np.nan_to_num(_reorder(weights, self._metrics, checkpoint.job.metrics))
 
 
-def _train(settings: Settings, finished: FinishedJob, oversampled_share: float | None) -> Training:
+def _train(settings: MonitorSettings, finished: FinishedJob, oversampled_share: float | None) -> Training:
     threshold_s = settings.threshold.seconds or float(np.percentile(finished.duration_s, AUTO_PERCENTILE))
     rows = np.arange(len(finished.duration_s))
     straggled = finished.duration_s > threshold_s

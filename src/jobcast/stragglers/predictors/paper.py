@@ -10,7 +10,7 @@ import numpy as np
 from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.predictors.learners import REGRESSORS, Model, fit_logistic, fit_regressor, standardiser
 from jobcast.stragglers.rows import Floats, Indices, Mask
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 
 RETRAINING_GROWTH = 1.15
 """The regressor is retrained once the finished tasks have grown by this factor. Before the 8th, that is each time."""
@@ -22,7 +22,7 @@ _NURD_SMALLEST_WEIGHT = 0.05
 class Training:
     """Standardised features with their outcomes. Each model is fitted when first used."""
 
-    settings: Settings
+    settings: MonitorSettings
     standardise: Model
     finished: Floats
     duration_s: Floats
@@ -95,7 +95,7 @@ def permutation_importances(method: Method, training: Training, x: Floats) -> Fl
 class OnlinePredictor:
     """Waits for the first tasks to finish, trains on them, and keeps training unless `updates` is off."""
 
-    def __init__(self, settings: Settings, method: Method, *, updates: bool = True) -> None:
+    def __init__(self, settings: MonitorSettings, method: Method, *, updates: bool = True) -> None:
         self._settings = settings
         self._method = method
         self._updates = updates

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from jobcast.core.errors import UsageError
 from jobcast.stragglers.predictors.base import FinishedJob, Predictor
 from jobcast.stragglers.predictors.default import DefaultPredictor
-from jobcast.stragglers.predictors.rules import Speculation, Timeout
-from jobcast.stragglers.settings import DEFAULT_LEARNER, DEFAULT_MODEL, Settings
+from jobcast.stragglers.predictors.rules import SparkRule, Timeout
+from jobcast.stragglers.settings import DEFAULT_LEARNER, DEFAULT_MODEL, MonitorSettings
 
-Builder = Callable[[Settings, FinishedJob | None], Predictor]
+Builder = Callable[[MonitorSettings, FinishedJob | None], Predictor]
 TIMEOUT_SHARE = 0.75
 
 
@@ -20,7 +20,7 @@ class StragglerModel:
 
 
 def _online(method: str, *, updates: bool = True) -> StragglerModel:
-    def build(settings: Settings, _: FinishedJob | None) -> Predictor:
+    def build(settings: MonitorSettings, _: FinishedJob | None) -> Predictor:
         from jobcast.stragglers.predictors import paper
 
         return paper.OnlinePredictor(settings, getattr(paper, method), updates=updates)
@@ -29,7 +29,7 @@ def _online(method: str, *, updates: bool = True) -> StragglerModel:
 
 
 def _offline(method: str, oversampled_share: float | None = None) -> StragglerModel:
-    def build(settings: Settings, finished: FinishedJob | None) -> Predictor:
+    def build(settings: MonitorSettings, finished: FinishedJob | None) -> Predictor:
         from jobcast.stragglers.predictors import offline, paper
 
         assert finished is not None
@@ -38,7 +38,7 @@ def _offline(method: str, oversampled_share: float | None = None) -> StragglerMo
     return StragglerModel(build, needs_hindsight=True)
 
 
-def _wrangler(settings: Settings, finished: FinishedJob | None) -> Predictor:
+def _wrangler(settings: MonitorSettings, finished: FinishedJob | None) -> Predictor:
     from jobcast.stragglers.predictors.offline import Wrangler
 
     assert finished is not None
@@ -52,8 +52,8 @@ MODELS = {
     "correlation": _online("correlation"),
     "logreg": _online("logreg"),
     "nurd": _online("nurd"),
-    "spark3": StragglerModel(lambda *_: Speculation(quantile=0.75, multiplier=1.5)),
-    "spark4": StragglerModel(lambda *_: Speculation(quantile=0.9, multiplier=3.0)),
+    "spark3": StragglerModel(lambda *_: SparkRule(quantile=0.75, multiplier=1.5)),
+    "spark4": StragglerModel(lambda *_: SparkRule(quantile=0.9, multiplier=3.0)),
     "timeout": StragglerModel(lambda *_: Timeout(TIMEOUT_SHARE)),
     "wrangler": StragglerModel(_wrangler, needs_hindsight=True),
     "oversample-1/6": _offline("correlation", 1 / 6),
@@ -63,7 +63,7 @@ MODELS = {
 }
 
 
-def find_model(settings: Settings) -> StragglerModel:
+def find_model(settings: MonitorSettings) -> StragglerModel:
     if settings.model not in MODELS:
         raise UsageError(f"there is no straggler model {settings.model!r}; choose from {', '.join(MODELS)}")
     if settings.learner != DEFAULT_LEARNER:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jobcast.stragglers.job import JobState
+from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.rows import LATEST, Floats, Mask, TaskRows, median
 
@@ -24,7 +24,7 @@ class Timeout:
         return checkpoint.ages_s >= self._share * checkpoint.threshold_s
 
 
-class Speculation:
+class SparkRule:
     """Once a share of the tasks has succeeded, flag those that have run for a multiple of their median."""
 
     def __init__(self, quantile: float, multiplier: float) -> None:
@@ -39,7 +39,7 @@ class Speculation:
         return (ages_s > limit_s) & (~_keeps_pace(job, ages_s) | (ages_s > _SPARK_LONG_RUN * limit_s))
 
 
-def _keeps_pace(job: JobState, ages_s: Floats) -> Mask:
+def _keeps_pace(job: JobTasks, ages_s: Floats) -> Mask:
     """Spark 3.4 and later spare a task that processes records at a normal rate. Without counts, none is spared."""
     columns = [column for column, name in enumerate(job.metrics) if name in SPARK_RECORD_COUNTS]
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.job import KEPT_FINISHED, JobState
+from jobcast.stragglers.job import KEPT_FINISHED, JobTasks
 from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, median, start_metrics
 from jobcast.stragglers.run_times import tails
 from jobcast.stragglers.run_times.features import Design
@@ -101,7 +101,7 @@ class _Sample:
     running: slice
 
     @classmethod
-    def of(cls, job: JobState, now: float) -> "_Sample":
+    def of(cls, job: JobTasks, now: float) -> "_Sample":
         thin = slice(None, None, len(job.running) // KEPT_FINISHED + 1)
         earlier_s = job.earlier.duration_s if job.earlier else np.empty(0)
         earlier = start_metrics(job.earlier.at_start if job.earlier else {}, job.metrics, len(earlier_s))
@@ -122,7 +122,7 @@ class _Sample:
         )
 
 
-def learn_durations(job: JobState, now: float, threshold: Threshold) -> DurationModel:
+def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> DurationModel:
     """The job must have a task that is running or has succeeded."""
     sample = _Sample.of(job, now)
     own_s = sample.run_s[sample.finished.start :]

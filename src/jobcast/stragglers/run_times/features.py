@@ -7,7 +7,7 @@ import numpy as np
 
 from jobcast.core.flags import Cause
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.metrics import EITHER, Kind, Meaning
+from jobcast.stragglers.metrics import EITHER, Meaning, MetricKind
 from jobcast.stragglers.rows import AT_START, OBSERVED, USUAL, Floats, Indices, Mask, quantiles
 
 _KNEE = 0.01
@@ -73,7 +73,7 @@ class Design:
 def _is_setback(meanings: list[Meaning], column: int) -> bool:
     """An eviction, a failure or a spill while running. That it happened says more than how often."""
     meaning = meanings[column % len(meanings)]
-    return column >= len(meanings) and meaning.kind is Kind.TOTAL and meaning.cause is not Cause.DATA_SKEW
+    return column >= len(meanings) and meaning.kind is MetricKind.TOTAL and meaning.cause is not Cause.DATA_SKEW
 
 
 def _is_memory_use(meaning: Meaning) -> bool:

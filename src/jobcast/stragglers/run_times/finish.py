@@ -7,14 +7,14 @@ import numpy as np
 
 from jobcast.core.flags import Interval
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.job import JobState
+from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.rows import SHORTEST_S, Floats, Indices
 from jobcast.stragglers.run_times import tails
-from jobcast.stragglers.run_times.outlook import Outlook
+from jobcast.stragglers.run_times.forecast import RunTimeForecast
 from jobcast.stragglers.run_times.symptoms import new_symptoms
 
 _DRAWS = 200
-_MOST_RUNNING = 128
+_MAX_RUNNING = 128
 _WAVES_PLAYED = 4
 _POOL = 256
 _SURE_SCALES = 4.0
@@ -22,20 +22,20 @@ _REACH, _LONGEST_REACH = 0.45, 5.0
 """How far, in logs, a task may run beyond the longest so far: the median and the most."""
 _HARMFUL_SHARE, _HARM = 0.7, 0.7
 """The chance that a new symptom costs time, and the median elasticity of run time to it if it does."""
-_RECENT_SHARE, _FEWEST_RECENT = 0.1, 3
+_RECENT_SHARE, _MIN_RECENT = 0.1, 3
 _PRESENT_WEIGHT = 0.9
 _RELAPSE_SHARE = 0.5
 """The chance that the job goes part of the way back from its recent pace to its usual one."""
 # Each doubt is the standard deviation of a log-normal factor.
 _SCALE_DOUBT, _REACH_DOUBT, _HARM_DOUBT, _LEFT_DOUBT = 1.1, 1.5, 0.5, 0.2
-_FEW_SLOTS_DOUBT, _UNSTEADY_DOUBT, _MOST_RATE_DOUBT = 0.5, 0.9, 1.5
+_FEW_SLOTS_DOUBT, _UNSTEADY_DOUBT, _MAX_RATE_DOUBT = 0.5, 0.9, 1.5
 
 
-def forecast_finish(job: JobState, outlook: Outlook, now: float) -> Interval:
+def forecast_finish(job: JobTasks, forecast: RunTimeForecast, now: float) -> Interval:
     if job.seen == job.size and not len(job.running):
         return Interval(job.last_end, job.last_end, job.last_end)
     random = np.random.default_rng(0)
-    future = _Future(job, outlook, now, random)
+    future = _Future(job, forecast, now, random)
     finishes = future.last_of_running()
     if job.seen < job.size:
         finishes = np.maximum(finishes, future.last_of_pending())
@@ -46,17 +46,17 @@ def forecast_finish(job: JobState, outlook: Outlook, now: float) -> Interval:
 class _Future:
     """Every array has one row per draw."""
 
-    def __init__(self, job: JobState, outlook: Outlook, now: float, random: np.random.Generator) -> None:
+    def __init__(self, job: JobTasks, forecast: RunTimeForecast, now: float, random: np.random.Generator) -> None:
         self._job = job
-        self._outlook = outlook
+        self._outlook = forecast
         self._now = now
         self._random = random
         # The tail decides the finish, and it is the part that the finished tasks show least.
         self._stretch = random.lognormal(0, _SCALE_DOUBT, (_DRAWS, 1))
         self._reach = np.minimum(_REACH * random.lognormal(0, _REACH_DOUBT, (_DRAWS, 1)), _LONGEST_REACH)
-        run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [outlook.model.typical_s]])
+        run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [forecast.model.typical_s]])
         self._log_longest = math.log(run_s.max())
-        self._symptoms = new_symptoms(job, outlook)
+        self._symptoms = new_symptoms(job, forecast)
         self._harm = (
             (random.random((_DRAWS, 1)) < _HARMFUL_SHARE) * _HARM * random.lognormal(0, _HARM_DOUBT, (_DRAWS, 1))
         )
@@ -67,8 +67,8 @@ class _Future:
         feared_s = self._outlook.duration_s(0.8) * np.exp(self._symptoms)
         order = np.argsort(-(running.start + feared_s), kind="stable")
         bounds = np.arange(len(order) + 1)
-        if len(order) > _MOST_RUNNING:
-            bounds = np.unique(np.geomspace(1, len(order) + 1, _MOST_RUNNING).round().astype(np.intp)) - 1
+        if len(order) > _MAX_RUNNING:
+            bounds = np.unique(np.geomspace(1, len(order) + 1, _MAX_RUNNING).round().astype(np.intp)) - 1
         rows = order[bounds[:-1]]
         ends = running.start[rows] + self._draw_s(rows, np.diff(bounds))
         last: Floats = ends.max(axis=1, initial=self._now)
@@ -77,13 +77,13 @@ class _Future:
     def last_of_pending(self) -> Floats:
         """Tasks yet to start take slots as they come free. Their number starts from the recent one."""
         job, now, random = self._job, self._now, self._random
-        rows = np.arange(0, len(job.running), len(job.running) // _MOST_RUNNING + 1)
+        rows = np.arange(0, len(job.running), len(job.running) // _MAX_RUNNING + 1)
         running_s = self._draw_s(rows, 1)
         pool_s = self._pool_s(running_s)
         usually_busy, lately_busy = _mean_busy(job, job.first_start, now), _mean_busy(job, _recent_start(job), now)
         surge = math.log((len(job.running) + 1) / (lately_busy + 1))
         busy = lately_busy * math.exp(_PRESENT_WEIGHT * surge)
-        slots = min(max(round(busy), 1), _MOST_RUNNING)
+        slots = min(max(round(busy), 1), _MAX_RUNNING)
         pending = (job.size - job.seen) * min(slots / busy, 1)
         played = min(math.ceil(pending), _WAVES_PLAYED * slots)
         free_s = np.zeros((_DRAWS, slots))
@@ -95,7 +95,7 @@ class _Future:
         left_s = _last_end(free_s, durations_s) + skipped_s
         sampling = pool_s.std() / pool_s.mean() / math.sqrt(job.seen)
         doubts = (sampling, _UNSTEADY_DOUBT * surge, _FEW_SLOTS_DOUBT / math.sqrt(1 + usually_busy))
-        doubt = min(math.hypot(*doubts), _MOST_RATE_DOUBT)
+        doubt = min(math.hypot(*doubts), _MAX_RATE_DOUBT)
         relapse = (busy / usually_busy) ** (random.random(_DRAWS) * (random.random(_DRAWS) < _RELAPSE_SHARE))
         finishes: Floats = now + left_s / min(busy, 1) * relapse * random.lognormal(0, doubt, _DRAWS)
         return finishes
@@ -111,12 +111,12 @@ class _Future:
 
     def _draw_s(self, rows: Indices, group_sizes: Indices | int) -> Floats:
         """Run times of running tasks, each as the longest of a group of tasks like it."""
-        outlook = self._outlook
+        forecast = self._outlook
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
-        location = outlook.location[rows] - outlook.setbacks[rows]
-        scale, log_age = outlook.scale[rows], outlook.log_age[rows]
+        location = forecast.location[rows] - forecast.setbacks[rows]
+        scale, log_age = forecast.scale[rows], forecast.log_age[rows]
         symptoms = self._symptoms[rows]
-        harmed = np.where(symptoms > 0, math.log(outlook.model.typical_s) + self._harm * symptoms, -np.inf)
+        harmed = np.where(symptoms > 0, math.log(forecast.model.typical_s) + self._harm * symptoms, -np.inf)
         location = np.maximum(location, harmed)
         # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
         known = np.maximum(self._log_longest, location - _SURE_SCALES * scale)
@@ -127,13 +127,13 @@ class _Future:
         return durations_s
 
 
-def _recent_start(job: JobState) -> float:
+def _recent_start(job: JobTasks) -> float:
     """When the first of the finished tasks that count as recent started."""
-    recent = max(round(_RECENT_SHARE * len(job.finished)), _FEWEST_RECENT)
+    recent = max(round(_RECENT_SHARE * len(job.finished)), _MIN_RECENT)
     return float(np.sort(job.finished.start)[-recent]) if recent <= len(job.finished) else job.first_start
 
 
-def _mean_busy(job: JobState, since: float, now: float) -> float:
+def _mean_busy(job: JobTasks, since: float, now: float) -> float:
     """The mean number of tasks that ran at once."""
     if now - since <= SHORTEST_S:
         return max(len(job.running), 1)

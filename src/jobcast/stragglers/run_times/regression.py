@@ -9,7 +9,7 @@ import numpy as np
 from jobcast.runtime.compiled import kernel
 from jobcast.stragglers.rows import Floats, Mask
 
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 _CLOSE_ENOUGH = 1e-3
 _LEVEL_PENALTY = 1e-4
 
@@ -60,7 +60,7 @@ def _maximise(
     gradient, curvature = np.zeros(width), np.zeros((width, width))
     accepted, step, best, rise = parameters.copy(), np.zeros(width), -np.inf, np.inf
     covariance = np.eye(width)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         precision = parameters[-1]
         value = _add_up(x, y, ended, weights, parameters, gradient, curvature) if precision > 0 else -np.inf
         value += events * np.log(max(precision, 1e-300)) - prior_tasks * prior_scale * precision

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from jobcast.core.errors import UnavailableError, UsageError
 
 TIMEOUT_S = 30.0
-MOST_WAITING = 10_000
+MAX_WAITING = 10_000
 _TRIES = 3
 _VARIABLES = ("job", "task", "machine", "cause")
 
@@ -28,7 +28,7 @@ class Hook:
     def __init__(self, name: str, deliver: Callable[[Row], None]) -> None:
         self._name = name
         self._deliver = deliver
-        self._waiting: queue.Queue[Row] = queue.Queue(MOST_WAITING)
+        self._waiting: queue.Queue[Row] = queue.Queue(MAX_WAITING)
         self._remarks: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._sent = self._delivered = 0
         threading.Thread(target=self._work, daemon=True).start()

@@ -12,9 +12,9 @@ from jobcast.core.task_events import Event
 from jobcast.core.task_feeds import Poll, Remedies
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.run_times.earlier import EarlierRun
-from jobcast.stragglers.settings import QUIET_BELOW_S, Settings
+from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
 from jobcast.stragglers.watching.mitigator import Mitigator
-from jobcast.stragglers.watching.recording import Recorder
+from jobcast.stragglers.watching.recorder import WatchRecorder
 
 _EARLIER_TITLES = 1_000
 _SECOND_LOOK_S = 2.0
@@ -40,14 +40,14 @@ class Update:
 class WatchSession:
     def __init__(
         self,
-        settings: Settings,
+        settings: MonitorSettings,
         *,
         earlier: Mapping[str, EarlierRun] | None = None,
         remedies: Remedies | None = None,
-        recorder: Recorder | None = None,
+        recorder: WatchRecorder | None = None,
         mitigator: Mitigator | None = None,
     ) -> None:
-        self._monitor = Monitor(settings, earlier=earlier, witness=self._record)
+        self._monitor = Monitor(settings, earlier=earlier, on_event=self._record)
         self.recording_error: JobcastError | None = None
         self._remedies = remedies
         self._recorder = recorder

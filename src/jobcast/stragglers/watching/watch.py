@@ -7,7 +7,7 @@ from jobcast.core.flags import Flag, JobStatus
 from jobcast.core.task_events import JobSize
 from jobcast.io.events.event_lines import check_leap, events_of
 from jobcast.stragglers.monitor import Monitor
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
 
 
 class Watch:
@@ -27,7 +27,7 @@ class Watch:
         seed: int = 0,
     ) -> None:
         self._monitor = Monitor(
-            Settings.parse(
+            MonitorSettings.parse(
                 model=model, threshold=threshold, min_delay=min_delay, caution=caution, causes=causes, seed=seed
             )
         )

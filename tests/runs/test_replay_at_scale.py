@@ -12,9 +12,9 @@ from jobcast.core.flags import Cause
 from jobcast.experiments.study import draw_sample
 from jobcast.io.parsing import buckets
 from jobcast.reports.replay import replay_page
+from jobcast.runs.replaying import divided_trace
+from jobcast.runs.replaying import replay as api
 from jobcast.runtime import workers
-from jobcast.stragglers.replaying import divided_trace
-from jobcast.stragglers.replaying import replay as api
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.dask_cluster import DaskCluster
 from tests.support.tasks import write_task_set
@@ -63,7 +63,7 @@ def assert_same(result, expected, tables=("scores", "flags", "tasks", "jobs", "s
 
 
 def test_several_cores_give_the_same_result(trace, on_one_core, monkeypatch):
-    monkeypatch.setattr(divided_trace, "_FEWEST_TASKS_PER_PART", 1)
+    monkeypatch.setattr(divided_trace, "_MIN_TASKS_PER_PART", 1)
     monkeypatch.setattr(workers, "_usable_cores", lambda: 2)
     assert_same(jobcast.replay(trace, model=MODELS, earlier=trace, jobs=2), on_one_core)
 

@@ -12,14 +12,14 @@ from jobcast.core.flags import Cause, cause_rows
 from jobcast.core.post_mortems import SLOW_JOB_SCHEMA, STRAGGLER_SCHEMA
 from jobcast.core.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskState
+from jobcast.runs.delays import end_with_other_durations
 from jobcast.stragglers.diagnosis.causes import first_evidence
-from jobcast.stragglers.diagnosis.delays import end_with_other_durations
 from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
-from jobcast.stragglers.job import FEWEST_TO_COMPARE, KEPT_FINISHED, JobState
-from jobcast.stragglers.metrics import WARM_UP, Glossary, Kind
+from jobcast.stragglers.job import KEPT_FINISHED, MIN_TO_COMPARE, JobTasks
+from jobcast.stragglers.metrics import WARM_UP, Glossary, MetricKind
 from jobcast.stragglers.recording import SUCCEEDED, RecordedJob
 from jobcast.stragglers.rows import SHORTEST_S
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 
 _START, _END, _RAN, _SLOW = pl.col("start"), pl.col("end"), pl.col("ran_s"), pl.col("slow")
 _METRIC = "metric "
@@ -48,12 +48,14 @@ class Review(NamedTuple):
     """The tasks that were slow only because their workers were cold."""
 
 
-def review_jobs(jobs: Sequence[RecordedJob], horizon: float, ends: Mapping[str, float], settings: Settings) -> Review:
+def review_jobs(
+    jobs: Sequence[RecordedJob], horizon: float, ends: Mapping[str, float], settings: MonitorSettings
+) -> Review:
     """`ends` holds the times at which jobs are known to have ended, whatever some of their tasks did later."""
     glossary = Glossary(settings.causes)
     summaries, stragglers, warming_up = [], [STRAGGLER_SCHEMA.to_frame()], 0
     for job in jobs:
-        if len(durations_s := job.durations_s.to_numpy()) < FEWEST_TO_COMPARE:
+        if len(durations_s := job.durations_s.to_numpy()) < MIN_TO_COMPARE:
             continue
         norm = Norm.of(durations_s, settings.min_delay_s)
         if (job.tasks["duration"].to_numpy() <= norm.limit_s).all():
@@ -128,7 +130,7 @@ def _with_samples(attempts: pl.DataFrame, samples: pl.DataFrame, glossary: Gloss
         .filter(pl.col("time") <= pl.col("reported") + SHORTEST_S)
     )
     known = {name: pl.col(_METRIC + name).fill_nan(None).drop_nulls() for name in names}
-    sums = [each.mean() if glossary[name].kind is Kind.GAUGE else each.last() for name, each in known.items()]
+    sums = [each.mean() if glossary[name].kind is MetricKind.GAUGE else each.last() for name, each in known.items()]
     both = attempts.join(owned.group_by("attempt").agg(sums), on="attempt", how="left", maintain_order="left")
     twice = [_METRIC + name for name in names if _METRIC + name in attempts.columns]
     merged = [pl.max_horizontal(name, f"{name}_right").alias(name) for name in twice]
@@ -141,7 +143,7 @@ def _with_causes(attempts: pl.DataFrame, norm: Norm, glossary: Glossary) -> pl.D
     parts = ((slow, KEPT_FINISHED // 4), (usual, KEPT_FINISHED * 3 // 4))
     is_large = len(slow) + len(usual) > KEPT_FINISHED
     kept = pl.concat(part.sample(min(most, len(part)), seed=0) if is_large else part for part, most in parts)
-    job = JobState(attempts["job"][0], glossary, Counter(), 0, None)
+    job = JobTasks(attempts["job"][0], glossary, Counter(), 0, None)
     for number, (ran_s, machine, metrics) in enumerate(_facts(kept)):
         job.apply(TaskStart(job.name, str(number), 0.0, machine))
         job.apply(TaskSample(job.name, str(number), ran_s, metrics))

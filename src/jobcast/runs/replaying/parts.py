@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, fields, replace
 import polars as pl
 
 from jobcast.core.progress import Progress, silent
-from jobcast.stragglers.diagnosis.post_mortem import review_jobs
+from jobcast.runs.replaying.divided_trace import TracePart
+from jobcast.runs.review import review_jobs
 from jobcast.stragglers.evaluation.mitigation import POLICIES, job_savings
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.evaluation.scores import clock_scores, finish_errors, job_scores, outcomes, worst_jobs
-from jobcast.stragglers.replaying.divided_trace import TracePart
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 
 _JOB_SCHEMA = pl.Schema(
     {"job": pl.String, "too_small": pl.Boolean}
@@ -52,16 +52,16 @@ class Replayed:
 
 def replay_part(
     part: TracePart,
-    settings: Settings,
+    settings: MonitorSettings,
     *,
     is_first: bool,
-    most_detailed: int | None,
+    max_detailed: int | None,
     job_ends: Mapping[str, float],
     progress: Progress = silent,
 ) -> Replayed:
     """Work that is the same for every model is done only for the one that `is_first`.
 
-    With `most_detailed`, attempts are returned for only that many jobs, and each job's first straggler alone.
+    With `max_detailed`, attempts are returned for only that many jobs, and each job's first straggler alone.
     """
     recording, history = part.recording(), part.earlier()
     played = play(recording, settings, earlier=history, finishes=is_first, progress=progress)
@@ -79,7 +79,7 @@ def replay_part(
         finishes=finish_errors(recording, played.finishes),
         clocks=clock_scores(attempts if is_first else attempts.clear()),
         slow_jobs=review.jobs,
-        stragglers=review.stragglers.unique("job", keep="first") if most_detailed else review.stragglers,
+        stragglers=review.stragglers.unique("job", keep="first") if max_detailed else review.stragglers,
         ignored=played.ignored,
         counts=Counter(
             {
@@ -91,6 +91,6 @@ def replay_part(
             }
         ),
     )
-    if most_detailed is None:
+    if max_detailed is None:
         return replayed
-    return replace(replayed, attempts=replayed.detailing(worst_jobs(attempts, most_detailed)).attempts)
+    return replace(replayed, attempts=replayed.detailing(worst_jobs(attempts, max_detailed)).attempts)

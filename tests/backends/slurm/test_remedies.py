@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobcast.backends.slurm.feed import SlurmFeed
+from jobcast.backends.slurm.feed import ArrayFeed
 from jobcast.backends.slurm.remedies import SlurmRemedies
 from jobcast.core.flags import Action, Cause, Finding, Flag, Interval, JobStatus
 from jobcast.core.task_feeds import FeedOptions
@@ -35,7 +35,7 @@ def act(flags, *, budget=0.1, dry_run=False, **changed):
             return ran.append(" ".join(command))
         return next(reply for opening, reply in (REPLIES | changed).items() if command[-1].startswith(opening))
 
-    feed = SlurmFeed("7", FeedOptions(), run)
+    feed = ArrayFeed("7", FeedOptions(), run)
     next(feed.polls())
     mitigator, remedies = Mitigator(budget, dry_run=dry_run), SlurmRemedies(feed)
     return ran, [line for _ in range(2) for line in mitigator.consider(flags, STATUS, remedies)]

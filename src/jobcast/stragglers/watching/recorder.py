@@ -17,7 +17,7 @@ from jobcast.io.events.event_lines import line_of
 from jobcast.io.parsing.files import Paths, open_sources, path_names
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.traces.event_logs import event_log_tasks
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, Settings
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
 
 FORMAT_VERSION = 1
 _SETTINGS = ".watch.json"
@@ -36,10 +36,10 @@ class Choices(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
 
-class Recorder:
+class WatchRecorder:
     """Appends events to a log, which `replay` can read even if the watch is killed, and makes tables of it at last."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: MonitorSettings) -> None:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"cannot record in {folder}: it is not a new or empty folder")
         self._folder = folder

@@ -13,17 +13,17 @@ from jobcast.core.replays import Replay
 from jobcast.core.tasks import TaskSet
 from jobcast.io.read import Paths
 from jobcast.runs.post_mortem import post_mortem, stage_ends
+from jobcast.runs.replaying.divided_trace import DividedTrace, divided_trace
+from jobcast.runs.replaying.parts import Replayed, replay_part
+from jobcast.runs.review import Review
 from jobcast.runtime.workers import Workers, open_workers
-from jobcast.stragglers.diagnosis.post_mortem import Review
 from jobcast.stragglers.evaluation.mitigation import POLICIES, mean_saving
 from jobcast.stragglers.evaluation.scores import FIGURES, best_clock, means_over_jobs, worst_jobs
-from jobcast.stragglers.job import FEWEST_TO_COMPARE
+from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.registry import find_model
-from jobcast.stragglers.replaying.divided_trace import DividedTrace, divided_trace
-from jobcast.stragglers.replaying.parts import Replayed, replay_part
-from jobcast.stragglers.settings import DEFAULT_LEARNER, Settings
-from jobcast.stragglers.watching.recording import Choices, recorded_choices
+from jobcast.stragglers.settings import DEFAULT_LEARNER, MonitorSettings
+from jobcast.stragglers.watching.recorder import Choices, recorded_choices
 
 JOBS_DETAILED = 10
 """Of a trace that is too large to hold."""
@@ -65,7 +65,7 @@ def replay(
     if recorded := None if isinstance(trace, TaskSet) else recorded_choices(trace):
         reading = replace(reading, units={"time": "s", **reading.units})
     usual = recorded or Choices(min_delay=0)
-    shared = Settings.parse(
+    shared = MonitorSettings.parse(
         learner=learner,
         threshold=usual.threshold if threshold is None else threshold,
         min_delay=usual.min_delay if min_delay is None else min_delay,
@@ -119,7 +119,7 @@ def replay(
 
 def _replayed_by_model(
     divided: DividedTrace,
-    runs: list[Settings],
+    runs: list[MonitorSettings],
     workers: Workers,
     on_flags: Callable[[pl.DataFrame], object],
     progress: Progress,
@@ -137,11 +137,11 @@ def _replayed_by_model(
 
 
 def _replayed_parts(
-    divided: DividedTrace, runs: list[Settings], workers: Workers, progress: Progress
+    divided: DividedTrace, runs: list[MonitorSettings], workers: Workers, progress: Progress
 ) -> Iterator[tuple[str, Replayed]]:
-    most_detailed = JOBS_DETAILED if divided.on_disk else None
+    max_detailed = JOBS_DETAILED if divided.on_disk else None
     pieces = [(part, run) for part in divided.parts for run in runs]
-    replay_one = partial(replay_part, most_detailed=most_detailed, job_ends=stage_ends(divided.spark_applications))
+    replay_one = partial(replay_part, max_detailed=max_detailed, job_ends=stage_ends(divided.spark_applications))
     calls = [partial(replay_one, part, run, is_first=run is runs[0]) for part, run in pieces]
     if workers.count == 1 and len(divided.parts) == 1:
         calls = [partial(call, progress=progress) for call in calls]
@@ -163,7 +163,7 @@ def _by_model(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(table.select(pl.lit(name).alias("model"), pl.all()) for name, table in tables.items())
 
 
-def _notes(divided: DividedTrace, settings: Settings, found: Replayed, offline: list[str]) -> list[str]:
+def _notes(divided: DividedTrace, settings: MonitorSettings, found: Replayed, offline: list[str]) -> list[str]:
     notes = [f"ignored {reason}: {count:,}" for reason, count in sorted(found.ignored.items())]
     if settings.threshold.percentile is not None:
         notes.append(
@@ -177,7 +177,7 @@ def _notes(divided: DividedTrace, settings: Settings, found: Replayed, offline: 
     notes += [f"{name} is hindsight: it trains on the finished job" for name in offline]
     if small := found.jobs["too_small"].sum():
         notes.append(
-            f"{small:,} of {len(found.jobs):,} jobs are too small to compare (under {FEWEST_TO_COMPARE} tasks), "
+            f"{small:,} of {len(found.jobs):,} jobs are too small to compare (under {MIN_TO_COMPARE} tasks), "
             "so the lack of a flag says nothing about them"
         )
     unused = [name for name in settings.causes if name not in divided.columns]

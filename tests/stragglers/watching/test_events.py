@@ -20,8 +20,8 @@ from jobcast.core.task_feeds import Poll
 from jobcast.core.tasks import TaskState
 from jobcast.io.events.event_lines import events_of, line_of
 from jobcast.io.events.lines import Lines
-from jobcast.stragglers.settings import Settings
-from jobcast.stragglers.watching.recording import Recorder
+from jobcast.stragglers.settings import MonitorSettings
+from jobcast.stragglers.watching.recorder import WatchRecorder
 from jobcast.stragglers.watching.session import WatchSession
 from tests.support.command import assert_refused, jobcast
 from tests.support.events import as_lines, job_events
@@ -57,7 +57,7 @@ def test_plain_lines_name_the_task_its_cause_and_the_advice():
 
 def test_a_watch_of_short_tasks_says_once_that_it_keeps_quiet():
     def remarks(run_s, **settings):
-        session, events = WatchSession(Settings(**settings)), job_events(run_s=run_s)
+        session, events = WatchSession(MonitorSettings(**settings)), job_events(run_s=run_s)
         polls = [Poll(events=events_of(event), seen_until=event.get("time", 0)) for event in events]
         return [remark for poll in polls for remark in session.take(poll).remarks]
 
@@ -201,8 +201,8 @@ def test_any_events_in_any_polls_replay_to_the_same_flags(tmp_path_factory, happ
         about = (job, str(task), time)
         made = {"start": TaskStart(*about, f"n{task % 2}", metrics), "sample": TaskSample(*about, metrics)}
         events.append(made.get(kind, TaskEnd(*about, TaskState.FAILED if kind == "fail" else TaskState.SUCCEEDED)))
-    folder, chosen = tmp_path_factory.mktemp("run"), Settings(min_delay_s=0.5, caution=0.1)
-    session = WatchSession(chosen, recorder=Recorder(folder, chosen))
+    folder, chosen = tmp_path_factory.mktemp("run"), MonitorSettings(min_delay_s=0.5, caution=0.1)
+    session = WatchSession(chosen, recorder=WatchRecorder(folder, chosen))
     polls = [events[first : first + poll_size] for first in range(0, len(events), poll_size)]
     updates = [session.take(Poll(events=poll, seen_until=poll[-1].time)) for poll in polls]
     updates += [session.take(Poll(seen_until=time + 30)), session.finish()]

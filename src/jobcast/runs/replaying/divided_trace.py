@@ -19,7 +19,7 @@ from jobcast.stragglers.recording import NO_TASK_STARTED, RecordedJob, Recording
 from jobcast.stragglers.run_times.earlier import EarlierRun, earlier_runs
 
 _PARTS_PER_WORKER = 4
-_FEWEST_TASKS_PER_PART = 500
+_MIN_TASKS_PER_PART = 500
 
 
 class TracePart(Protocol):
@@ -104,7 +104,7 @@ def _in_memory(task_set: TaskSet, history: Mapping[str, EarlierRun], worker_coun
     task_count = sum(len(job.tasks) for job in whole.jobs)
     parts = [
         _HeldPart(replace(whole, jobs=jobs), {job.name: history[job.name] for job in jobs if job.name in history})
-        for jobs in _even_shares(whole.jobs, min(most, len(whole.jobs), task_count // _FEWEST_TASKS_PER_PART + 1))
+        for jobs in _even_shares(whole.jobs, min(most, len(whole.jobs), task_count // _MIN_TASKS_PER_PART + 1))
     ]
     columns = frozenset([*task_set.tasks.columns, *task_set.samples.columns])
     return DividedTrace(task_set.source, parts, columns, [*task_set.notes.lines(), *whole.remarks], on_disk=False)

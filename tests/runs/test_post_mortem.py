@@ -8,7 +8,7 @@ import pytest
 from jobcast import replay
 from jobcast.core.flags import Cause
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
-from jobcast.stragglers.diagnosis.delays import end_with_other_durations, lost_by_run_s
+from jobcast.runs.delays import end_with_other_durations, lost_by_run_s
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.command import jobcast
 from tests.support.samples import json_lines

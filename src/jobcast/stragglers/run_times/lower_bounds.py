@@ -9,29 +9,29 @@ import math
 import numpy as np
 
 from jobcast.core.flags import Cause
-from jobcast.stragglers.job import JobState
-from jobcast.stragglers.metrics import HIGH, Kind
+from jobcast.stragglers.job import JobTasks
+from jobcast.stragglers.metrics import HIGH, MetricKind
 from jobcast.stragglers.rows import AT_START, COUNT, LATEST, Floats
 
-_FEWEST_FINISHED = 3
+_MIN_FINISHED = 3
 _TELLING = math.log(2)
 """The least excess that counts, and what a spill counts as."""
 _FIRST_GUESS_WEIGHT = 0.5
 
 
-def outgrowth(job: JobState, ages_s: Floats) -> Floats:
+def log_lower_bounds(job: JobTasks, ages_s: Floats) -> Floats:
     """For each running task, the log of how many times the median run time its totals call for, or else 0."""
     most = np.zeros(len(job.running))
     for column, meaning in enumerate(job.meanings):
         is_spill = meaning.cause is Cause.MEMORY
-        if meaning.kind is not Kind.TOTAL or meaning.bad != HIGH or not (is_spill or meaning.elasticity):
+        if meaning.kind is not MetricKind.TOTAL or meaning.bad != HIGH or not (is_spill or meaning.elasticity):
             continue
         running = job.running.metrics[:, :, column]
         if not np.count_nonzero(running[:, COUNT]):
             continue
         finished = job.finished.metrics[:, LATEST, column]
         so_far = np.where(np.isnan(running[:, AT_START]), running[:, LATEST], np.nan)
-        if not (so_far > 0).any() or np.count_nonzero(known := finished >= 0) < _FEWEST_FINISHED:
+        if not (so_far > 0).any() or np.count_nonzero(known := finished >= 0) < _MIN_FINISHED:
             continue
         if ((usual := float(np.median(finished[known]))) == 0) != is_spill:
             continue

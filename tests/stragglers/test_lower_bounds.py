@@ -5,7 +5,7 @@ import pytest
 from jobcast.core.flags import Cause
 from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.stragglers.monitor import Monitor
-from jobcast.stragglers.settings import Settings
+from jobcast.stragglers.settings import MonitorSettings
 from tests.support.tasks import run
 
 USUAL = {"shuffle_read_bytes": 1e8, "memory_spill_bytes": 0}
@@ -21,7 +21,7 @@ def flags_of(totals, *, alike=0, usual_s=100.0, ran_s=400.0):
         metrics = totals if is_odd or task < alike else USUAL
         events += [TaskStart("job", str(task), start), TaskEnd("job", str(task), end)]
         events += [TaskSample("job", str(task), time, metrics) for time in (start + usual_s / 10, end)]
-    return run(Monitor(Settings()), events, until=1000)
+    return run(Monitor(MonitorSettings()), events, until=1000)
 
 
 def test_a_task_that_has_read_more_than_its_siblings_did_in_all_is_flagged_at_once():
