@@ -40,6 +40,9 @@ JOB_SCHEMA = pl.Schema(
         "gpu_type": pl.String,
         "memory_mb": pl.Float64,
         "limit_s": pl.Float64,  # Infinite if unlimited.
+        "allocated_cpus": pl.Float64,  # What it held, which on whole nodes exceeds the request. Known from `start` on.
+        "allocated_gpus": pl.Float64,
+        "cluster": pl.String,  # Only if the source names it. Ids and queues of different clusters are unrelated.
     }
 )
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import polars as pl
 
-_NAMES = ("user", "account", "queue", "qos", "name", "machine")
+_NAMES = ("user", "account", "queue", "qos", "name", "machine", "cluster")
 _IDS = ("job", "task")
 # An id with more than this in it may hold the name of a server, a sample or a program.
 _PLAIN_ID = r"^[0-9][0-9_+\[\],:%-]*(?:\.[0-9]+)?$"

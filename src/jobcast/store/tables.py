@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from jobcast.core.jobs import JOB_SCHEMA
 
-SCHEMA_VERSION = "0001"
+SCHEMA_VERSION = "0002"
 """The newest migration. It is repeated here so that opening a current database does not import Alembic."""
 
 metadata = sa.MetaData()

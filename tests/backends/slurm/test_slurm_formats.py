@@ -251,3 +251,13 @@ def test_a_stray_delimiter_in_every_row_is_within_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 100)
     log = parse_sacct("JobID|JobName|Submit|Start\n" + f"1|a | b\nc | d|{T0}|{T0}\n" * 500)
     assert log.jobs["name"].to_list() == ["a | b\nc | d"] * 500
+
+
+def test_a_job_on_a_whole_node_keeps_both_its_request_and_its_allocation(log_of):
+    text = f"JobID|Submit|Start|State|ReqTRES|AllocTRES\n1|{T0}|{T0 + 9}|RUNNING|cpu=2|cpu=64,gres/gpu:h100=8\n"
+    text += f"2|{T0}|Unknown|PENDING|cpu=2|cpu=2\n"
+    given = [{"type": "cpu", "count": 64}, {"type": "gres", "name": "gpu", "count": 8}]
+    record = SLURM_ACCOUNTED | {"tres": {"requested": [{"type": "cpu", "count": 2}], "allocated": given}}
+    sizes = ("cpus", "gpus", "gpu_type", "allocated_cpus", "allocated_gpus")
+    assert log_of(text).jobs.select(sizes).rows() == [(2, 0, None, 64, 8), (2, 0, None, None, None)]
+    assert log_of(json.dumps({"jobs": [record]})).jobs.select(sizes).rows() == [(2, 0, None, 64, 8)]

@@ -83,6 +83,7 @@ def _accounted(job: Record) -> dict[str, Any]:
         "user": _text(job.get("user")) or _text(at(job, "association.user")),
         "limit_s": fields.limit_from_minutes(number(times.get("limit")) or 0),
         **_request(tres, cpus, nodes, at(job, "required.memory_per_cpu"), per_node),
+        **_allocation(given),
     }
 
 
@@ -102,6 +103,7 @@ def _queued(job: Record) -> dict[str, Any]:
         "user": _text(job.get("user_name")) or _text(job.get("user_id")),
         "limit_s": fields.limit_from_minutes(number(job.get("time_limit")) or 0),
         **_request(tres, cpus, nodes, job.get("memory_per_cpu"), job.get("memory_per_node")),
+        **_allocation(fields.parse_tres(_text(job.get("tres_alloc_str")) or "")),
     }
 
 
@@ -114,7 +116,7 @@ def _common(job: Record, reason: object, times: Mapping[str, object], eligible_k
         "allocated": False,
         "machine": _text(job.get("nodes")),
         "queue": _text(job.get("partition")),
-        **{key: _text(job.get(key)) for key in ("account", "qos", "name")},
+        **{key: _text(job.get(key)) for key in ("account", "qos", "name", "cluster")},
     }
 
 
@@ -126,6 +128,10 @@ def _request(
     memory_mb = tres.memory_mb or (number(per_cpu) or 0) * (cpus or 0) or (number(per_node) or 0) * (nodes or 1)
     sizes = {"cpus": cpus, "nodes": nodes, "memory_mb": memory_mb}
     return tres._asdict() | {name: size if size and math.isfinite(size) else None for name, size in sizes.items()}
+
+
+def _allocation(tres: fields.Tres) -> dict[str, float | None]:
+    return {"allocated_cpus": tres.cpus, "allocated_gpus": tres.gpus}
 
 
 def _job_id(job: Record, array: object, task: object, tasks: object, leader: object, offset: object) -> str:

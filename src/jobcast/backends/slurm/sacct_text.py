@@ -22,10 +22,18 @@ from jobcast.io.parsing.timestamps import read_timestamps
 _JOB_FIELDS = (
     "JobID JobIDRaw", "Submit", "Eligible", "Start", "End", "State", "User UID", "Account", "Partition", "QOS",
     "JobName", "ReqCPUS NCPUS AllocCPUS", "ReqNodes", "NNodes AllocNodes", "ReqMem", "ReqTRES", "AllocTRES",
-    "ReqGRES AllocGRES", "Timelimit TimelimitRaw", "NodeList", "ElapsedRaw Elapsed",
+    "ReqGRES AllocGRES", "Timelimit TimelimitRaw", "NodeList", "ElapsedRaw Elapsed", "Suspended", "AllocCPUS NCPUS",
+    "Cluster",
 )  # fmt: skip
 _USAGE_FIELDS = ("TotalCPU", "MaxRSS", "MaxDiskRead", "MaxDiskWrite")
-_LABELS = {"user": "User", "account": "Account", "queue": "Partition", "qos": "QOS", "name": "JobName"}
+_LABELS = {
+    "User": "user",
+    "Account": "account",
+    "Partition": "queue",
+    "QOS": "qos",
+    "JobName": "name",
+    "Cluster": "cluster",
+}
 _FREE_FIELDS = re.compile("jobname|.*comment|constraints|submitline|workdir|extra|std(in|out|err)|container|wckey")
 _VALUE_PATTERNS = {
     "jobid(raw)?": r"\d[\w.+\[\]%:,-]*",
@@ -102,7 +110,7 @@ def _batches(source: Source, needed: Sequence[str], more: Sequence[str] = ()) ->
         raise source.error("this is not sacct output with a header; without one, --columns names the fields")
     keys = set(map(name_key, table.names))
     if missing := [name for name in needed if name_key(name) not in keys]:
-        wanted = "JobID,Submit,Eligible,Start,End,State,User,Account,Partition,Timelimit,ReqTRES,NodeList"
+        wanted = "JobID,Submit,Eligible,Start,End,State,User,Account,Partition,Timelimit,ReqTRES,AllocTRES,NodeList"
         raise source.error(f"sacct output needs {' and '.join(missing)}; run sacct -aDP --format={wanted}")
     extra = [] if "eligible" in keys else ["Reason"]
 
@@ -149,8 +157,8 @@ def _attempts(cells: Cells) -> pl.DataFrame:
         machine=cells.text("NodeList"),
         allocated=cells.text("AllocTRES").is_not_null() & ("NodeList" not in cells),
         held=eligible.is_null() if "Eligible" in cells else on_hold & (state == JobState.PENDING.value),
-        **_requests(cells),
-        **{column: cells.text(name) for column, name in _LABELS.items()},
+        **_resources(cells),
+        **{column: cells.text(name) for name, column in _LABELS.items()},
     )
     if "State" not in cells and "End" in cells:
         is_open = pl.col("end").is_null()
@@ -159,11 +167,11 @@ def _attempts(cells: Cells) -> pl.DataFrame:
     return real_times(rows)
 
 
-def _requests(cells: Cells) -> dict[str, pl.Series]:
-    """What was asked for. The allocation stands in only where the request is unknown, as it comes later."""
+def _resources(cells: Cells) -> dict[str, pl.Series]:
+    """What was asked for, and what was allocated. The allocation also stands in for a request that is unknown."""
 
-    def tres(name: str, only: pl.Series | None = None) -> pl.Series:
-        return cells.parsed(name, lambda text: fields.parse_tres(text)._asdict(), _TRES, "a TRES list", only=only)
+    def tres(name: str) -> pl.Series:
+        return cells.parsed(name, lambda text: fields.parse_tres(text)._asdict(), _TRES, "a TRES list")
 
     def memory(text: str) -> dict[str, object] | None:
         return (found := fields.parse_memory(text)) and found._asdict()
@@ -174,12 +182,12 @@ def _requests(cells: Cells) -> dict[str, pl.Series]:
     found = pl.DataFrame(
         {
             "asked": tres("ReqTRES"),
-            "given": tres("AllocTRES", cells.text("ReqTRES").is_null()),
+            "given": tres("AllocTRES"),
             "gres": cells.parsed("ReqGRES", gres, _TRES, "a GRES list"),
             "memory": cells.parsed("ReqMem", memory, _MEMORY, "a size"),
             **{
                 n: cells.parsed(n, fields.parse_count, pl.Float64, "a number")
-                for n in ("ReqCPUS", "ReqNodes", "NNodes")
+                for n in ("ReqCPUS", "AllocCPUS", "ReqNodes", "NNodes")
             },
         }
     )
@@ -187,6 +195,9 @@ def _requests(cells: Cells) -> dict[str, pl.Series]:
 
     def first(*choices: pl.Expr) -> pl.Expr:
         return pl.coalesce(pl.when(choice > 0).then(choice) for choice in choices)
+
+    def assumed(name: str) -> pl.Expr:
+        return pl.when(cells.text("ReqTRES").is_null()).then(given(name))
 
     found = found.with_columns(
         cpus=first(asked("cpus"), pl.col("ReqCPUS"), given("cpus")),
@@ -196,7 +207,9 @@ def _requests(cells: Cells) -> dict[str, pl.Series]:
     return found.select(
         "cpus",
         "nodes",
-        memory_mb=first(asked("memory_mb"), size("mb") * copies, given("memory_mb")),
+        memory_mb=first(asked("memory_mb"), size("mb") * copies, assumed("memory_mb")),
         gpus=pl.coalesce(first(asked("gpus"), listed("gpus") * pl.col("nodes")), asked("gpus"), given("gpus")),
-        gpu_type=pl.coalesce(asked("gpu_type"), listed("gpu_type"), given("gpu_type")),
+        gpu_type=pl.coalesce(asked("gpu_type"), listed("gpu_type"), assumed("gpu_type")),
+        allocated_cpus=first(given("cpus"), pl.col("AllocCPUS")),
+        allocated_gpus=given("gpus"),
     ).to_dict()

@@ -16,8 +16,8 @@ from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, plain
 from jobcast.io.parsing.vocabulary import Vocabulary, listed
 
 _TIMES = ("submit", "eligible", "start", "end")
-_LABELS = ("user", "account", "queue", "qos", "name", "gpu_type")
-_COUNTS = ("cpus", "nodes", "gpus")
+_LABELS = ("user", "account", "queue", "qos", "name", "gpu_type", "cluster")
+_COUNTS = ("cpus", "nodes", "gpus", "allocated_cpus", "allocated_gpus")
 JOB_VOCABULARY = Vocabulary(
     {
         "job": "job jobid idjob jobnumber jobnum jobno localjobid jobidraw cobaltjobid jid id",
@@ -37,10 +37,13 @@ JOB_VOCABULARY = Vocabulary(
         "account": "account accountname project projectname projectid allocation group groupname groupid",
         "queue": "queue partition queuename partitionname class",
         "qos": "qos",
+        "cluster": "cluster clustername",
         "name": "name jobname",
         "cpus": "cpus reqcpus cpusreq requestedcpus cpusrequested processorsreq coresreq reqcores requestedcores "
         "coresrequested ncpus numcpus cpunum cpucount cpu cores ncores numcores numcoresreq processors procs nprocs "
-        "numprocs slots alloccpus",
+        "numprocs slots",
+        "allocated_cpus": "allocatedcpus alloccpus cpusalloc cpusallocated",
+        "allocated_gpus": "allocatedgpus allocgpus gpusalloc gpusallocated",
         "nodes": "nodes reqnodes nodesreq requestednodes nodesrequested nnodes numnodes numnodesreq nodenum nodecount "
         "nodect allocnodes",
         "gpus": "gpus reqgpus gpusreq requestedgpus gpusrequested ngpus numgpus numgpusreq gpunum gpucount gpu",
@@ -130,6 +133,8 @@ def _jobs(cells: Cells) -> pl.DataFrame:
         **{name: cells.number(name) for name in _COUNTS},
         **{name: cells.label(name) for name in _LABELS if name in cells},
     )
+    if "cpus" not in cells:
+        rows = rows.with_columns(cpus="allocated_cpus")
     if "held" in cells:  # Only jobcast's own tables have this column, and their starts are all real.
         return rows
     # Only beside Slurm's named steps is 12.3 a step, and not a task of Grid Engine's.

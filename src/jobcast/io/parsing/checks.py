@@ -38,7 +38,9 @@ def checked_jobs(rows: pl.DataFrame, report: ReadReport, *, keep_timeless: bool 
     }.items():
         jobs = report.without(jobs, reason, is_bad)
     left_while_held = (start.is_null() & (eligible > end)).fill_null(False)
-    gpus, positive = pl.col("gpus"), pl.col("cpus", "nodes", "memory_mb", "limit_s")
+    gpus = pl.col("gpus", "allocated_gpus")
+    positive = pl.col("cpus", "allocated_cpus", "nodes", "memory_mb", "limit_s")
+    jobs = jobs.with_columns(pl.when(start.is_not_null()).then(pl.col("allocated_cpus", "allocated_gpus")))
     jobs = jobs.with_columns(
         pl.when(gpus.is_finite() & (gpus >= 0)).then(gpus),
         pl.when(positive > 0).then(positive),
