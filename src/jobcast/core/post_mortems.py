@@ -1,10 +1,13 @@
 """What was slow in a finished run, why, and what to change. All of it is hindsight."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import polars as pl
 
 from jobcast.core.flags import FLAG_SCHEMA
+from jobcast.core.tasks import TaskSet
 
 STRAGGLER_SCHEMA = pl.Schema(
     dict.fromkeys(("job", "task", "machine", "state"), pl.String())
@@ -25,8 +28,8 @@ class PostMortem:
     """The jobs that had stragglers, the costliest first.
 
     `delay_s` is how much sooner the job would have ended had they taken `typical_s`, and `excess_s` their task time
-    beyond that. `cause` and `evidence` are those of `task`, which stands for the rest. Only Spark has `lost_s`, the
-    application's time that the delay cost, `query`, `call_site`, and the `settings` to try, each as `name=value`.
+    beyond that. `cause` and `evidence` are those of `task`, which stands for the rest. Only an application's jobs
+    have `lost_s`, the time that the delay cost, `query`, `call_site`, and the `settings` to try, each as `name=value`.
     """
     stragglers: pl.DataFrame
     """Each attempt that straggled, with its causes. Its `tail_s` is how long it ran after its job should have ended.
@@ -34,5 +37,26 @@ class PostMortem:
     Of a trace too large to hold, there is only the one that stands for each job.
     """
     application_s: float | None = None
-    """How long the Spark applications ran, in all."""
+    """How long the applications ran, in all."""
     notes: tuple[str, ...] = ()
+
+
+class Application(Protocol):
+    """A run whose jobs are its steps, and whose log tells more than their tasks."""
+
+    @property
+    def length_s(self) -> float: ...
+
+    def job_spans(self) -> dict[str, tuple[float, float]]:
+        """When each job began and ended, or was last heard of."""
+
+    def job_ends(self) -> dict[str, float]:
+        """Those that are known. A task that outlives its job, or whose end the log lacks, held nothing up."""
+
+    def describe(self, job: Mapping[str, Any], machine: str | None) -> dict[str, object]:
+        """The `query`, `call_site`, `advice` and `settings` for a slow job's row, given its straggler's machine."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplicationTaskSet(TaskSet):
+    application: Application

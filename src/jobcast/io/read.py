@@ -7,9 +7,9 @@ from operator import itemgetter
 
 import polars as pl
 
-from jobcast.backends.spark.event_log import SparkApplication, SparkTaskSet
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.post_mortems import Application, ApplicationTaskSet
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.core.tasks import TASK_SCHEMA, TaskSet
@@ -54,7 +54,7 @@ class Reading:
         options = options or ReadOptions()
         self.name = describe(paths)
         self.format_names: list[str] = []
-        self.spark_applications: list[SparkApplication] = []
+        self.applications: list[Application] = []
         self._report = ReadReport(strict=options.strict)
         self._sources: Iterator[Source] = open_sources(paths, options, self._report, progress)
         self._passed_over: list[InputError] = []
@@ -88,8 +88,8 @@ class Reading:
         tasks = 0
         for format_, group in groupby(self._recognised(wants_tasks=True), itemgetter(0)):
             for batch in format_.tasks(map(itemgetter(1), group)):
-                if isinstance(batch, SparkTaskSet):
-                    self.spark_applications.append(batch.application)
+                if isinstance(batch, ApplicationTaskSet):
+                    self.applications.append(batch.application)
                 tasks += batch.tasks.height
                 yield batch
         self._report.accept(0)

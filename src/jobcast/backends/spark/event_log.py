@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
 from jobcast.backends.spark import events
+from jobcast.backends.spark.post_mortem import describe_stage
+from jobcast.core.post_mortems import ApplicationTaskSet
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
 from jobcast.io.parsing import limits
 from jobcast.io.parsing.checks import clean_label, joined, with_final_samples
@@ -99,6 +102,16 @@ class SparkApplication:
         submitted = (stage.submitted for stage in self.stages.values() if stage.submitted)
         return max((self.end or self.latest) - (self.start or min(submitted, default=self.latest)), 0.0)
 
+    def job_spans(self) -> dict[str, tuple[float, float]]:
+        ends = {job: max(stage.completed or self.latest, stage.submitted or 0) for job, stage in self.stages.items()}
+        return {job: (self.stages[job].submitted or end, end) for job, end in ends.items()}
+
+    def job_ends(self) -> dict[str, float]:
+        return {job: stage.completed for job, stage in self.stages.items() if stage.completed}
+
+    def describe(self, job: Mapping[str, Any], machine: str | None) -> dict[str, object]:
+        return describe_stage(self, job, machine)
+
     def take(self, event: events.Event | None) -> SparkAttempt | None:
         """Return the attempt that this event starts or ends, if any."""
         match event:
@@ -162,11 +175,6 @@ def is_spark(source: Source) -> bool:
     return re.search(r'"Event"\s*:\s*"[\w.$]*(?:Spark|DBC)', source.head) is not None
 
 
-@dataclass(frozen=True)
-class SparkTaskSet(TaskSet):
-    application: SparkApplication = field(default_factory=SparkApplication)
-
-
 def spark_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
     """With several applications, each job's name begins with its application's id."""
     runs = list(_runs(sources))
@@ -178,7 +186,7 @@ def spark_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
         tasks, samples, expected = (
             table.with_columns(job=prefix + pl.col("job")) for table in (found.tasks, found.samples, found.expected)
         )
-        yield SparkTaskSet(found.source, tasks, samples, expected, application=application)
+        yield ApplicationTaskSet(found.source, tasks, samples, expected, application=application)
 
 
 def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet]]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from jobcast.backends.spark.event_log import SparkApplication
 from jobcast.core.errors import InputError
+from jobcast.core.post_mortems import Application
 from jobcast.core.progress import Progress
 from jobcast.core.reading import ReadOptions
 from jobcast.core.tasks import TaskSet
@@ -36,7 +36,7 @@ class DividedTrace:
     columns: frozenset[str]
     notes: list[str]
     on_disk: bool
-    spark_applications: Sequence[SparkApplication] = ()
+    applications: Sequence[Application] = ()
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def divided_trace(
     """A small trace stays in memory. A large one is streamed into files, which last as long as the block."""
     with ExitStack() as stack:
 
-        def read(given: Paths | TaskSet) -> tuple[TaskSet, Buckets, list[SparkApplication]]:
+        def read(given: Paths | TaskSet) -> tuple[TaskSet, Buckets, list[Application]]:
             """The task set is empty if its rows went to disk."""
             buckets = stack.enter_context(closing(Buckets(workers.check_visible)))
             if isinstance(given, TaskSet):
@@ -57,20 +57,20 @@ def divided_trace(
             if buckets.on_disk:
                 buckets.spill()
             held = replace(task_set_of(files.name, buckets.held()), notes=files.notes())
-            return held, buckets, files.spark_applications
+            return held, buckets, files.applications
 
         task_set, buckets, applications = read(trace)
         earlier_set, earlier_buckets, _ = read(task_set_of("", {}) if earlier is None else earlier)
         if not (buckets.on_disk or earlier_buckets.on_disk):
             divided = _in_memory(task_set, earlier_runs(earlier_set), workers.count)
-            yield replace(divided, spark_applications=applications)
+            yield replace(divided, applications=applications)
             return
         add_task_set(buckets, task_set)
         parts = buckets.parts()
         if earlier is not None:
             add_task_set(earlier_buckets, earlier_set)
         stored = [_StoredPart(part, None if earlier is None else earlier_buckets.parts(part)[0]) for part in parts]
-        yield replace(_surveyed(task_set, stored, workers, progress), spark_applications=applications)
+        yield replace(_surveyed(task_set, stored, workers, progress), applications=applications)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jobcast.core.reading import ReadOptions
 from jobcast.core.replays import Replay
 from jobcast.core.tasks import TaskSet
 from jobcast.io.read import Paths
-from jobcast.runs.post_mortem import post_mortem, stage_ends
+from jobcast.runs.post_mortem import post_mortem
 from jobcast.runs.replaying.divided_trace import DividedTrace, divided_trace
 from jobcast.runs.replaying.parts import Replayed, replay_part
 from jobcast.runs.review import Review
@@ -106,7 +106,7 @@ def replay(
         source=divided.source,
         threshold=str(shared.threshold),
         task_count=first.counts["tasks"],
-        post_mortem=post_mortem(review, divided.spark_applications),
+        post_mortem=post_mortem(review, divided.applications),
         scores=pl.DataFrame(scores, schema=_SCORE_SCHEMA),
         flags=_by_model({name: each.flags for name, each in found.items()}),
         tasks=_by_model({name: each.attempts for name, each in found.items()}),
@@ -141,7 +141,8 @@ def _replayed_parts(
 ) -> Iterator[tuple[str, Replayed]]:
     max_detailed = JOBS_DETAILED if divided.on_disk else None
     pieces = [(part, run) for part in divided.parts for run in runs]
-    replay_one = partial(replay_part, max_detailed=max_detailed, job_ends=stage_ends(divided.spark_applications))
+    job_ends = {job: end for each in divided.applications for job, end in each.job_ends().items()}
+    replay_one = partial(replay_part, max_detailed=max_detailed, job_ends=job_ends)
     calls = [partial(replay_one, part, run, is_first=run is runs[0]) for part, run in pieces]
     if workers.count == 1 and len(divided.parts) == 1:
         calls = [partial(call, progress=progress) for call in calls]
