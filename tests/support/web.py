@@ -92,6 +92,17 @@ def serving(service, port=0, **settings):
             thread.join()
 
 
+@contextmanager
+def service_of(folder, cluster, **own):
+    """A service whose system `oak` has reported this cluster just now, and has these settings."""
+    settings, now = ServiceSettings(systems={"oak": _SYSTEMS["oak"] | own}), time.time() // 1
+    with Store(folder / f"{time.monotonic_ns()}.sqlite") as store:
+        report = encode_report(Report(_moved_to(now, cluster)))
+        archive(store, "oak", decode_report(report))
+        Refresher(store, "oak", lambda: None).refresh()
+        yield PlantedService(settings, store, ReadModel(settings, store), report)
+
+
 def _pending(job, **facts):
     return clusters.pending(job, **_NAMES | facts)
 
@@ -123,6 +134,10 @@ def _cluster(now, jobs):
         policies=Policies({"normal": Qos(), QOS: Qos(Limits(per_job={"cpus": 12}))}),
         reservations=(Reservation(f"for{SECRET}", now + 90 * HOUR, now + 99 * HOUR, frozenset({"c1"})),),
     )
+    return _moved_to(now, cluster)
+
+
+def _moved_to(now, cluster):
     return replace(
         cluster, now=now, queue=cluster.queue.with_columns(pl.col("submit", "eligible", "start") + now - NOW)
     )

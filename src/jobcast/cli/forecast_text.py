@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from jobcast.cli.clock import Clock
-from jobcast.cli.terminal import printable, say, show, show_table
+from jobcast.cli.terminal import say, show, show_table
 from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
 from jobcast.core.durations import format_duration
+from jobcast.core.text import printable
 
 MOST_EXPLAINED = 3
 """The reasons are printed unasked for up to this many jobs."""

@@ -2,20 +2,14 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from jobcast.core.progress import COMPILER_PROGRESS, Progress, silent
+from jobcast.core.text import printable
 
-_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNBOUNDED_COLUMNS = 10_000
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a job's name cannot drive the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(line: str = "") -> None:

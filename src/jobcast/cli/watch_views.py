@@ -12,9 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from jobcast.cli import watch_text
-from jobcast.cli.terminal import printable, say, show, show_json
+from jobcast.cli.terminal import say, show, show_json
 from jobcast.core.durations import format_duration
 from jobcast.core.flags import Flag
+from jobcast.core.text import printable
 from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.watching.session import Notice, Update, WatchSession
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from jobcast.cli.terminal import printable
 from jobcast.client.site import login_headers, site_setting
 from jobcast.client.transport import Transport, segment
 from jobcast.core.errors import JobcastError
+from jobcast.core.text import printable
 
 _LOOPBACK = "127.0.0.1"
 _SERVICE_PORT = "8080"
@@ -121,7 +121,7 @@ def _get(path: str) -> None:
 
 def _print_reply(ask: Callable[[Transport], str]) -> None:
     try:
-        text = "\n".join(map(printable, ask(Transport(_address())).split("\n")))
+        text = printable(ask(Transport(_address())), keep="\n")
     except JobcastError as error:
         _stop(f"request failed: {error}")
     try:

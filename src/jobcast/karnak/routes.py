@@ -76,10 +76,10 @@ async def _one_queue(call: _Call) -> Response:
 
 
 async def _waiting(call: _Call) -> Response:
-    system, owner = call.system(), call.context.owner()
+    system, viewer = call.system(), call.context.viewer()
 
     def reply() -> Response:
-        jobs = call.context.read_model.waiting(system.name, owner=owner, limit=limits.MAX_JOBS_IN_KARNAK_LIST)
+        jobs = call.context.read_model.waiting(system.name, viewer=viewer, limit=limits.MAX_JOBS_IN_KARNAK_LIST)
         return call.reply(call.predictions().waiting(system, jobs))
 
     return await call.context.limiters.answers.run(reply)
@@ -87,7 +87,7 @@ async def _waiting(call: _Call) -> Response:
 
 async def _queued(call: _Call) -> Response:
     system, percent = call.system(), questions.confidence_percent(call.query.get("confidence"))
-    job = call.context.read_model.job(system.name, call.parts["job"], owner=call.context.owner())
+    job = call.context.read_model.job(system.name, call.parts["job"], viewer=call.context.viewer())
     return call.reply(call.predictions().queued(system, job, percent))
 
 

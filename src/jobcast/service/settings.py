@@ -64,6 +64,8 @@ class SystemSettings(_Section):
     jwt: SecretStr | None = None
     jwt_file: Path | None = None  # Read before each call, so that it can be renewed.
     ca_file: Path | None = None
+    private_data: frozenset[Literal["jobs", "partitions"]] | None = None  # Beyond what the feed reports.
+    hidden_partitions: frozenset[str] = frozenset()  # Likewise.
     path: Path | None = None  # A GLUE2 file, or a folder of them.
 
     @model_validator(mode="after")

@@ -20,6 +20,7 @@ from jobcast.service.archive.sites import bare_cluster, latest_site
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
 from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.read_model.model import NotFoundError, ReadModel
+from jobcast.service.read_model.privacy import Viewer
 from jobcast.service.read_model.views import Location
 from jobcast.service.settings import ServiceSettings
 from jobcast.service.wording import public_words
@@ -124,12 +125,15 @@ def test_an_owner_sees_only_their_own_jobs(read_model, folder):
     owner = owners[everyone[0].job]
     other = next(job.job for job in everyone if owners[job.job] != owner)
     own = [job.job for job in everyone if owners[job.job] == owner]
-    assert [job.job for job in read_model.waiting("alder", owner=owner).jobs] == own
-    assert {job.job for job in read_model.answer_jobs("alder", [], ForecastOptions(), owner=owner).jobs} == set(own)
+    assert [job.job for job in read_model.waiting("alder", viewer=Viewer(owner, only_own=True)).jobs] == own
+    assert {
+        job.job
+        for job in read_model.answer_jobs("alder", [], ForecastOptions(), viewer=Viewer(owner, only_own=True)).jobs
+    } == set(own)
     with pytest.raises(NotFoundError):
-        read_model.job("alder", other, owner=owner)
+        read_model.job("alder", other, viewer=Viewer(owner, only_own=True))
     with pytest.raises(NotFoundError):
-        read_model.answer_jobs("alder", [other], ForecastOptions(), owner=owner)
+        read_model.answer_jobs("alder", [other], ForecastOptions(), viewer=Viewer(owner, only_own=True))
     assert read_model.waiting("alder", search=owner).total == 0
 
 

@@ -1,20 +1,30 @@
 """Privacy, identity, tokens and limits."""
 
 import logging
+import re
+import time
 from contextlib import contextmanager
+from dataclasses import replace
 from urllib.parse import quote
 
 import httpx
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobcast.core.jobs import job_table
 from jobcast.core.watched import EVENTS_PATH
+from jobcast.service.background.refresher import Refresher
+from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from jobcast.service.web.app import create_app
 from jobcast.service.web.limits import RateLimit
 from jobcast.store.database import Database, DatabaseUnavailableError
+from jobcast.store.store import Store
+from tests.support import clusters
 from tests.support.watched import HANGING, as_body, bearer
-from tests.support.web import ENDED, HELD, LIMITED, OTHER, OWNER, PENDING, RUNNING, SECRET, TOKENS, serving
+from tests.support.web import ENDED, HELD, LIMITED, OTHER, OWNER, PENDING, RUNNING, SECRET, TOKENS, service_of, serving
 
 PROXY = {"trusted_proxies": ["127.0.0.1/32"]}
 JOBS = (PENDING, RUNNING, HELD, LIMITED, ENDED)
@@ -103,6 +113,94 @@ def test_in_private_mode_people_see_only_their_own_jobs(service):
             assert len(several.json()["jobs"]) == sees_it
             for job in (PENDING, ENDED):
                 assert web.post("/api/v1/systems/oak/answers/wait", json={"jobs": [job]}).is_success == sees_it
+
+
+def small_cluster(*, private=(), name="long", hidden=False):
+    """The owner's jobs are in the second partition, and one of another user is in the first."""
+    short, long, gpu = clusters.PARTITIONS
+    cluster = clusters.cluster(
+        clusters.running(RUNNING, "c2", partitions=name, user=OWNER),
+        clusters.pending(PENDING, partitions=name, user=OWNER),
+        clusters.pending("8000000", user=OTHER),
+        partitions=(short, replace(long, name=name, hidden=hidden), gpu),
+    )
+    nodes = [
+        replace(one, partitions=frozenset(name if its == "long" else its for its in one.partitions))
+        for one in cluster.nodes
+    ]
+    return replace(cluster, nodes=tuple(nodes), settings=replace(cluster.settings, private=frozenset(private)))
+
+
+def replies_to_everything(service, web):
+    for _, method, path, body in every_request(service):
+        reply = web.request(method, path, json=body)
+        assert reply.status_code < 500, path
+        yield f"{path} {body}", reply.text
+
+
+def ask_about(web, job):
+    replies = [
+        web.get(f"/api/v1/systems/oak/jobs/{job}"),
+        web.get(f"/systems/oak/jobs/{job}"),
+        web.get(f"/systems/oak/jobs?search={job}"),
+        web.get(f"/karnak/system/oak/job/{job}/prediction/waittime.xml"),
+        web.post("/api/v1/forecasts/queued", json={"jobs": [{"system": "oak", "job": job}]}),
+        web.post("/api/v1/systems/oak/answers/wait", json={"jobs": [job], "finishes": True}),
+    ]
+    return [(reply.status_code, re.sub(rf"{job}|<time.*?</time>", "", reply.text)) for reply in replies]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "own", "hides_partition"),
+    [
+        ({"private": ["jobs"]}, {}, False),
+        ({"private": ["jobs"]}, {"private_data": []}, False),
+        ({}, {"feed": "slurmrestd", "url": "http://127.0.0.1:1", "jwt": "a.b.c"}, False),
+        ({"hidden": True}, {}, True),
+        ({"private": ["partitions"]}, {}, True),
+        ({}, {"hidden_partitions": [SECRET]}, True),
+    ],
+    ids=["PrivateData=jobs", "not undone by a setting", "slurmrestd", "hidden", "PrivateData=partitions", "listed"],
+)
+def test_a_reader_sees_no_more_than_the_scheduler_would_show(tmp_path, cluster, own, hides_partition):
+    name = SECRET if hides_partition else "long"
+    with (
+        service_of(tmp_path, small_cluster(name=name, **cluster), **own) as service,
+        visiting(service, privacy=PROXY) as web,
+    ):
+        for web.headers in ({}, signed_in(OTHER)):
+            for question, text in replies_to_everything(service, web):
+                assert SECRET not in text.replace(OTHER, ""), question
+                shown = re.findall(rf"(?<![.\d])(?:{PENDING}|{RUNNING})(?!\d)", text)
+                assert all(job in question for job in shown), question
+            assert ask_about(web, PENDING) == ask_about(web, RUNNING) == ask_about(web, "1234567")
+            assert web.get("/api/v1/systems/oak").json()["counts"]["waiting"] == 2
+        assert [job["job"] for job in web.get("/api/v1/systems/oak/jobs").json()["jobs"]] == ["8000000"]
+        web.headers = signed_in(OWNER)
+        assert [status for status, _ in ask_about(web, PENDING)] == [200] * 6
+        assert PENDING in web.get("/karnak/system/oak/job/waiting.txt").text
+
+
+def test_slurmrestd_shows_jobs_once_the_settings_say_that_they_are_public(tmp_path):
+    own = {"feed": "slurmrestd", "url": "http://127.0.0.1:1", "jwt": "a.b.c", "private_data": []}
+    with service_of(tmp_path, small_cluster(), **own) as service:
+        assert service.read_model.waiting("oak").total == 2
+
+
+def test_an_imported_log_shows_no_job_until_its_slurm_has_said_that_it_may(tmp_path):
+    with Store(tmp_path / "db") as store:
+        store.add_jobs("oak", job_table(pl.DataFrame([{"job": "1", "submit": time.time()}])))
+        Refresher(store, "oak", lambda: None).refresh()
+        assert ReadModel(ServiceSettings(systems={"oak": {"feed": "slurm"}}), store).waiting("oak").total == 0
+        assert ReadModel(ServiceSettings(), store).waiting("oak").total == 1
+
+
+def test_control_characters_in_a_live_name_reach_no_page_gauge_or_text(tmp_path):
+    with service_of(tmp_path, small_cluster(name="a\x1b[2J\x07\r\u202eb")) as service, visiting(service) as web:
+        for question, text in replies_to_everything(service, web):
+            assert question.startswith("/api/v1") or not re.search("[\x1b\x07\r\u202e]", text), question
+        for path in ("/metrics", "/systems/oak", f"/systems/oak/jobs/{PENDING}", "/would?cpus=1"):
+            assert "x1b[2J" in web.get(path).text, path
 
 
 def test_only_a_trusted_proxy_can_name_a_user(service):

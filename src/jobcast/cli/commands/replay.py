@@ -11,9 +11,10 @@ import typer
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Cores, Json, OptionalSeed, Report, Scheduler, reads_files
 from jobcast.cli.outputs import check_outputs, writing
-from jobcast.cli.terminal import printable, progress_bars, say, show, show_json, show_table
+from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
+from jobcast.core.text import printable
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER
 
 if TYPE_CHECKING:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from jobcast.core.cluster import Cluster
 from jobcast.core.forecasts import Distributions, Floats
 from jobcast.service.published import PublishedSnapshot
+from jobcast.service.read_model.privacy import OWNERS_ONLY_NOTE, Viewer
 from jobcast.service.read_model.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
 from jobcast.waits.answers.job_answers import QueueForecasts
@@ -17,39 +19,50 @@ from jobcast.waits.cluster.index import ClusterIndex
 
 _SHOWN = (
     *("job", "queue", "state", "standing", "position", "submit", "cpus", "nodes", "gpus", "limit_s", "start", "end"),
-    *("estimate", "words", "reasons", "from_plan", "user"),
+    *("estimate", "words", "reasons", "from_plan", "user", "is_public"),
 )
 
 
 class IndexedSnapshot:
-    def __init__(self, system: str, published: PublishedSnapshot) -> None:
+    """`cluster` is the snapshot's own, with what is private marked. Jobs that a viewer may not see do not exist."""
+
+    def __init__(self, system: str, published: PublishedSnapshot, cluster: Cluster) -> None:
         self.system = system
         self.published = published
-        self.as_of = published.cluster.now
-        self.layout = ClusterIndex(published.cluster)
-        self.queues = {queue.name: queue for queue in published.queues}
-        jobs = published.jobs
-        self.waiting = (
-            jobs.select("job", "queue", "user").with_row_index("row").head(published.queues[0].counts.waiting)
-        )
+        self.as_of = cluster.now
+        self.layout = ClusterIndex(cluster)
+        self.owners_only = "jobs" in cluster.settings.private
+        self.notes = (*published.notes, *[OWNERS_ONLY_NOTE] * self.owners_only)
+        hidden = [name for name, partition in cluster.partitions.items() if partition.hidden]
+        self.queues = {queue.name: queue for queue in published.queues if queue.name not in hidden}
+        is_public = pl.col("queue").is_in(hidden).fill_null(False).not_() & (not self.owners_only)
+        self._jobs = jobs = published.jobs.with_columns(is_public=is_public)
+        waiting = jobs.head(published.queues[0].counts.waiting)
+        self._waiting = waiting.select("job", "queue", "user", "is_public").with_row_index("row")
         self._shown = jobs.select(_SHOWN)
         self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
         self.prospects = WhatIfs(self.layout, published.outlook)
 
-    def job(self, job: str, owner: str | None, now: float) -> ServedJob | None:
+    def waiting(self, viewer: Viewer) -> pl.DataFrame:
+        """The `job`, `queue` and `row` of each, in order."""
+        return self._waiting.filter(_is_visible(viewer))
+
+    def job(self, job: str, viewer: Viewer, now: float) -> ServedJob | None:
         if (row := self._rows.get(job)) is None:
             return None
         values = self._shown.row(row)
-        return self._status(row, values, now) if owner in (None, values[-1]) else None
+        owner, is_public = values[-2:]
+        is_own = owner is not None and owner == viewer.user
+        return self._status(row, values, now) if is_own or (is_public and not viewer.only_own) else None
 
     def jobs_at(self, rows: Sequence[int], now: float) -> tuple[ServedJob, ...]:
         found = self._shown[list(rows)].rows() if rows else []
         return tuple(self._status(row, values, now) for row, values in zip(rows, found, strict=True))
 
-    def forecasts(self, owner: str | None, now: float, notes: tuple[str, ...]) -> QueueForecasts:
-        jobs = self.published.jobs if owner is None else self.published.jobs.filter(user=owner)
+    def forecasts(self, viewer: Viewer, now: float, notes: tuple[str, ...]) -> QueueForecasts:
+        jobs = self._jobs.filter(_is_visible(viewer))
 
         def at(quantiles_s: Floats, ids: Sequence[str]) -> Distributions:
             return Distributions(np.maximum(quantiles_s[[self._rows[job] for job in ids]] - (now - self.as_of), 0))
@@ -65,7 +78,7 @@ class IndexedSnapshot:
 
     def _status(self, row: int, values: tuple[Any, ...], now: float) -> ServedJob:
         job, queue, state, standing, position, submit, cpus, nodes, gpus, limit_s, *later = values
-        started, ended, estimate, why, reasons, from_plan, _ = later
+        started, ended, estimate, why, reasons, from_plan, *_ = later
         return ServedJob(
             *(self.system, job, now, queue, state, standing, position, submit, cpus, nodes, gpus),
             limit_s=None if limit_s == math.inf else limit_s,
@@ -83,3 +96,8 @@ class IndexedSnapshot:
         if not math.isfinite(quantiles_s[row, -1]):
             return None
         return Distributions(np.maximum(quantiles_s[row : row + 1] - (now - self.as_of), 0))
+
+
+def _is_visible(viewer: Viewer) -> pl.Expr:
+    is_own = (pl.col("user") == pl.lit(viewer.user, pl.String)).fill_null(False)
+    return is_own if viewer.only_own else is_own | pl.col("is_public")

@@ -2,7 +2,7 @@
 
 All comes from the snapshots in memory, so nothing waits for the database, trains, or forecasts a queued job. Only
 `answer_jobs`, `answer_request`, and `offers` at locations that are not `is_quick`, take long enough to need a thread.
-With an `owner`, other people's jobs do not exist.
+A job that the `viewer` may not see looks like one that does not exist.
 """
 
 import logging
@@ -20,6 +20,7 @@ from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.service.read_model import offers
 from jobcast.service.read_model.index import IndexedSnapshot
+from jobcast.service.read_model.privacy import ANONYMOUS, Viewer, with_privacy
 from jobcast.service.read_model.views import JobPage, Location, QueueOffer, Readiness, ServedJob
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
@@ -84,11 +85,11 @@ class ReadModel:
         total_cpus = round(published.total_cpus) if published.total_cpus else None
         counts, stale = published.queues[0].counts, self._is_stale(snapshot)
         return SystemStatus(
-            system, title, snapshot.as_of, stale, counts, total_cpus, published.trained_at, published.notes
+            system, title, snapshot.as_of, stale, counts, total_cpus, published.trained_at, snapshot.notes
         )
 
     def queues(self, system: str) -> list[QueueStatus]:
-        return self._snapshot(system).published.queues[1:]
+        return [*self._snapshot(system).queues.values()][1:]
 
     def queue(self, system: str, queue: str | None) -> QueueStatus:
         """With None for the queue, the whole system."""
@@ -102,30 +103,32 @@ class ReadModel:
         *,
         queue: str | None = None,
         search: str = "",
-        owner: str | None = None,
+        viewer: Viewer = ANONYMOUS,
         offset: int = 0,
         limit: int = 100,
     ) -> JobPage:
         """In the order of the queue. The search is in ids and the names of queues."""
         snapshot = self._snapshot(system)
-        jobs = snapshot.waiting
+        jobs = snapshot.waiting(viewer)
         if queue is not None:
             jobs = jobs.filter(queue=self.queue(system, queue).name)
-        if owner is not None:
-            jobs = jobs.filter(user=_encodable(owner))
-        if text := _encodable(search).strip().lower():
+        if text := search.encode(errors="replace").decode().strip().lower():
             jobs = jobs.filter(
                 pl.any_horizontal(pl.col("job", "queue").str.to_lowercase().str.contains(text, literal=True))
             )
         rows = jobs["row"].slice(min(offset, jobs.height), min(limit, jobs.height)).to_list()
         return JobPage(jobs.height, offset, snapshot.jobs_at(rows, self._now(snapshot)))
 
-    def job(self, system: str, job: str, *, owner: str | None = None) -> ServedJob:
+    def job(self, system: str, job: str, *, viewer: Viewer = ANONYMOUS) -> ServedJob:
         """One that is waiting, is running, or ended in the last day."""
         snapshot = self._snapshot(system)
-        if (found := snapshot.job(job, owner, self._now(snapshot))) is None:
-            raise NotFoundError(f"there is no job {job[:100]!r} on {system}")
+        if (found := snapshot.job(job, viewer, self._now(snapshot))) is None:
+            hint = ", or it is not yours; only its owner, once signed in, sees a job" if snapshot.owners_only else ""
+            raise NotFoundError(f"there is no job {job[:100]!r} on {system}{hint}")
         return found
+
+    def is_for_owners_only(self, system: str) -> bool:
+        return self._snapshot(system).owners_only
 
     def track_record(self, system: str) -> list[TrackRecord]:
         snapshot = self._snapshot(system)
@@ -155,17 +158,15 @@ class ReadModel:
         view: ForecastOptions,
         *,
         finishes: bool = False,
-        owner: str | None = None,
+        viewer: Viewer = ANONYMOUS,
     ) -> JobsAnswer:
-        """Without ids, for all of the owner's pending jobs."""
+        """Without ids, for all of the viewer's own pending jobs."""
         snapshot = self._snapshot(system)
-        owner = owner and _encodable(owner)
-        ids = list(map(_encodable, ids)) or (
-            job_answers.pending_ids(snapshot.published.cluster, owner) if owner else []
-        )
+        if not ids and viewer.user:
+            ids = job_answers.pending_ids(snapshot.published.cluster, viewer.user)
         answer = job_answers.answer_finishes if finishes else job_answers.answer_starts
         try:
-            return answer(snapshot.forecasts(owner, self._now(snapshot), self._notes(snapshot)), ids, view)
+            return answer(snapshot.forecasts(viewer, self._now(snapshot), self._notes(snapshot)), ids, view)
         except JobcastError as error:
             raise NotFoundError(str(error)) from None
 
@@ -184,7 +185,8 @@ class ReadModel:
             return snapshot
         self._tried_at[system] = saved.saved_at
         try:
-            return IndexedSnapshot(system, PublishedSnapshot.from_bytes(saved.data))
+            published = PublishedSnapshot.from_bytes(saved.data)
+            return IndexedSnapshot(system, published, with_privacy(published.cluster, system, self._settings))
         except JobcastError as error:
             log.warning("a snapshot cannot be read", extra={"system": system, "cause": str(error)})
         except Exception:  # It must not keep the other systems from being served.
@@ -204,14 +206,10 @@ class ReadModel:
 
     def _notes(self, snapshot: IndexedSnapshot) -> tuple[str, ...]:
         stale = f"This system was last heard from {format_duration(self._now(snapshot) - snapshot.as_of)} ago."
-        return (*snapshot.published.notes, *[stale] * self._is_stale(snapshot))
+        return (*snapshot.notes, *[stale] * self._is_stale(snapshot))
 
     def _offers_at(self, location: Location, request: Request) -> list[QueueOffer]:
         snapshot = self._snapshot(location.system)
         names = [location.queue] if location.queue is not None else request.partitions or filter(None, snapshot.queues)
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
         return offers.queue_offers(snapshot, request, self._now(snapshot), stale=self._is_stale(snapshot))
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()

@@ -116,10 +116,12 @@ async def waiting_jobs(
     limit: Annotated[int | None, Query(ge=1, description="The length of the page: 100 by default.")] = None,
 ) -> Response:
     """A page of a system's waiting jobs, in queue order, with their forecasts."""
-    view, owner, length = _view(request), context.owner(mine=mine), context.page_length(limit)
+    view, viewer, length = _view(request), context.viewer(mine=mine), context.page_length(limit)
 
     def reply() -> Response:
-        page = context.read_model.waiting(system, queue=queue, search=search, owner=owner, offset=offset, limit=length)
+        page = context.read_model.waiting(
+            system, queue=queue, search=search, viewer=viewer, offset=offset, limit=length
+        )
         status = context.read_model.system(system)
         return as_json(WaitingJobs(page.total, offset, tuple(job_forecast(one, status, view) for one in page.jobs)))
 
@@ -133,7 +135,7 @@ async def track_record(context: Context, system: str) -> Response:
 
 
 def _forecast(context: RequestContext, system: str, job: str, view: ForecastOptions) -> JobForecast:
-    status = context.read_model.job(system, job, owner=context.owner())
+    status = context.read_model.job(system, job, viewer=context.viewer())
     return job_forecast(status, context.read_model.system(system), view)
 
 

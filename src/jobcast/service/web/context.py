@@ -10,6 +10,7 @@ from fastapi import Depends, HTTPException, Request
 from jobcast.core import requests
 from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.service.read_model.model import ReadModel
+from jobcast.service.read_model.privacy import Viewer
 from jobcast.service.read_model.views import Location, QueueOffer
 from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
@@ -63,9 +64,9 @@ class RequestContext:
             raise HTTPException(401, "this needs you to be signed in through the site's proxy")
         return self.user
 
-    def owner(self, *, mine: bool = False) -> str | None:
-        """Whose jobs may be shown. None stands for everybody's."""
-        return self.identity() if mine or self.settings.privacy.private else None
+    def viewer(self, *, mine: bool = False) -> Viewer:
+        only_own = mine or self.settings.privacy.private
+        return Viewer(self.identity() if only_own else self.user, only_own)
 
     def page_length(self, wanted: int | None) -> int:
         longest = self.settings.limits.page_length

@@ -10,6 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
 from jobcast.core.errors import InputError, JobcastError, UnavailableError, UsageError
+from jobcast.core.text import printable
 from jobcast.service.read_model.model import NO_DATABASE
 from jobcast.service.web.context import SCOPE_KEY
 from jobcast.service.web.rendering import page
@@ -31,7 +32,7 @@ def error_response(scope: Scope, error: Exception) -> Response:
     if scope["path"].startswith(("/api/", "/metrics")):
         reply = Response(json.dumps({"error": complaint}), status, media_type="application/json")
     elif scope["path"].startswith("/karnak/") and not scope["path"].endswith(".html"):
-        reply = PlainTextResponse(f"{complaint}\n", status)
+        reply = PlainTextResponse(f"{printable(complaint)}\n", status)
     else:
         title = _TITLES.get(status, "That cannot be answered")
         reply = page(scope[SCOPE_KEY], "error.html", status, heading=title, complaint=complaint)

@@ -13,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from jobcast.core import requests
 from jobcast.core.durations import HOUR_S, format_duration
 from jobcast.core.errors import UnavailableError
+from jobcast.core.text import printable
 from jobcast.service.read_model.model import ReadModel
 from jobcast.service.read_model.views import Location
 from jobcast.service.web.context import Context
@@ -77,7 +78,7 @@ class _Forecasts:
             for name, (labels, means) in _GAUGES.items()
         }
         for name, labels, value in self._samples():
-            gauges[name].add_metric(labels, value)
+            gauges[name].add_metric([*map(printable, labels)], value)
         yield from gauges.values()
 
     def _samples(self) -> Iterator[_Sample]:

@@ -79,14 +79,14 @@ async def waiting_jobs(
     mine: bool = False,
     number: Annotated[int, Query(alias="page", ge=1, le=10**6)] = 1,
 ) -> Response:
-    system, owner = context.read_model.system(name), context.owner(mine=mine)
+    system, viewer = context.read_model.system(name), context.viewer(mine=mine)
     if system.counts is None:
         return page(context, "system.html", system=system)
 
     def reply() -> Response:
         offset = (number - 1) * _JOBS_PER_PAGE
         found = context.read_model.waiting(
-            name, queue=queue or None, search=search.strip(), owner=owner, offset=offset, limit=_JOBS_PER_PAGE
+            name, queue=queue or None, search=search.strip(), viewer=viewer, offset=offset, limit=_JOBS_PER_PAGE
         )
         return page(
             context,
@@ -95,6 +95,7 @@ async def waiting_jobs(
             queues=context.read_model.queues(name),
             jobs=[job_forecast(job, system, ForecastOptions()) for job in found.jobs],
             total=found.total,
+            owners_only=context.settings.privacy.private or context.read_model.is_for_owners_only(name),
             number=number,
             pages=math.ceil(found.total / _JOBS_PER_PAGE),
             filters={"queue": queue, "search": search.strip(), "mine": int(mine)},
@@ -107,7 +108,7 @@ async def waiting_jobs(
 async def one_job(
     context: Context, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
 ) -> Response:
-    system, status = context.read_model.system(name), context.read_model.job(name, job, owner=context.owner())
+    system, status = context.read_model.system(name), context.read_model.job(name, job, viewer=context.viewer())
     forecast = job_forecast(status, system, ForecastOptions(confidence / 100))
 
     def reply() -> Response:

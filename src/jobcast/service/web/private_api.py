@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from jobcast.client.feed_reports import decode_report
 from jobcast.core.answers import JobsAnswer, OffersAnswer
@@ -27,9 +27,12 @@ class Receipt:
 async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
     """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
-    view, owner = ForecastOptions(question.confidence, question.by), context.owner(mine=not question.jobs)
+    if context.user is None and context.read_model.is_for_owners_only(system):
+        remedy = "sign in with JOBCAST_AUTHORIZATION, or ask Slurm itself with --server none"
+        raise HTTPException(401, f"{system} shows a job only to its owner; {remedy}")
+    view, viewer = ForecastOptions(question.confidence, question.by), context.viewer(mine=not question.jobs)
     answer = await context.limiters.answers.run(
-        lambda: context.read_model.answer_jobs(system, question.jobs, view, finishes=question.finishes, owner=owner)
+        lambda: context.read_model.answer_jobs(system, question.jobs, view, finishes=question.finishes, viewer=viewer)
     )
     return as_json(answer)
 

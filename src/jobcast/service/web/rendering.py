@@ -12,6 +12,7 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S, format_duration
+from jobcast.core.text import printable
 from jobcast.reports.page import environment
 from jobcast.service.web.context import RequestContext
 from jobcast.service.web.limits import LATEST_TIME
@@ -32,7 +33,7 @@ def page(context: RequestContext, template: str, status: int = 200, **values: ob
         return f"{path}?{urlencode(given)}" if given else path
 
     site = {"settings": context.settings, "user": context.user, "link": link, "now": time.time()}
-    html = _environment().get_template(template).render(site | values)
+    html = printable(_environment().get_template(template).render(site | values), keep="\n")
     return HTMLResponse(html, status, {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"})
 
 
