@@ -68,7 +68,7 @@ def busy_cluster(now, pending):
         number="job",
         partitions="queue",
         priority=10**6 - row,
-        reason=pl.lit("Priority"),
+        blocker=pl.lit("queued"),
         hosts=pl.when(is_running).then(pl.concat_list(pl.format("{}{}", "queue", row % _NODES_PER_QUEUE))),
     )
     partitions = {name: Partition(name, longest_s=2 * DAY_S, default_memory_per_cpu_mb=2000) for name in QUEUES}

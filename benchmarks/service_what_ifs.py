@@ -21,6 +21,7 @@ from jobcast.service.archive.sites import UNNAMED_QUEUE, bare_cluster
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
 from jobcast.waits.answers.offers import place_everywhere
 from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.live.forecaster import Forecaster
@@ -53,7 +54,7 @@ def main():
         for job in coming.unique(["user", "cpus"], keep="first", maintain_order=True).head(arguments.jobs).to_dicts():
             facts = {name: job[name] for name in ("cpus", "limit_s", "user", "account")}
             request = Request(**facts, partitions=(job["queue"],))
-            placements, _ = place_everywhere(outlook.layout, request)
+            placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
             waits_s.append(job["start"] - job["submit"])
             for name, way in ways.items():
                 began = time.process_time()

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from jobcast.core.cluster import Access, Limits, Partition, Policies, Qos
 from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.jobs import job_table
@@ -184,6 +185,20 @@ def test_a_tie_leaves_gpu_nodes_to_gpu_jobs():
         outlook(), Request(limit_s=600, partitions=("gpu", "long", "short")), ForecastOptions()
     ).offers
     assert [offer.partition for offer in offers] == ["short", "long", "gpu"]
+
+
+@pytest.mark.parametrize("qos", ["smith", "normal"])
+def test_the_public_is_told_no_name_of_a_qos(qos):
+    policies = Policies({"smith": Qos(Limits(per_job={"cpus": 1})), "normal": Qos()})
+    state = cluster(partitions=[Partition("short", job_qos=Access(frozenset({"smith"})))], policies=policies)
+    prospects = Outlook(ClusterState(state, job_table(pl.DataFrame())), Certain())
+    own, public = (
+        answer_request(prospects, Request(cpus=2, qos=qos), ForecastOptions(), public=public).offers[0].unavailable
+        for public in (False, True)
+    )
+    assert "smith" in own
+    assert "smith" not in public
+    assert "its QOS" in public
 
 
 @pytest.mark.parametrize("request_", [{"partitions": ("nope",)}, {"gpu_type": "nope"}, {"reservation": "nope"}])

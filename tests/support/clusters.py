@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from jobcast.backends.slurm.blockers import with_blockers
 from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Hardware, Node, Partition, Settings
 
 NOW = 1_800_000_000.0
@@ -42,6 +43,6 @@ def cluster(*jobs, nodes=NODES, partitions=PARTITIONS, down=(), **facts):
         settings=facts.pop("settings", Settings("oak", enforced=frozenset({"associations", "limits", "qos"}))),
         nodes=tuple(replace(node, up=node.name not in down) for node in nodes),
         partitions={partition.name: partition for partition in partitions},
-        queue=pl.DataFrame(jobs, schema=QUEUE_SCHEMA),
+        queue=with_blockers(pl.DataFrame(jobs, schema=QUEUE_SCHEMA)),
         **facts,
     )

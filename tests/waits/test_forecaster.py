@@ -48,8 +48,8 @@ def test_pending_jobs_get_forecasts_and_reasons_that_name_nobody(forecaster):
     assert not found.from_plan.any()
     assert (found.remaining.quantiles_s >= 0).all()
     for reasons in found.reasons:
-        assert "ahead in this partition" in reasons[0]
-        assert "user" not in " ".join(reasons)
+        assert "ahead in this partition" in str(reasons[0])
+        assert "user" not in " ".join(map(str, reasons))
 
 
 def test_a_job_that_is_not_pending_is_refused(forecaster):
@@ -118,7 +118,7 @@ def test_no_job_starts_inside_a_reservation(forecaster):
     closed = constraints([("CPUs", 64, False)], [("new", "CPUs", 1)], [("CPUs", NOW + 60, NOW + 9 * HOUR, 64)])
     found = forecaster.prepared(JOBS, NOW).hypothetical_waits(REQUEST, closed)
     assert found.remaining.quantiles_s.min() == 9 * HOUR
-    assert found.reasons[0][0] == "a reservation keeps it out for the next 9 h"
+    assert str(found.reasons[0][0]) == "a reservation keeps it out for the next 9 h"
 
 
 def test_a_limit_that_the_history_never_showed_delays_the_forecast(forecaster):
@@ -129,7 +129,7 @@ def test_a_limit_that_the_history_never_showed_delays_the_forecast(forecaster):
         for rules in (None, one_at_a_time)
     )
     assert limited.remaining.median()[0] > 50 * HOUR > 5 * free.remaining.median()[0]
-    assert "a limit on the user" in limited.reasons[0][0]
+    assert "a limit on the user" in str(limited.reasons[0][0])
 
 
 def test_a_running_job_ends_within_its_limit(forecaster):
@@ -145,7 +145,7 @@ def test_a_job_that_can_start_beside_those_ahead_is_told_why(forecaster):
         rules = constraints([("CPUs", cpus, False)], claims)
         queue = forecaster.prepared(JOBS.with_columns(priority=1), NOW)
         request = REQUEST.with_columns(queue=JOBS.filter(job=PENDING[0])["queue"])
-        return " ".join(queue.hypothetical_waits(request, rules).reasons[0])
+        return " ".join(map(str, queue.hypothetical_waits(request, rules).reasons[0]))
 
     assert "room for it now" in reasons(1000)
     assert "room for it now" not in reasons(1)

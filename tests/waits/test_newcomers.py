@@ -12,6 +12,7 @@ from jobcast.core.requests import Request
 from jobcast.service.what_ifs import SavedOutlook, WhatIfs
 from jobcast.waits.answers.offers import place_everywhere
 from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.features.default import NAMES
 from jobcast.waits.live import newcomer_forecaster, queue_forecaster
@@ -74,7 +75,7 @@ def test_prepared_forecasts_rest_on_the_same_features_and_plans(pending_count, m
     # In a long queue the playouts are estimated.
     exact = [name for name in NAMES if pending_count < 200 or not name.endswith("playout_s")]
     for request in REQUESTS:
-        placements, _ = place_everywhere(outlook.layout, request)
+        placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
         for placement in placements:
             runs = [source.run_time(request, placement).quantiles_s for source in (outlook, prepared)]
             assert runs[1] == pytest.approx(runs[0])
@@ -95,7 +96,7 @@ def test_with_nothing_pending_a_job_waits_only_for_what_runs(running_count):
     jobs = (running(str(job), "c2", partitions="long", cpus=8 / 300, memory_mb=1) for job in range(running_count))
     outlook = Outlook(ClusterState(cluster(*jobs), job_table(pl.DataFrame())), Forecaster.untrained(NOW))
     request = Request(cpus=8, limit_s=600, partitions=("long", "gpu"))
-    placements, _ = place_everywhere(outlook.layout, request)
+    placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
     waits, _ = WhatIfs(outlook.layout, SavedOutlook.of(outlook)).what_ifs(request, placements)
     assert (waits.remaining.median() > 60).tolist() == [running_count > 0, False]
 

@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 import zstandard
 
-from jobcast.core.cluster import QUEUE_SCHEMA, Cluster
+from jobcast.core.cluster import QUEUE_SCHEMA, Blocker, Cluster, Dependency
 from jobcast.core.columns import conform
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
@@ -21,7 +21,8 @@ MAX_UNPACKED_BYTES = 128 * 1024**2
 MAX_JOBS = 500_000
 
 _LATEST_TIME = 2**33
-_KINDS = {pl.String: str, pl.Float64: float, pl.Boolean: bool, pl.List: list[str]}
+_KINDS: dict[object, Any] = {pl.String(): str, pl.Float64(): float, pl.Boolean(): bool, pl.List(pl.String): list[str]}
+_KINDS[QUEUE_SCHEMA["dependencies"]] = list[Dependency]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _frame(_: type, columns: Any) -> pl.DataFrame:
     if len({len(values) for values in lists.values()}) > 1 or len(lists.get("job", ())) > MAX_JOBS:
         raise ValueError(f"its columns must be of one length, and at most {MAX_JOBS:,} long")
     series = [
-        pl.Series(name, msgspec.convert(lists[name], list[_KINDS[dtype.base_type()] | None]), dtype)  # type: ignore[misc]
+        pl.Series(name, msgspec.convert(lists[name], list[_KINDS[dtype] | None]), dtype)  # type: ignore[valid-type]
         for name, dtype in QUEUE_SCHEMA.items()
         if name in lists
     ]
@@ -73,6 +74,7 @@ def _frame(_: type, columns: Any) -> pl.DataFrame:
         pl.col("job", "submit").is_not_null(),
         pl.col("job").str.len_bytes() <= 1000,
         pl.col("state").is_in([state.value for state in JobState]).fill_null(False),
+        pl.col("blocker").is_in([blocker.value for blocker in Blocker]),
         pl.col("submit", "eligible", "start", "end", "estimate").is_between(0, _LATEST_TIME),
         pl.col("cpus", "nodes", "gpus", "memory_mb").is_between(0, 2**53),
         pl.col("limit_s").is_between(0, math.inf),

@@ -46,6 +46,7 @@ class Offer:
     limit_s: float | None = None
     reasons: tuple[str, ...] = ()
     from_plan: bool = False
+    caution: str | None = None  # Why it is not the best for a user who did not name it, however soon it starts.
 
 
 @dataclass(frozen=True)

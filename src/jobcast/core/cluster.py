@@ -3,29 +3,64 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TypedDict
 
 import polars as pl
 
 from jobcast.core.jobs import JOB_SCHEMA
 
+
+class Blocker(StrEnum):
+    """What a pending job is waiting for."""
+
+    QUEUED = "queued"  # Its turn.
+    BEGIN_TIME = "begin time"
+    DEPENDENCY = "dependency"
+    HELD = "held"  # Somebody to release it.
+    STALLED = "stalled"  # An administrator, to bring back nodes, a partition or a budget.
+    NEVER = "never"  # Nothing: it cannot start as it is.
+    NODE_COUNT = "node count"  # Too few nodes. Their states will tell whether that is `STALLED` or `NEVER`.
+
+
+class DependencyKind(StrEnum):
+    START = "start"
+    END = "end"
+    SUCCESS = "success"
+    SAME_TASK = "same task"  # The success of that array's task with the same index.
+    NAMESAKES = "namesakes"  # The end of the user's earlier jobs with the same name.
+    OTHER = "other"  # What cannot be forecast, such as a failure.
+
+
+class Dependency(TypedDict):
+    kind: DependencyKind
+    job: str | None  # A `job`, `number` or `array` in the queue.
+    delay_s: float
+
+
 _LIVE_SCHEMA = pl.Schema(
     {
         "number": pl.String(),  # The scheduler's plain id, which pending tasks of an array share.
         "array": pl.String(),  # The id of the array that this is a task of.
+        "task": pl.Float64(),  # Its index there.
         "throttle": pl.Float64(),  # How many tasks of that array may run at once.
         "partitions": pl.String(),  # Joined by commas.
         "priority": pl.Float64(),  # Higher starts first.
-        "reason": pl.String(),  # Why it is pending, as the scheduler spells it.
+        "blocker": pl.String(),  # A `Blocker`. Null leaves it to `held`.
+        "explanation": pl.String(),  # Of the blocker, in plain words that name nobody. Null if there are none.
+        "reason": pl.String(),  # The scheduler's own code for the blocker, only to be shown.
         "estimate": pl.Float64(),  # When the scheduler expects it to start.
-        "dependency": pl.String(),
+        "dependencies": pl.List(pl.Struct({"kind": pl.String, "job": pl.String, "delay_s": pl.Float64})),  # Unmet.
+        "any_dependency": pl.Boolean(),  # One of them is enough.
+        "dependency": pl.String(),  # As the scheduler spells them.
         "reservation": pl.String(),
-        "constraint": pl.String(),
+        "constraint": pl.String(),  # On the nodes' features, as `Request.constraint`.
         "exclusive": pl.Boolean(),
         "hosts": pl.List(pl.String),  # The nodes that a running job holds.
     }
 )
 QUEUE_SCHEMA = pl.Schema([*JOB_SCHEMA.items(), *_LIVE_SCHEMA.items()])
-"""One row per job or array task. `queue` is the first of `partitions`, and `eligible` may be in the future."""
+"""One row per job or array task, oldest first. `queue` is the first of `partitions`. `eligible` may lie ahead."""
 
 Amounts = Mapping[str, float]
 """By resource: `jobs`, `cpus`, `nodes`, `memory_mb`, `gpus`, or GPUs of one type, as in `gpus:a100`."""
@@ -147,6 +182,7 @@ class Settings:
     total_cpus: float | None = None  # Where no nodes are known.
     default_memory_per_cpu_mb: float | None = None
     default_memory_per_node_mb: float | None = None
+    scheduler: str = "Slurm"  # As its users write it.
 
 
 @dataclass(frozen=True)

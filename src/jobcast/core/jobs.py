@@ -49,6 +49,9 @@ JOB_SCHEMA = pl.Schema(
 QUEUED_AT = pl.max_horizontal("submit", "eligible")
 """When a job began to compete for nodes. Its wait counts from here."""
 
+SUBMISSION = pl.coalesce(pl.col("job").str.extract(r"^(\d+)"), "job")
+"""What the tasks of an array and the parts of one job share: in every scheduler, the number that leads their ids."""
+
 
 def job_table(columns: pl.DataFrame) -> pl.DataFrame:
     """Give `columns` exactly the job schema, with nulls for the columns that it lacks."""

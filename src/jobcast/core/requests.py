@@ -19,7 +19,7 @@ class Request:
     limit_s: float | None = None
     exclusive: bool = False
     partitions: tuple[str, ...] = ()
-    constraint: str | None = None
+    constraint: str | None = None  # On the nodes' features, such as `intel&(a100|h100)`.
     reservation: str | None = None
     qos: str | None = None
     account: str | None = None

@@ -13,10 +13,11 @@ from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.statuses import Counts, JobMeans, QueueStatus, SystemStatus
 from jobcast.karnak.formats import TEXT, Document, TextTable, Tree, hms
 from jobcast.karnak.questions import Question
-from jobcast.service.read_model.views import JobPage, QueueOffer, ServedJob
+from jobcast.service.read_model.views import JobPage, ServedJob
 from jobcast.service.web.limits import LATEST_TIME
 from jobcast.service.web.rendering import instant
 from jobcast.waits.answers.groups import cut_into_groups
+from jobcast.waits.answers.offers import QueueOffer
 
 ALL_JOBS = "all_jobs"
 WAIT_TIME = "waittime"

@@ -23,7 +23,6 @@ from jobcast.service.read_model.model import NotFoundError, ReadModel
 from jobcast.service.read_model.privacy import Viewer
 from jobcast.service.read_model.views import Location
 from jobcast.service.settings import ServiceSettings
-from jobcast.service.wording import public_words
 from jobcast.store.store import Store
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
@@ -77,7 +76,7 @@ def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypat
     fresh = demo_catalog(folder)
     job = fresh.waiting("alder").jobs[-1]
     (answer,) = fresh.answer_jobs("alder", [job.job], ForecastOptions(), finishes=True).jobs
-    assert answer.finish == ForecastOptions().moments(job.time, job.finish)[0]
+    assert answer.finish == ForecastOptions().moment(job.time, job.finish)
     assert all(offer.start for offer in fresh.offers(Request(cpus=5, limit_s=1000, user="ada", memory_per_cpu_mb=100)))
 
 
@@ -88,7 +87,7 @@ def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, 
         site = latest_site(store, "alder")
         outlook = Outlook(site, current_forecaster(store, "alder", site))
     served = read_model.answer_request("alder", request, ForecastOptions())
-    assert served.offers == answer_request(outlook, request, ForecastOptions(), asked_at=served.time).offers
+    assert served.offers == answer_request(outlook, request, ForecastOptions(), now=served.time).offers
     assert not served.offers[0].from_plan
 
 
@@ -232,16 +231,3 @@ def test_reports_have_limits_and_a_version(monkeypatch):
     monkeypatch.setattr(feed_reports, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(InputError, match="more than 1 MiB"):
         decode_report(zstandard.compress(bytes(2**23)))
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "QOS smith.lab allows a job at most 4 CPUs (short)",
-        "the partition does not take QOS smith.lab; it takes smith2, normal (short)",
-        "no node there matches smith&a100 (short)",
-        "Slurm says: ask Smith",
-    ],
-)
-def test_public_words_name_no_project(words):
-    assert "smith" not in public_words(words, ["smith.lab", "smith"]).lower()

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobcast.core.cluster import Access, Association, Limits, Policies, Qos
+from jobcast.core.node_features import satisfies
+from jobcast.core.reasons import ReasonKind
 from jobcast.core.requests import Request
-from jobcast.waits.cluster.features import satisfies
 from jobcast.waits.cluster.fit import Misfit, Placement, place
 from jobcast.waits.cluster.index import ClusterIndex
 from tests.support.clusters import HOUR, cluster
@@ -83,7 +84,7 @@ def test_totals_follow_from_the_spread_over_nodes(request_, expected):
 )
 def test_a_misfit_says_why(request_, reason):
     misfit = outcome(**request_)
-    assert reason in misfit.reason
+    assert reason in str(misfit.reason)
     assert misfit.lasting
 
 
@@ -99,7 +100,7 @@ def test_an_account_inherits_access_from_its_parent():
 def test_nodes_that_are_down_hold_a_job_back_only_for_now():
     assert isinstance(outcome(cpus=8, down=["c1"]), Placement)
     assert outcome(cpus=9, down=["c1"]).lasting is False
-    assert outcome(changes={"starts_jobs": False}) == Misfit("short", "the partition is down", lasting=False)
+    assert outcome(changes={"starts_jobs": False}) == Misfit("short", ReasonKind.PARTITION_DOWN(), lasting=False)
 
 
 @given(st.integers(1, 20), st.integers(0, 7))

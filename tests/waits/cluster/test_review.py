@@ -1,7 +1,6 @@
 import pytest
 
 from jobcast.waits.cluster.index import ClusterIndex
-from jobcast.waits.cluster.reasons import explain
 from jobcast.waits.cluster.review import review_queue
 from tests.support.clusters import HOUR, NOW, cluster, pending
 
@@ -31,8 +30,16 @@ def verdict(*others, down=(), **facts):
     ],
 )
 def test_reasons_are_put_in_plain_words(reason, standing, words):
-    assert explain(reason).standing == standing
-    assert words in explain(reason).words
+    job = verdict(reason=reason)
+    assert job["standing"] == standing
+    assert words in job["words"]
+
+
+@pytest.mark.parametrize("facts", [{"reason": "ask smithlab"}, {"constraint": "smithlab"}])
+def test_the_public_is_told_no_name_that_a_site_chose(facts):
+    job = verdict(**facts)
+    assert "smithlab" in job["words"]
+    assert "smithlab" not in job["public_words"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import polars as pl
 
 from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.attempts import real_times
+from jobcast.backends.slurm.blockers import with_blockers
 from jobcast.backends.slurm.hostlists import expand_hosts
 from jobcast.core.cluster import QUEUE_SCHEMA
 from jobcast.core.columns import conform
@@ -95,7 +96,7 @@ def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
     jobs, cut = _unfold(_interpret(rows))
     if cut:
         notes.append(f"Only the first {MOST_TASKS_PER_ARRAY:,} pending tasks of an array are counted.")
-    return conform(jobs, QUEUE_SCHEMA), notes
+    return with_blockers(conform(jobs, QUEUE_SCHEMA)), notes
 
 
 def time_of(queue: pl.DataFrame, now: float) -> float:

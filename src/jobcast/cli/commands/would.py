@@ -66,7 +66,7 @@ def would(
     clock = Clock(timezone)
     deadline = None if by is None else clock.read(by, time.time())
     options, remarks = read_script(script) if script else Script({}, [])
-    options.pop("partition", None)  # The question is which partition to name.
+    named = options.pop("partition", ())  # The question is which partition to name.
     sizes = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory, "constraint": constraint}
     sizes |= {"ntasks": tasks, "cpus-per-task": task_cpus, "gres": gres}
     request = build_request(sizes | {"partition": partition, "qos": qos, "account": account, "job-name": name}, options)
@@ -74,7 +74,7 @@ def would(
     answer = (service.answer_request if service else _ask_slurm)(request, confidence / 100, deadline, names)
 
     if best:
-        show(_best(answer))
+        show(_best(answer, (*named, *request.partitions)))
     elif as_json:
         show_json(asdict(answer))
     else:
@@ -101,8 +101,11 @@ def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Se
         return answer_request(node.outlook(), node.as_mine(request), ForecastOptions(confidence, by), groups)
 
 
-def _best(answer: OffersAnswer) -> str:
-    if answer.offers and answer.offers[0].start:
-        return answer.offers[0].partition
-    reasons = "; ".join(f"{offer.partition}: {offer.unavailable}" for offer in answer.offers)
+def _best(answer: OffersAnswer, named: Sequence[str]) -> str:
+    for offer in answer.offers:
+        if offer.start and (not offer.caution or offer.partition in named):
+            return offer.partition
+    reasons = "; ".join(f"{offer.partition}: {offer.unavailable or offer.caution}" for offer in answer.offers)
+    if any(offer.start for offer in answer.offers):
+        raise JobcastError(f"the job fits only partitions that you must name yourself, with --partition ({reasons})")
     raise JobcastError(f"the job fits no partition ({reasons})")

@@ -19,13 +19,11 @@ from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.service.what_ifs import SavedOutlook
-from jobcast.service.wording import public_words
 from jobcast.store.store import Blob, Store
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import current_forecaster, saved_forecaster
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
 from jobcast.waits.cluster.hidden import IS_STAND_IN
-from jobcast.waits.cluster.reasons import Standing
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.live.forecaster import Forecaster
@@ -87,7 +85,7 @@ class Refresher:
             queue_statistics.queue_statuses(site, self._eight_weeks(site)),
             self._track_record.get(lambda: track_record(store, system, site.now)),
             SavedOutlook.of(outlook),
-            pl.concat([_in_public_words(site, jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
+            pl.concat([_in_public_words(jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
         )
         store.save_blob(system, PUBLISHED, Blob(published.to_bytes(), time.time()))
         return published
@@ -124,28 +122,19 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
     """`jobs` are the pending ones, as in `starts`, and then the running ones."""
     others, quantiles = jobs.height - len(starts.remaining), pl.Array(pl.Float64, len(LEVELS))
     start_s = np.concatenate([starts.remaining.quantiles_s, np.full((others, len(LEVELS)), np.nan)])
-    words = {reason: public_words(reason) for reason in set().union(*starts.reasons)}
+    reasons = [[reason.words(public=True) for reason in of_job] for of_job in starts.reasons]
     return jobs.with_columns(
         start_s=pl.Series(start_s, dtype=quantiles),
         finish_s=pl.Series(forecast_ends(outlook, jobs, starts.remaining).quantiles_s, dtype=quantiles),
-        reasons=pl.Series(
-            ["\n".join(map(words.__getitem__, one)) for one in starts.reasons] + [""] * others, dtype=pl.String
-        ),
+        reasons=pl.Series([*map("\n".join, reasons), *[""] * others], dtype=pl.String),
         from_plan=pl.Series(starts.from_plan + [False] * others, dtype=pl.Boolean),
     )
 
 
-def _in_public_words(site: ClusterState, jobs: pl.DataFrame) -> pl.DataFrame:
-    qos_names = {*site.cluster.policies.qos, *jobs["qos"].drop_nulls().unique()}
-    public = {words: public_words(words, qos_names) for words in jobs["words"].drop_nulls().unique()}
-    words = pl.col("words").replace(public)
-    if not site.cluster.nodes:  # Such feeds give no reasons, and may not come from Slurm.
-        words = pl.when(pl.col("standing") != Standing.QUEUED.value).then(words)
-    # Slurm's own reasons are single words. Anything after that may be an administrator's note.
-    return jobs.with_columns(
-        words=words,
-        reason=pl.when(~pl.col("words").str.starts_with("Slurm says")).then(pl.col("reason").str.extract(r"^(\w+)")),
-    )
+def _in_public_words(jobs: pl.DataFrame) -> pl.DataFrame:
+    # A known code is a single word. Anything else may be an administrator's note.
+    code = pl.when(pl.col("explanation").is_not_null()).then(pl.col("reason").str.extract(r"^(\w+)"))
+    return jobs.with_columns(words="public_words", reason=code)
 
 
 def _ended_lately(site: ClusterState) -> pl.DataFrame:

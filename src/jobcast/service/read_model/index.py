@@ -13,8 +13,7 @@ from jobcast.service.published import PublishedSnapshot
 from jobcast.service.read_model.privacy import OWNERS_ONLY_NOTE, Viewer
 from jobcast.service.read_model.views import ServedJob
 from jobcast.service.what_ifs import WhatIfs
-from jobcast.waits.answers.job_answers import QueueForecasts
-from jobcast.waits.answers.starts import Starts
+from jobcast.waits.answers.job_answers import QueueForecasts, StartForecast
 from jobcast.waits.cluster.index import ClusterIndex
 
 _SHOWN = (
@@ -64,15 +63,13 @@ class IndexedSnapshot:
     def forecasts(self, viewer: Viewer, now: float, notes: tuple[str, ...]) -> QueueForecasts:
         jobs = self._jobs.filter(_is_visible(viewer))
 
-        def at(quantiles_s: Floats, ids: Sequence[str]) -> Distributions:
-            return Distributions(np.maximum(quantiles_s[[self._rows[job] for job in ids]] - (now - self.as_of), 0))
-
-        def starts(ids: list[str]) -> Starts:
+        def starts(ids: list[str]) -> list[StartForecast]:
             found = self.jobs_at([self._rows[job] for job in ids], now)
-            return Starts(at(self._starts_s, ids), [job.reasons for job in found], [job.from_plan for job in found])
+            return [StartForecast(job.start, job.reasons, job.from_plan) for job in found]
 
         def ends(chosen: pl.DataFrame) -> Distributions:
-            return at(self._finishes_s, chosen["job"].to_list())
+            rows = [self._rows[job] for job in chosen["job"]]
+            return Distributions(np.maximum(self._finishes_s[rows] - (now - self.as_of), 0))
 
         return QueueForecasts(self.system, now, jobs, jobs.clear(), starts, ends, notes=notes)
 

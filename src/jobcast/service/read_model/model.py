@@ -18,14 +18,14 @@ from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.core.requests import Request
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
-from jobcast.service.read_model import offers
 from jobcast.service.read_model.index import IndexedSnapshot
 from jobcast.service.read_model.privacy import ANONYMOUS, Viewer, with_privacy
-from jobcast.service.read_model.views import JobPage, Location, QueueOffer, Readiness, ServedJob
+from jobcast.service.read_model.views import JobPage, Location, Readiness, ServedJob
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.store import Store
-from jobcast.waits.answers import job_answers
+from jobcast.waits.answers import job_answers, offers
+from jobcast.waits.answers.offers import QueueOffer
 from jobcast.waits.answers.options import ForecastOptions
 
 NO_DATABASE = "the database does not answer"
@@ -174,7 +174,11 @@ class ReadModel:
         self, system: str, request: Request, view: ForecastOptions, groups: Sequence[str] = ()
     ) -> OffersAnswer:
         snapshot = self._snapshot(system)
-        answer = offers.answer_request(snapshot, request, view, groups, self._now(snapshot))
+        for name in request.partitions:
+            if name not in snapshot.queues:  # It may be a hidden one.
+                known = ", ".join(filter(None, snapshot.queues))
+                raise UsageError(f"there is no partition {name[:100]!r}; {system} has {known}")
+        answer = offers.answer_request(snapshot.prospects, request, view, groups, now=self._now(snapshot), public=True)
         return replace(answer, notes=(*self._notes(snapshot), *answer.notes))
 
     def _latest(self, system: str, published_at: float | None) -> IndexedSnapshot | None:
@@ -212,4 +216,5 @@ class ReadModel:
         snapshot = self._snapshot(location.system)
         names = [location.queue] if location.queue is not None else request.partitions or filter(None, snapshot.queues)
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
-        return offers.queue_offers(snapshot, request, self._now(snapshot), stale=self._is_stale(snapshot))
+        found = offers.queue_offers(snapshot.prospects, request, self._now(snapshot), public=True)
+        return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found

@@ -5,7 +5,6 @@ Times are UTC epoch seconds. Each `Distributions` has one row, in seconds from t
 
 from dataclasses import dataclass
 
-from jobcast.core.answers import Advice
 from jobcast.core.forecasts import Distributions
 
 
@@ -28,7 +27,7 @@ class ServedJob:
     time: float
     queue: str | None
     state: str  # A `JobState`.
-    standing: str | None  # What a pending job waits for: a `Standing`.
+    standing: str | None  # What a pending job waits for: a `Blocker`.
     position: int | None  # Among the system's waiting jobs, from 1, if the feed gives their order.
     submit: float
     cpus: float | None
@@ -50,19 +49,3 @@ class JobPage:
     total: int  # Of the jobs that match.
     offset: int
     jobs: tuple[ServedJob, ...]
-
-
-@dataclass(frozen=True)
-class QueueOffer:
-    system: str
-    queue: str | None  # None only if a whole system is unavailable.
-    time: float
-    start: Distributions | None = None
-    finish: Distributions | None = None
-    unavailable: str | None = None  # Why there is no start.
-    limit_s: float | None = None
-    reasons: tuple[str, ...] = ()
-    from_plan: bool = False
-    stale: bool = False
-    advice: Advice | None = None  # Only for a request with a user, on the best queue of a system.
-    rank: tuple[float, ...] = ()  # Of those with a start, the lowest is best.

@@ -11,11 +11,12 @@ from jobcast.core import requests
 from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.service.read_model.model import ReadModel
 from jobcast.service.read_model.privacy import Viewer
-from jobcast.service.read_model.views import Location, QueueOffer
+from jobcast.service.read_model.views import Location
 from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.limits import check_length
 from jobcast.store.store import Store
+from jobcast.waits.answers.offers import QueueOffer
 
 Result = TypeVar("Result")
 

@@ -27,4 +27,4 @@ def group_names(form: str, groups: int | None = None, labels: Sequence[str] = ()
 
 def cut_into_groups(ranked: int, names: Sequence[str]) -> list[str]:
     """The group of each place in a ranking. The runs are of equal length, so the last groups may be empty."""
-    return [names[place // math.ceil(ranked / len(names))] for place in range(ranked)]
+    return [names[place // math.ceil(ranked / len(names))] for place in range(ranked)] if names else []

@@ -1,26 +1,33 @@
 """When jobs that are in the queue will start and finish."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from jobcast.core.answers import JobAnswer, JobsAnswer, TimeForecast
-from jobcast.core.cluster import Cluster
+from jobcast.core.cluster import Blocker, Cluster
 from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.forecasts import Distributions
+from jobcast.core.jobs import SUBMISSION
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
-from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
+from jobcast.waits.answers.starts import forecast_ends, forecast_starts
 from jobcast.waits.cluster.dependencies import LAST_TASKS
-from jobcast.waits.cluster.reasons import Standing
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
 _JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
+
+
+class StartForecast(NamedTuple):
+    remaining: Distributions | None = None
+    reasons: tuple[str, ...] = ()  # In words for the reader.
+    from_plan: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class QueueForecasts:
     now: float
     queue: pl.DataFrame  # As `ClusterState.queue`.
     jobs: pl.DataFrame  # Where to look for an id that is not in the queue.
-    starts: Callable[[list[str]], Starts]
+    starts: Callable[[list[str]], Sequence[StartForecast]]
     ends: Callable[[pl.DataFrame], Distributions]
     hides_jobs: bool = False
     notes: tuple[str, ...] = ()
@@ -41,7 +48,15 @@ def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
     if isinstance(given, QueueForecasts):
         return given
     site, cluster = given.site, given.site.cluster
-    starts, ends = partial(forecast_starts, given), partial(forecast_ends, given)
+
+    def starts(ids: list[str]) -> list[StartForecast]:
+        found = forecast_starts(given, ids)
+        return [
+            StartForecast(found.remaining[row], tuple(map(str, reasons)), found.from_plan[row])
+            for row, reasons in enumerate(found.reasons)
+        ]
+
+    ends = partial(forecast_ends, given)
     return QueueForecasts(
         cluster.settings.name, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
     )
@@ -78,7 +93,7 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view:
         return _answer(source, view, starts)
     rows, all_ends_s = unended.select("asked").with_row_index(), source.ends(unended).quantiles_s
     finishes = {
-        asked: view.moments(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))[0]
+        asked: view.moment(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
         for asked, indices in rows.group_by("asked").agg("index").iter_rows()
     }
     unfinished = dict(named.filter(pl.col("end").is_null()).group_by("asked").len().iter_rows())
@@ -100,9 +115,8 @@ def _answer(source: QueueForecasts, view: ForecastOptions, jobs: list[JobAnswer]
 def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
     """The rows that each id stands for, with the id as `asked`."""
     missing = pl.DataFrame({"asked": ids}, schema={"asked": pl.String}).with_row_index("order")
-    base = pl.col("job").str.extract(r"^(\d+)")
     found: list[pl.DataFrame] = []
-    for in_queue, alias in ((True, "job"), (True, base), (True, "number"), (False, "job"), (False, base)):
+    for in_queue, alias in ((True, "job"), (True, SUBMISSION), (True, "number"), (False, "job"), (False, SUBMISSION)):
         if missing.is_empty() and found:
             break
         jobs = source.queue
@@ -123,7 +137,7 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
         named.filter(stage == stage.max().over("asked"))
         .group_by("asked", "standing", maintain_order=True)
         .agg(
-            pl.col("job", "queue", "state", "words", "reason", "eligible", "dependency").first(),
+            pl.col("job", "queue", "state", "words", "reason").first(),
             pl.col("estimate", "start").min(),
             pl.col("end").max(),
             tasks=pl.len(),
@@ -136,28 +150,28 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: ForecastOp
     parts = _parts(named)
     pending = parts.filter(IS_PENDING)
     wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()
-    starts = source.starts(wanted)
-    moments = dict(zip(wanted, view.moments(source.now, starts.remaining), strict=True))
-    reasons = dict(zip(wanted, starts.reasons, strict=True))
-    from_plan = dict(zip(wanted, starts.from_plan, strict=True))
-    return [
-        JobAnswer(
-            job=part["asked"] if part["tasks"] > 1 else part["job"],
+    starts = defaultdict(StartForecast, zip(wanted, source.starts(wanted), strict=True))
+
+    def answer(part: dict[str, Any]) -> JobAnswer:
+        first, last = starts[part["job"]], starts[part["last"]]
+        start, is_array = view.moment(source.now, first.remaining), part["tasks"] > 1
+        return JobAnswer(
+            job=part["asked"] if is_array else part["job"],
             partition=part["queue"],
             status=part["standing"] or part["state"],
             tasks=part["tasks"],
-            why=_why(part),
+            why=f"it can never start: {part['words']}" if part["standing"] == Blocker.NEVER else part["words"],
             slurm_reason=part["reason"] if part["standing"] else None,
             slurm_start=part["estimate"],
             started=part["start"],
             ended=part["end"],
-            start=moments.get(part["job"]),
-            last_start=_not_before(moments.get(part["job"]), moments.get(part["last"])) if part["tasks"] > 1 else None,
-            reasons=reasons.get(part["job"], ()),
-            from_plan=from_plan.get(part["job"], False),
+            start=start,
+            last_start=_not_before(start, view.moment(source.now, last.remaining)) if is_array else None,
+            reasons=first.reasons,
+            from_plan=first.from_plan,
         )
-        for part in parts.iter_rows(named=True)
-    ]
+
+    return [answer(part) for part in parts.iter_rows(named=True)]
 
 
 def _not_before(first: TimeForecast | None, last: TimeForecast | None) -> TimeForecast | None:
@@ -166,10 +180,3 @@ def _not_before(first: TimeForecast | None, last: TimeForecast | None) -> TimeFo
         return last
     chance = last.chance_by and min(first.chance_by or 0, last.chance_by)
     return TimeForecast(max(first.time, last.time), max(first.low, last.low), max(first.high, last.high), chance)
-
-
-def _why(part: dict[str, Any]) -> str | None:
-    words: str | None = part["words"]
-    if part["standing"] == Standing.DEPENDENCY and part["dependency"]:
-        return f"{words}: {part['dependency'].replace('(unfulfilled)', '')}"
-    return f"it can never start: {words}" if part["standing"] == Standing.NEVER else words

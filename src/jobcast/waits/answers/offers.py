@@ -1,12 +1,15 @@
 """When a job would start in each partition, if it were submitted now."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from jobcast.core.answers import Advice, Offer, OffersAnswer
 from jobcast.core.cluster import Cluster
 from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import Distributions
+from jobcast.core.reasons import Reason, ReasonKind
 from jobcast.core.requests import Request
 from jobcast.waits.answers.groups import cut_into_groups
 from jobcast.waits.answers.options import ForecastOptions
@@ -14,13 +17,32 @@ from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Prospects
 from jobcast.waits.cluster.fit import Misfit, Placement, place
 from jobcast.waits.cluster.index import ClusterIndex
 
-LEAST_GAIN_S = 5 * MINUTE_S
-LEAST_GAIN_SHARE = 0.1
-LEAST_CHANCE_TO_FINISH = 0.8
+MIN_GAIN_S = 5 * MINUTE_S
+MIN_GAIN_SHARE = 0.1
+MIN_CHANCE_TO_FINISH = 0.8
 
 
-def check_request(cluster: Cluster, request: Request) -> None:
-    """Refuse names that the cluster does not know."""
+@dataclass(frozen=True)
+class QueueOffer:
+    """A hypothetical job's forecast in one queue. The terminal, JSON, pages and Karnak's documents all sum this up."""
+
+    system: str
+    queue: str | None  # None only if a whole system is unavailable.
+    time: float
+    start: Distributions | None = None  # One row, in seconds from `time`.
+    finish: Distributions | None = None
+    unavailable: str | None = None  # Why there is no start.
+    limit_s: float | None = None
+    reasons: tuple[str, ...] = ()
+    caution: str | None = None  # Why the queue must not be chosen for a user who did not name it.
+    from_plan: bool = False
+    stale: bool = False
+    advice: Advice | None = None  # Only for a request with a user, on the best queue of a system.
+    rank: tuple[float, ...] = (math.inf,)  # The lowest is best.
+
+
+def check_request(cluster: Cluster, request: Request, *, public: bool = False) -> None:
+    """Refuse names that the cluster does not know. The public is not told those that it does."""
     nodes = cluster.nodes if request.gpu_type else ()
     gpu_types = {name for hardware in {node.hardware for node in nodes} for name, _ in hardware.gpus if name}
     reservations = {reservation.name for reservation in cluster.reservations}
@@ -32,7 +54,44 @@ def check_request(cluster: Cluster, request: Request) -> None:
     ):
         for name in names:
             if name is not None and name not in known:
-                raise UsageError(f"there is no {kind} {name!r}; this cluster has {', '.join(sorted(known)) or 'none'}")
+                hint = "" if public else f"; this cluster has {', '.join(sorted(known)) or 'none'}"
+                raise UsageError(f"there is no {kind} {name!r}{hint}")
+
+
+def queue_offers(prospects: Prospects, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
+    """In the order of the partitions. If `now` is later than the snapshot, the same waits count from then.
+
+    Without a user in the request there is no advice, and limits on users and accounts are not applied.
+    """
+    index, system = prospects.layout, prospects.layout.cluster.settings.name
+    check_request(index.cluster, request, public=public)
+    outcomes = place_everywhere(index, request)
+    offers = {
+        one.partition: QueueOffer(system, one.partition, now, unavailable=one.reason.words(public=public))
+        for one in outcomes
+        if isinstance(one, Misfit)
+    }
+    if placements := [one for one in outcomes if isinstance(one, Placement)]:
+        waits, finishes = prospects.what_ifs(request, placements)
+        medians_s = waits.remaining.median().tolist()
+        best = _best(index, request, placements, medians_s)
+        for row, placement in enumerate(placements):
+            partition, cautions = index.cluster.partitions[placement.partition], _cautions(index, placement)
+            is_restricted = public and (partition.accounts.allowed, partition.groups.allowed) != (None, None)
+            offers[partition.name] = QueueOffer(
+                system,
+                partition.name,
+                now,
+                start=waits.remaining[row : row + 1],
+                finish=finishes[row : row + 1],
+                limit_s=placement.limit_s if math.isfinite(placement.limit_s) else None,
+                reasons=tuple(map(str, (*waits.reasons[row], *cautions, *[ReasonKind.RESTRICTED()] * is_restricted))),
+                caution=str(cautions[0]) if cautions else None,
+                from_plan=bool(waits.from_plan[row]),
+                advice=_advise(prospects, request, placement, medians_s[row]) if row == best else None,
+                rank=_rank(index, placement, medians_s[row]),
+            )
+    return [offers[one.partition] for one in outcomes]
 
 
 def answer_request(
@@ -41,80 +100,91 @@ def answer_request(
     view: ForecastOptions,
     groups: Sequence[str] = (),
     *,
-    asked_at: float | None = None,
+    now: float | None = None,
+    public: bool = False,
 ) -> OffersAnswer:
-    """Without a user in the request there is no advice, and limits on users and accounts are not applied.
-
-    If it is `asked_at` a later time than the site was seen, the same waits count from then.
-    """
-    layout = prospects.layout
-    now = asked_at or layout.cluster.now
-    check_request(layout.cluster, request)
-    placements, misfits = place_everywhere(layout, request)
-    offers: list[Offer] = []
-    advice = None
-    if placements:
-        waits, ends = prospects.what_ifs(request, placements)
-        starts = view.moments(now, waits.remaining)
-        finishes = replace(view, by=None).moments(now, ends)
-        medians_s = waits.remaining.median().tolist()
-        ranking = sorted(range(len(placements)), key=lambda row: preference(layout, placements[row], medians_s[row]))
-        names: Sequence[str | None] = cut_into_groups(len(ranking), groups) if groups else [None] * len(ranking)
-        for row, group in zip(ranking, names, strict=True):
-            partition = layout.cluster.partitions[placements[row].partition]
-            reasons = (*waits.reasons[row], *["jobs in this partition may be preempted"] * partition.preempts)
-            limit_s, from_plan = placements[row].limit_s, bool(waits.from_plan[row])
-            offers.append(Offer(partition.name, starts[row], finishes[row], None, group, limit_s, reasons, from_plan))
-        advice = advise(prospects, request, placements[ranking[0]], medians_s[ranking[0]])
+    """What `jobcast would` prints."""
+    cluster = prospects.layout.cluster
+    now = now or cluster.now
+    ranked = sorted(queue_offers(prospects, request, now, public=public), key=lambda offer: offer.rank)
+    names = iter(cut_into_groups(sum(offer.start is not None for offer in ranked), groups))
+    offers = tuple(
+        Offer(
+            partition=offer.queue or "",
+            start=view.moment(now, offer.start),
+            finish=replace(view, by=None).moment(now, offer.finish),
+            unavailable=offer.unavailable,
+            group=next(names, None),
+            limit_s=offer.limit_s,
+            reasons=offer.reasons,
+            from_plan=offer.from_plan,
+            caution=offer.caution,
+        )
+        for offer in ranked
+    )
     return OffersAnswer(
-        system=layout.cluster.settings.name,
+        system=cluster.settings.name,
         time=now,
         confidence=view.confidence,
         by=view.by,
         notes=(*prospects.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
-        offers=(*offers, *(Offer(misfit.partition, unavailable=misfit.reason) for misfit in misfits)),
-        advice=advice,
+        offers=offers,
+        advice=next((offer.advice for offer in ranked if offer.advice), None),
     )
 
 
-def place_everywhere(layout: ClusterIndex, request: Request) -> tuple[list[Placement], list[Misfit]]:
-    partitions = layout.cluster.partitions
+def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | Misfit]:
+    partitions = index.cluster.partitions
     names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
-    outcomes = [place(layout, request, partitions[name]) for name in names]
-    return [one for one in outcomes if isinstance(one, Placement)], [one for one in outcomes if isinstance(one, Misfit)]
+    return [place(index, request, partitions[name]) for name in names]
 
 
-def preference(layout: ClusterIndex, placement: Placement, wait_s: float) -> tuple[float, bool, bool, bool]:
+def _cautions(index: ClusterIndex, placement: Placement) -> list[Reason]:
+    partition = index.cluster.partitions[placement.partition]
+    has_gpus = {bool(group.hardware.gpus) for group in index.groups_in(partition.name)}
+    # A default partition with nodes of both kinds is where the site wants plain jobs to go.
+    idles_gpus = not placement.gpus and (has_gpus == {True} if partition.is_default else True in has_gpus)
+    return [*[ReasonKind.PREEMPTS()] * partition.preempts, *[ReasonKind.HAS_GPUS()] * idles_gpus]
+
+
+def _rank(index: ClusterIndex, placement: Placement, wait_s: float) -> tuple[float, ...]:
     """Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted."""
-    partition = layout.cluster.partitions[placement.partition]
-    idles_gpus = not placement.gpus and all(group.hardware.gpus for group in layout.groups_in(partition.name))
-    return wait_s // MINUTE_S, idles_gpus, partition.preempts, not partition.is_default
+    is_default = index.cluster.partitions[placement.partition].is_default
+    return wait_s // MINUTE_S, len(_cautions(index, placement)), not is_default, wait_s
 
 
-def advise(prospects: Prospects, request: Request, best: Placement, wait_s: float) -> Advice | None:
-    layout = prospects.layout
-    if request.user is None or wait_s < LEAST_GAIN_S:
+def _best(index: ClusterIndex, request: Request, placements: list[Placement], waits_s: list[float]) -> int:
+    """The row that ranks first. One with a caution counts only if it was named, or if all have one."""
+
+    def key(row: int) -> tuple[float, ...]:
+        is_unwanted = not request.partitions and bool(_cautions(index, placements[row]))
+        return is_unwanted, *_rank(index, placements[row], waits_s[row])
+
+    return min(range(len(placements)), key=key)
+
+
+def _advise(prospects: Prospects, request: Request, best: Placement, wait_s: float) -> Advice | None:
+    index = prospects.layout
+    if request.user is None or wait_s < MIN_GAIN_S:
         return None
     safe = prospects.habits(request.user).safe_limit(
         user=request.user, name=request.name, cpus=best.cpus, gpus=best.gpus, limit_s=best.limit_s
     )
-    if safe is None:
-        return None
     # The run-time model gets a say, with the limit as it was asked for: it never forecasts past a job's limit.
-    if prospects.run_time(request, best).chance_by(safe.limit_s)[0] < LEAST_CHANCE_TO_FINISH:
+    if safe is None or prospects.run_time(request, best).chance_by(safe.limit_s)[0] < MIN_CHANCE_TO_FINISH:
         return None
-    placements, _ = place_everywhere(layout, replace(request, limit_s=safe.limit_s))
-    if not placements:
+    outcomes = place_everywhere(index, replace(request, limit_s=safe.limit_s))
+    if not (placements := [one for one in outcomes if isinstance(one, Placement)]):
         return None
     waits_s = prospects.what_ifs(request, placements)[0].remaining.median().tolist()
-    new_wait_s, placement = min(zip(waits_s, placements, strict=True), key=lambda it: preference(layout, it[1], it[0]))
-    sooner_s = wait_s - new_wait_s
-    if sooner_s < max(LEAST_GAIN_S, LEAST_GAIN_SHARE * wait_s):
+    row = _best(index, request, placements, waits_s)
+    partition, sooner_s = placements[row].partition, wait_s - waits_s[row]
+    if sooner_s < max(MIN_GAIN_S, MIN_GAIN_SHARE * wait_s):
         return None
-    where = "" if placement.partition == best.partition else f", in partition {placement.partition},"
+    where = "" if partition == best.partition else f", in partition {partition},"
     words = (
         f"Ask for {format_duration(safe.limit_s)} instead of {format_duration(best.limit_s)}{where} and start about "
         f"{format_duration(sooner_s)} sooner; your last {safe.similar_jobs} such jobs took at most "
         f"{format_duration(safe.longest_run_s)}."
     )
-    return Advice(safe.limit_s, placement.partition, round(sooner_s), safe.similar_jobs, safe.longest_run_s, words)
+    return Advice(safe.limit_s, partition, round(sooner_s), safe.similar_jobs, safe.longest_run_s, words)

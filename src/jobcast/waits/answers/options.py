@@ -1,11 +1,11 @@
 """What a user asks of a forecast."""
 
+import math
 from dataclasses import dataclass
-
-import numpy as np
+from functools import lru_cache
 
 from jobcast.core.answers import TimeForecast
-from jobcast.core.forecasts import Distributions, check_confidence
+from jobcast.core.forecasts import LEVELS, Distributions, check_confidence
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,22 @@ class ForecastOptions:
     def __post_init__(self) -> None:
         check_confidence(self.confidence)
 
-    def moments(self, now: float, remaining: Distributions) -> list[TimeForecast | None]:
-        """None for each row that has no forecast."""
-        times = np.round(now + np.column_stack([remaining.median(), *remaining.interval(self.confidence)]))
-        chances = [None] * len(remaining) if self.by is None else remaining.chance_by(self.by - now).round(3).tolist()
-        known = np.isfinite(times).all(axis=1).tolist()
-        rows = zip(np.maximum(times, now).tolist(), chances, known, strict=True)
-        return [
-            TimeForecast(time, low, high, chance) if is_known else None for (time, low, high), chance, is_known in rows
+    def moment(self, now: float, remaining: Distributions | None) -> TimeForecast | None:
+        """Of the first row, if it has a forecast. It works on floats: NumPy would slow the busiest route by a third."""
+        if remaining is None or not math.isfinite(remaining.quantiles_s[0, -1]):
+            return None
+        row_s = remaining.quantiles_s[0].tolist()
+        median, low, high = [
+            max(float(round(now + row_s[below] + share * (row_s[below + 1] - row_s[below]))), now)
+            for below, share in _places(self.confidence)
         ]
+        chance = None if self.by is None else round(float(remaining.chance_by(self.by - now)[0]), 3)
+        return TimeForecast(median, low, high, chance)
+
+
+@lru_cache(maxsize=256)
+def _places(confidence: float) -> list[tuple[int, float]]:
+    """Where the median and the ends of the interval lie among the quantiles: a column, and a share of the next."""
+    columns = Distributions.of([range(len(LEVELS))])
+    places = [float(place[0]) for place in (columns.median(), *columns.interval(confidence))]
+    return [(below := min(int(place), len(LEVELS) - 2), place - below) for place in places]

@@ -6,35 +6,35 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from jobcast.core.cluster import Blocker, DependencyKind
 from jobcast.core.forecasts import LEVELS, Distributions, Floats
+from jobcast.core.reasons import Reason, ReasonKind
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.dependencies import AT_ONCE, UNKNOWN, Dependencies
 from jobcast.waits.cluster.hidden import IS_STAND_IN
-from jobcast.waits.cluster.reasons import Standing
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
 
-MOST_LINKED_JOBS = 5000
-MOST_DEFERRED_SHAPES = 50
-MOST_DEFERRED_ARRAYS = 5
+MAX_LINKED_JOBS = 5000
+MAX_DEFERRED_SHAPES = 50
+MAX_DEFERRED_ARRAYS = 5
 """Each array that is held back needs a pass of its own over the queue. Past this many, later tasks get no forecast."""
 
-_NO_RELEASE = "there is no forecast for what it waits for, such as a failure or a held job"
-_IS_DEFERRED = pl.col("standing").is_in([Standing.DEPENDENCY.value, Standing.BEGIN_TIME.value])
+_IS_DEFERRED = pl.col("standing").is_in([Blocker.DEPENDENCY.value, Blocker.BEGIN_TIME.value])
 _SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint")
 
 
 @dataclass(frozen=True)
 class Starts:
     remaining: Distributions  # Seconds from now. A row is NaN where no forecast is meaningful.
-    reasons: list[tuple[str, ...]]
+    reasons: list[tuple[Reason, ...]]
     from_plan: list[bool]
 
 
 @dataclass(frozen=True, slots=True)
 class _Start:
     quantiles_s: Floats
-    reasons: tuple[str, ...] = ()
+    reasons: tuple[Reason, ...] = ()
     from_plan: bool = False
 
 
@@ -77,38 +77,37 @@ def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Distributions | 
 
 def _with_leads(queue: pl.DataFrame) -> pl.DataFrame:
     """The deferred jobs. Tasks that will be let go together have the first of them as their `lead`."""
-    alone = pl.col("array").is_null() | pl.col("dependency").str.starts_with("aftercorr")
+    kinds = pl.col("dependencies").list.eval(pl.element().struct.field("kind"))
+    alone = pl.col("array").is_null() | kinds.list.contains(DependencyKind.SAME_TASK.value)
     lead = pl.when(alone).then("job").otherwise(pl.col("job").first().over("array", "standing"))
     return queue.filter(_IS_DEFERRED).with_columns(lead=lead)
 
 
 def _linked_jobs(site: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
-    """The deferred jobs among these, and all that they wait for, oldest first."""
+    """The deferred jobs among these, and all that they wait for. The deferred come last, oldest first."""
     deferred = _with_leads(site.queue)
-    todo = (
-        deferred.filter(pl.col("job").is_in(pending))["lead"].unique(maintain_order=True).to_list()[:MOST_LINKED_JOBS]
-    )
+    todo = deferred.filter(pl.col("job").is_in(pending))["lead"].unique(maintain_order=True).to_list()[:MAX_LINKED_JOBS]
     if not todo:
         return site.queue.clear(), None
     unfinished = pl.concat([site.queue.filter(IS_RUNNING, ~IS_STAND_IN), site.queue.filter(IS_PENDING)])
     dependencies = Dependencies(unfinished)
     lead_of = dict(deferred["job", "lead"].iter_rows())
     deferred = deferred.filter(job=pl.col("lead"))
-    details = {job["job"]: job for job in deferred["job", "number", "array", "user", "name", "dependency"].to_dicts()}
+    details = {job["job"]: job for job in deferred["job", "array", "task", "user", "name", "dependencies"].to_dicts()}
     linked = set(todo)
-    while todo and len(linked) < MOST_LINKED_JOBS:
-        for condition in dependencies.conditions(details[todo.pop()]):
-            new = sorted({lead_of.get(job, job) for job in condition.jobs or ()} - linked)
+    while todo and len(linked) < MAX_LINKED_JOBS:
+        waiting = details[todo.pop()]
+        for dependency in waiting["dependencies"] or ():
+            new = sorted({lead_of.get(job, job) for job in dependencies.awaited(waiting, dependency) or ()} - linked)
             linked.update(new)
             todo += [job for job in new if job in details]
-    oldest_first = _IS_DEFERRED.fill_null(False), pl.coalesce("array", "number").cast(pl.Int64)
-    return unfinished.filter(pl.col("job").is_in(linked)).sort(oldest_first, maintain_order=True), dependencies
+    return unfinished.filter(pl.col("job").is_in(linked)).sort(_IS_DEFERRED, maintain_order=True), dependencies
 
 
 def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
     """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
     now = outlook.site.now
-    shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MOST_DEFERRED_SHAPES)
+    shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MAX_DEFERRED_SHAPES)
     fresh = outlook.waits_if_released(shapes["job"].to_list())
     row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
     followers = _with_leads(outlook.site.queue).filter(pl.col("job") != pl.col("lead"))
@@ -122,13 +121,13 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
             starts[name], ends[name] = AT_ONCE + job["start"] - now, run_s
             continue
         row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
-        if job["standing"] in (Standing.DEPENDENCY, Standing.BEGIN_TIME) and row is not None:
+        if job["standing"] in (Blocker.DEPENDENCY, Blocker.BEGIN_TIME) and row is not None:
             release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
             start = _each_plus(fresh.remaining.quantiles_s[row], release)[0]
             is_known = not np.isnan(start).any()
-            reasons = _assumptions(job) if is_known else (_NO_RELEASE,)
+            reasons = _assumptions(job) if is_known else (ReasonKind.NO_RELEASE(),)
             found[name] = _Start(start, reasons, is_known and bool(fresh.from_plan[row]))
-            if (tasks := later_tasks.get(name)) and is_known and array_count < MOST_DEFERRED_ARRAYS:
+            if (tasks := later_tasks.get(name)) and is_known and array_count < MAX_DEFERRED_ARRAYS:
                 array_count += 1
                 # They will queue behind the earlier ones, which the present queue does not show.
                 waits = outlook.waits_if_released([name, *tasks]).remaining[1:]
@@ -147,7 +146,7 @@ def _each_plus(quantiles_s: Floats, more_s: Floats) -> Floats:
     return Distributions(rows_s).plus(Distributions(np.broadcast_to(more_s, rows_s.shape))).quantiles_s
 
 
-def _assumptions(job: dict[str, Any]) -> tuple[str, ...]:
-    after = "the jobs that it depends on" if job["dependency"] else "its begin time"
-    then = f"after {after}, it is taken to wait as long as it would now"
-    return (then, "those jobs are taken to succeed") if "afterok" in (job["dependency"] or "") else (then,)
+def _assumptions(job: dict[str, Any]) -> tuple[Reason, ...]:
+    kinds = {dependency["kind"] for dependency in job["dependencies"] or ()}
+    then = ReasonKind.AFTER_DEPENDENCIES() if kinds else ReasonKind.AFTER_BEGIN_TIME()
+    return (then, ReasonKind.DEPENDENCIES_SUCCEED()) if DependencyKind.SUCCESS in kinds else (then,)

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.core.jobs import JobState
+from jobcast.core.jobs import SUBMISSION, JobState
 from jobcast.waits.key_index import MISSING, KeyIndex
 
 RECENT_JOBS = 20
-FEWEST_COMPLETED = 5
+MIN_COMPLETED = 5
 MARGIN = 1.25
 
 _ROUND_LIMITS_S = (
@@ -43,7 +43,7 @@ class Habits:
         started = jobs.drop_nulls(["user", "start"]).with_columns(
             pl.col("gpus").fill_null(0),
             run_s=pl.col("end").fill_null(now) - pl.col("start"),
-            submission=pl.col("job").str.extract("^([^_]*)"),
+            submission=SUBMISSION,
         )
         tables = [_evidence(started, ["user", "cpus", "gpus", same_work]) for same_work in ("name", "limit_s")]
         keys = [key for table in tables for key in table.drop("jobs", "run_s").iter_rows()]
@@ -67,6 +67,6 @@ def _evidence(started: pl.DataFrame, alike: list[str]) -> pl.DataFrame:
     recent = pl.concat([started.join(latest, on=of_submission, how="semi"), started.filter(pl.col("end").is_null())])
     state = pl.col("state")
     # A job that was cut off might have needed any time at all.
-    is_good = ((state == JobState.COMPLETED.value).sum() >= FEWEST_COMPLETED) & (state != JobState.TIMEOUT.value).all()
+    is_good = ((state == JobState.COMPLETED.value).sum() >= MIN_COMPLETED) & (state != JobState.TIMEOUT.value).all()
     found = recent.group_by(alike).agg(jobs=pl.col("end").count(), run_s=pl.col("run_s").max(), is_good=is_good)
     return found.filter("is_good").drop("is_good")

@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from jobcast.core.constraints import CLAIM_SCHEMA, CLOSURE_SCHEMA, POOL_SCHEMA, Constraints
+from jobcast.core.reasons import resource_name
 from jobcast.core.requests import Request
-from jobcast.waits.cluster.amounts import resource_name
 from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.hardware_pools import HardwarePool, HardwarePools, Need
 from jobcast.waits.cluster.index import ClusterIndex
@@ -171,7 +171,7 @@ class _Translation:
             return
         for quota in self._layout.rules(self._cluster.partitions[queue], user, account, qos).quotas:
             if quota.resource in (*_RESOURCES, f"gpus:{gpu_type}"):
-                name = f"{resource_name(quota.resource)} that {quota.wording}"
+                name = f"{resource_name(quota.resource)} that {quota.setter} allows {quota.scope}"
                 yield self._pool((quota.holder, quota.resource), name, quota.amount, policy=True), quota.resource
 
     def _throttle(self, array: str, throttle: float) -> Iterable[_Draw]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
-from jobcast.core.durations import format_duration
+from jobcast.core.reasons import Amount, Reason, ReasonKind, resource_name
 from jobcast.core.requests import Request
-from jobcast.waits.cluster.amounts import resource_name, spell
 from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
-from jobcast.waits.cluster.limits import Rules, association_key, lineage
+from jobcast.waits.cluster.limits import Bound, Rules, association_key, lineage
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Placement:
 @dataclass(frozen=True)
 class Misfit:
     partition: str
-    reason: str
+    reason: Reason
     lasting: bool = True  # False if the job would be queued, and could start once nodes or the partition are back.
 
 
@@ -43,7 +42,7 @@ class _Room(NamedTuple):
 
 
 class _NoFitError(Exception):
-    pass
+    """Its argument is the `Reason`."""
 
 
 def place(layout: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
@@ -68,13 +67,13 @@ def place(layout: ClusterIndex, request: Request, partition: Partition, *, queue
         placement = Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
         _check_rules(placement, request.gpu_type, rules)
     except _NoFitError as refusal:
-        return Misfit(partition.name, str(refusal))
+        return Misfit(partition.name, refusal.args[0])
     if not partition.starts_jobs:
-        return Misfit(partition.name, "the partition is down", lasting=False)
+        return Misfit(partition.name, ReasonKind.PARTITION_DOWN(), lasting=False)
     try:
         _nodes_needed(request, rooms, only_up=True)
     except _NoFitError:
-        return Misfit(partition.name, "too many of the nodes that it needs are down or drained", lasting=False)
+        return Misfit(partition.name, ReasonKind.NODES_DOWN(), lasting=False)
     return placement
 
 
@@ -82,18 +81,18 @@ def _place_without_nodes(request: Request, partition: Partition, limit_s: float)
     """Feeds such as GLUE2 give a queue's limits, but not its hardware."""
     cpus, gpus = _totals(request, request.nodes)
     if cpus > partition.most_cpus:
-        raise _NoFitError(f"the partition allows a job at most {spell(partition.most_cpus, 'cpus')}")
+        raise _NoFitError(ReasonKind.TOO_LARGE("the partition", Amount(partition.most_cpus, "cpus")))
     return Placement(partition.name, request.account, request.qos, limit_s, cpus, request.nodes, gpus, None)
 
 
 def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
     """Apply the checks of a submission, and fill in the default account and QOS."""
     if not partition.takes_jobs:
-        raise _NoFitError("the partition takes no new jobs")
+        raise _NoFitError(ReasonKind.PARTITION_CLOSED())
     if partition.needs_reservation and not request.reservation:
-        raise _NoFitError("the partition takes only jobs with a reservation")
+        raise _NoFitError(ReasonKind.NEEDS_RESERVATION())
     if request.groups is not None and request.user != "root" and not partition.groups.admits(*request.groups):
-        raise _NoFitError("the partition is for other groups of users")
+        raise _NoFitError(ReasonKind.OTHER_GROUPS())
     policies, enforced = cluster.policies, cluster.settings.enforced
     account = request.account or policies.default_accounts.get(request.user or "")
     if not (account and request.user and request.user in policies.default_accounts):
@@ -101,31 +100,31 @@ def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
     key = association_key(policies, account, request.user, partition.name)
     if key is None:
         if "associations" in enforced:
-            raise _NoFitError("the user may not use the account in this partition")
+            raise _NoFitError(ReasonKind.NO_ASSOCIATION())
         return replace(request, account=account)
     member = policies.associations[key]
     only_qos = next(iter(member.qos)) if len(member.qos) == 1 else "normal"
     qos = request.qos or member.default_qos or only_qos
     if "qos" in enforced and member.qos and qos not in member.qos:
-        raise _NoFitError(f"the account may not use QOS {qos}")
+        raise _NoFitError(ReasonKind.QOS_DENIED(qos))
     return replace(request, account=account, qos=qos)
 
 
 def _check_access(cluster: Cluster, request: Request, partition: Partition) -> None:
     if request.account and not partition.accounts.admits(*dict(lineage(cluster.policies, request.account))):
-        raise _NoFitError("the partition is for other accounts")
+        raise _NoFitError(ReasonKind.OTHER_ACCOUNTS())
     if request.qos and not partition.job_qos.admits(request.qos):
-        allowed = f"; it takes {', '.join(sorted(partition.job_qos.allowed))}" if partition.job_qos.allowed else ""
-        raise _NoFitError(f"the partition does not take QOS {request.qos}{allowed}")
+        allowed = ", ".join(sorted(partition.job_qos.allowed or ()))
+        raise _NoFitError(ReasonKind.ONLY_QOS(request.qos, allowed) if allowed else ReasonKind.OTHER_QOS(request.qos))
 
 
 def _time_limit_s(request: Request, partition: Partition, qos: Qos, rules: Rules) -> float:
-    bounds = [] if qos.lifts_partition_time else [(partition.longest_s, "the partition")]
-    longest_s, setter = min([*bounds, rules.longest_s or (math.inf, "")])
+    bounds = [] if qos.lifts_partition_time else [Bound(partition.longest_s, "the partition")]
+    longest_s, setter = min([*bounds, rules.longest_s or Bound(math.inf, "")], key=lambda bound: bound.amount)
     if request.limit_s is None:
         return min(partition.default_limit_s or math.inf, longest_s)
     if request.limit_s > longest_s:
-        raise _NoFitError(f"{setter} allows at most {format_duration(longest_s)}")
+        raise _NoFitError(ReasonKind.TOO_LONG(setter, Amount(longest_s, "seconds")))
     return request.limit_s
 
 
@@ -140,7 +139,7 @@ def _rooms(layout: ClusterIndex, request: Request, partition: Partition) -> list
     groups: Sequence[NodeGroup] = layout.groups_in(partition.name, request.constraint)
     if not groups:
         constrained = request.constraint and layout.groups_in(partition.name)
-        raise _NoFitError(f"no node there matches {request.constraint}" if constrained else "it has no nodes to use")
+        raise _NoFitError(ReasonKind.NO_MATCH(request.constraint or "") if constrained else ReasonKind.NO_NODES())
 
     def usable_mb(hardware: Hardware) -> float:
         return min(hardware.memory_mb, partition.most_memory_per_node_mb)
@@ -159,9 +158,11 @@ def _rooms(layout: ClusterIndex, request: Request, partition: Partition) -> list
     ):
         most = max(capacity(group.hardware) for group in groups)
         if most < least:
-            shortage = f"a node there has at most {spell(most, resource)}"
-            verb = "is known to have" if any(group.hardware.guessed for group in groups) else "has"
-            raise _NoFitError(shortage if most else f"no node there {verb} {resource_name(resource)}")
+            is_guess = any(group.hardware.guessed for group in groups)
+            lacks = ReasonKind.NO_KNOWN_RESOURCE if is_guess else ReasonKind.NO_RESOURCE
+            raise _NoFitError(
+                ReasonKind.SMALL_NODES(Amount(most, resource)) if most else lacks(resource_name(resource))
+            )
         groups = [group for group in groups if capacity(group.hardware) >= least]
 
     rooms = []
@@ -179,7 +180,7 @@ def _rooms(layout: ClusterIndex, request: Request, partition: Partition) -> list
 def _nodes_needed(request: Request, rooms: list[_Room], *, only_up: bool = False) -> float:
     counts = [len(room.group.up if only_up else room.group.nodes) for room in rooms]
     if sum(counts) < request.nodes:
-        raise _NoFitError(f"it has only {spell(sum(counts), 'nodes')} for such a job")
+        raise _NoFitError(ReasonKind.TOO_FEW(Amount(sum(counts), "nodes")))
     needed = request.nodes
     for resource, wanted, sizes in (
         ("cpus", request.cpus or 0, [room.cpus for room in rooms]),
@@ -187,8 +188,8 @@ def _nodes_needed(request: Request, rooms: list[_Room], *, only_up: bool = False
     ):
         nodes, found = _take_largest(zip(sizes, counts, strict=True), wanted, request.most_nodes or math.inf)
         if found < wanted:
-            within = f" on {spell(nodes, 'nodes')}" if nodes == request.most_nodes else ""
-            raise _NoFitError(f"it has only {spell(found, resource)}{within} for such a job")
+            too_few = ReasonKind.TOO_FEW_ON_NODES if nodes == request.most_nodes else ReasonKind.TOO_FEW
+            raise _NoFitError(too_few(Amount(found, resource), Amount(nodes, "nodes")))
         needed = max(needed, nodes)
     return needed
 
@@ -205,9 +206,9 @@ def _take_largest(nodes: Iterable[tuple[float, int]], wanted: float, most_nodes:
 
 def _check_nodes(nodes: float, partition: Partition) -> None:
     if nodes > partition.most_nodes:
-        raise _NoFitError(f"the partition allows a job at most {spell(partition.most_nodes, 'nodes')}")
+        raise _NoFitError(ReasonKind.TOO_LARGE("the partition", Amount(partition.most_nodes, "nodes")))
     if nodes < partition.least_nodes:
-        raise _NoFitError(f"the partition is for jobs of at least {spell(partition.least_nodes, 'nodes')}")
+        raise _NoFitError(ReasonKind.TOO_SMALL("the partition", Amount(partition.least_nodes, "nodes")))
 
 
 def _totals(request: Request, nodes: float) -> tuple[float, float]:
@@ -227,13 +228,13 @@ def _check_rules(placement: Placement, gpu_type: str | None, rules: Rules) -> No
     asked |= dict.fromkeys(("gpus", _gpu_resource(gpu_type)), placement.gpus)
     for resource, (amount, setter) in rules.per_job.items():
         if asked.get(resource, 0) > amount:
-            raise _NoFitError(f"{setter} allows a job at most {spell(amount, resource)}")
+            raise _NoFitError(ReasonKind.TOO_LARGE(setter, Amount(amount, resource)))
     for resource, (amount, setter) in rules.least_per_job.items():
         if asked.get(resource, 0) < amount:
-            raise _NoFitError(f"{setter} is for jobs of at least {spell(amount, resource)}")
+            raise _NoFitError(ReasonKind.TOO_SMALL(setter, Amount(amount, resource)))
     for quota in rules.quotas:
         if asked.get(quota.resource, 0) > quota.amount:
-            raise _NoFitError(f"{quota.wording} at most {spell(quota.amount, quota.resource)}")
+            raise _NoFitError(ReasonKind.OVER_QUOTA(quota.setter, quota.scope, Amount(quota.amount, quota.resource)))
 
 
 def _gpu_resource(gpu_type: str | None) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jobcast.core.cluster import Hardware, Reservation
-from jobcast.waits.cluster.amounts import resource_name
+from jobcast.core.reasons import resource_name
 from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
 
 Groups = frozenset[NodeGroup]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 from jobcast.core.cluster import Cluster, Hardware, Node
-from jobcast.waits.cluster.features import satisfies
+from jobcast.core.node_features import satisfies
 from jobcast.waits.cluster.limits import rules_for
 
 

@@ -1,8 +1,7 @@
 """Which of the limits on QOSs, accounts and users hold for a job.
 
-Slurm takes each limit from the first of these that sets it: the partition's QOS, the job's QOS, the user's association,
-and the accounts above that. Only the accounts' totals all hold at once. No wording here names a user or an account,
-since it may reach a public page.
+Each limit comes from the first of these that sets it: the partition's QOS, the job's QOS, the user's association, and
+the accounts above that. Only the accounts' totals all hold at once. A back end states its limits in these terms.
 """
 
 from collections.abc import Iterator
@@ -10,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jobcast.core.cluster import Association, Cluster, Limits, Partition, Policies, Qos
+from jobcast.core.reasons import Reason, ReasonKind
 
 
 class Bound(NamedTuple):
     amount: float
-    setter: str  # "QOS debug", or "the account".
+    setter: Reason | str  # A QOS, or "the account".
 
 
 class Quota(NamedTuple):
@@ -23,7 +23,8 @@ class Quota(NamedTuple):
     holder: tuple[str, ...]  # Jobs with the same holder and resource share the quota.
     resource: str
     amount: float
-    wording: str  # "QOS debug allows one user".
+    setter: Reason | str
+    scope: str  # Whom the setter allows it, such as "one user".
 
 
 @dataclass
@@ -62,7 +63,7 @@ def rules_for(cluster: Cluster, partition: Partition, user: str | None, account:
         if name is None or name not in policies.qos:
             continue
         limits = policies.qos[name].limits
-        _add_bounds(rules, limits, f"QOS {name}")
+        _add_bounds(rules, limits, ReasonKind.QOS(name))
         for scope, member, amounts in (
             ("one user", user, limits.per_user),
             ("one account", account, limits.per_account),
@@ -71,7 +72,7 @@ def rules_for(cluster: Cluster, partition: Partition, user: str | None, account:
             for resource, amount in amounts.items():
                 if (scope, resource) not in settled:
                     settled.add((scope, resource))
-                    rules.quotas.append(Quota((name, scope, member), resource, amount, f"QOS {name} allows {scope}"))
+                    rules.quotas.append(Quota((name, scope, member), resource, amount, ReasonKind.QOS(name), scope))
 
     levels = [((name, "", ""), association) for name, association in lineage(policies, account)]
     if user and (key := association_key(policies, account, user, partition.name)):
@@ -81,15 +82,15 @@ def rules_for(cluster: Cluster, partition: Partition, user: str | None, account:
         for resource, amount in association.limits.per_user.items():
             if ("one user", resource) not in settled:
                 settled.add(("one user", resource))
-                rules.quotas.append(Quota(("member", account, user), resource, amount, "the account allows one user"))
-        wording = "the account allows this user" if key[1] else "the site allows the account"
+                rules.quotas.append(Quota(("member", account, user), resource, amount, "the account", "one user"))
+        setter, scope = ("the account", "this user") if key[1] else ("the site", "the account")
         for resource, amount in association.limits.in_all.items():
             if ("all users together", resource) not in settled:
-                rules.quotas.append(Quota(("total", *key), resource, amount, wording))
+                rules.quotas.append(Quota(("total", *key), resource, amount, setter, scope))
     return rules
 
 
-def _add_bounds(rules: Rules, limits: Limits, setter: str) -> None:
+def _add_bounds(rules: Rules, limits: Limits, setter: Reason | str) -> None:
     if rules.longest_s is None and limits.longest_s is not None:
         rules.longest_s = Bound(limits.longest_s, setter)
     for bounds, amounts in ((rules.per_job, limits.per_job), (rules.least_per_job, limits.least_per_job)):

@@ -6,46 +6,52 @@ from typing import Any
 
 import polars as pl
 
+from jobcast.core.cluster import Blocker
 from jobcast.core.jobs import JobState
+from jobcast.core.reasons import Reason, ReasonKind
 from jobcast.core.requests import Request
 from jobcast.waits.cluster.fit import Misfit, place
 from jobcast.waits.cluster.index import ClusterIndex
-from jobcast.waits.cluster.reasons import Explanation, Standing, explain
 
 IS_PENDING = pl.col("state") == JobState.PENDING.value
 IS_RUNNING = pl.col("start").is_not_null() & pl.col("end").is_null()
 
-_VERDICT = pl.Schema({"queue": pl.String, "standing": pl.String, "words": pl.String})
+_VERDICT = pl.Schema(dict.fromkeys(("chosen", "standing", "words", "public_words"), pl.String))
 _ASKED = ("partitions", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s")
-_FACTS = {
-    "unprioritised": pl.col("priority") == 0,
-    "depends": pl.col("dependency").is_not_null(),
-    "planned": pl.col("estimate").is_not_null(),
-}
+_REFUSALS = (Blocker.NEVER, Blocker.STALLED, Blocker.NODE_COUNT)
 
 
 def review_queue(layout: ClusterIndex) -> pl.DataFrame:
-    """The cluster's queue, with the `standing` of each pending job and the `words` for it.
+    """The cluster's queue, with each pending job's `standing` (a `Blocker`), and `words` and `public_words` for it.
 
     A job that waits for anything but its turn is `held`. One that names several partitions gets, as its `queue`, the
     least crowded of those that it fits.
     """
     cluster = layout.cluster
-    queue = cluster.queue.with_columns(**_FACTS, early=pl.col("eligible") > cluster.now)
+    facts = {
+        "unknown_code": pl.when(pl.col("explanation").is_null()).then("reason"),
+        "depends": pl.col("dependencies").is_not_null(),
+        "planned": pl.col("estimate").is_not_null(),
+        "early": pl.col("eligible") > cluster.now,
+    }
+    queue = cluster.queue.with_columns(**facts)
     # Jobs that ask for the same and wait for the same are judged once.
-    alike = [*_ASKED, *_FACTS, "constraint", "reason", "early", "state"]
+    alike = [*_ASKED, *facts, "constraint", "blocker", "held", "state"]
     cases = queue.filter(IS_PENDING).select(alike).unique(maintain_order=True)
     crowding = _crowding(layout)
-    explanations = {reason: explain(reason) for reason in cases["reason"].unique()}
-    verdicts = [_judge(layout, case, explanations[case["reason"]], crowding) for case in cases.iter_rows(named=True)]
-    cases = cases.hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row").rename({"queue": "chosen"}))
+    verdicts = []
+    for case in cases.iter_rows(named=True):
+        chosen, blocker, reason = _judge(layout, case, crowding)
+        verdicts.append((chosen, blocker.value, *(reason and reason.words(public=public) for public in (False, True))))
+    cases = cases.hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row"))
     return (
         queue.join(cases, on=alike, how="left", nulls_equal=True, maintain_order="left")
         .with_columns(
+            pl.col("words", "public_words").fill_null(pl.col("explanation")),
             queue=pl.coalesce("chosen", "queue"),
-            held=pl.when(IS_PENDING).then(pl.col("standing") != Standing.QUEUED.value).otherwise("held"),
+            held=pl.when(IS_PENDING).then(pl.col("standing") != Blocker.QUEUED.value).otherwise("held"),
         )
-        .drop(*_FACTS, "early", "chosen")
+        .drop(*facts, "chosen")
     )
 
 
@@ -62,8 +68,9 @@ def _crowding(layout: ClusterIndex) -> dict[str, float]:
 
 
 def _judge(
-    layout: ClusterIndex, job: dict[str, Any], said: Explanation, crowding: Mapping[str, float]
-) -> tuple[str | None, str, str]:
+    layout: ClusterIndex, job: dict[str, Any], crowding: Mapping[str, float]
+) -> tuple[str | None, Blocker, Reason | None]:
+    """The job's partition and blocker, with a reason wherever the scheduler's explanation will not do."""
     names = (job["partitions"] or "").split(",")
     known = [layout.cluster.partitions[name] for name in names if _is_visible(layout, name)]
     outcomes = [place(layout, _request(job), partition, queued=True) for partition in known]
@@ -71,27 +78,26 @@ def _judge(
     misfits = [outcome for outcome in outcomes if isinstance(outcome, Misfit)]
     chosen = min(fitting, key=crowding.__getitem__, default=None)
 
-    about_one_partition = said.standing in (Standing.NEVER, Standing.STALLED) and not job["depends"]
-    if len(names) > 1 and fitting and about_one_partition and not job["unprioritised"]:
-        # Slurm keeps one reason, from whichever partition it tried last.
-        said = Explanation(Standing.QUEUED, "it waits its turn in those of its partitions that it fits")
-    elif len(misfits) == len(names) and not (job["planned"] and said.standing is Standing.QUEUED):
-        # Slurm finds this out only when the job's turn comes, which may be days away.
+    blocker, reason = Blocker(job["blocker"] or Blocker.QUEUED), None
+    if job["blocker"] is None and job["held"]:
+        blocker, reason = Blocker.HELD, ReasonKind.HELD()
+    if job["unknown_code"]:
+        reason = ReasonKind.UNKNOWN_CODE(layout.cluster.settings.scheduler, job["unknown_code"])
+    is_refused = blocker in _REFUSALS
+    if len(names) > 1 and fitting and is_refused and not job["depends"]:  # It may be about only one of them.
+        blocker, reason = Blocker.QUEUED, ReasonKind.FITS_SOME_PARTITIONS()
+    elif len(misfits) == len(names) and not (job["planned"] and blocker is Blocker.QUEUED):
+        # A scheduler may find this out only when the job's turn comes, days from now.
         misfit = min(misfits, key=lambda misfit: misfit.lasting)
-        words = f"{misfit.reason} ({misfit.partition})"
-        if misfit.lasting and said.standing is not Standing.HELD and job["reason"] != "DependencyNeverSatisfied":
-            said = Explanation(Standing.NEVER, words)
-        elif said.standing is Standing.QUEUED or job["reason"] == "PartitionNodeLimit":
-            said = Explanation(Standing.STALLED, words)
-    if said.standing in (Standing.QUEUED, Standing.BEGIN_TIME):
-        # The reason lags behind these facts, and a job that was just submitted has none.
-        if job["unprioritised"]:
-            said = Explanation(Standing.HELD, "it is held")
-        elif job["depends"] or job["early"]:
-            said = explain("Dependency" if job["depends"] else "BeginTime")
-        elif said.standing is Standing.BEGIN_TIME:
-            said = explain(None)
-    return chosen, said.standing.value, said.words
+        if misfit.lasting and blocker is not Blocker.HELD and not (is_refused and job["depends"]):
+            return chosen, Blocker.NEVER, ReasonKind.IN_PARTITION(misfit.reason, misfit.partition)
+        if blocker in (Blocker.QUEUED, Blocker.NODE_COUNT):
+            return chosen, Blocker.STALLED, ReasonKind.IN_PARTITION(misfit.reason, misfit.partition)
+    if blocker is Blocker.QUEUED and job["early"]:
+        return chosen, Blocker.BEGIN_TIME, ReasonKind.BEGIN_TIME()
+    if blocker is Blocker.BEGIN_TIME and not job["early"]:
+        return chosen, Blocker.QUEUED, ReasonKind.JUST_ELIGIBLE()
+    return chosen, Blocker.NEVER if blocker is Blocker.NODE_COUNT else blocker, reason
 
 
 def _is_visible(layout: ClusterIndex, partition: str) -> bool:
@@ -100,7 +106,7 @@ def _is_visible(layout: ClusterIndex, partition: str) -> bool:
 
 
 def _request(job: dict[str, Any]) -> Request:
-    # Slurm shows totals. Leaving their spread over nodes open errs on the side of a fit.
+    # A queue holds totals. Leaving their spread over nodes open errs on the side of a fit.
     return Request(
         cpus=job["cpus"],
         nodes=job["nodes"] or 1,

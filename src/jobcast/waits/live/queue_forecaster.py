@@ -11,6 +11,7 @@ from jobcast.core.backtests import Target
 from jobcast.core.constraints import Constraints
 from jobcast.core.errors import UsageError
 from jobcast.core.forecasts import LEVELS, Distributions, Indices, Mask
+from jobcast.core.reasons import Reason
 from jobcast.waits.calibration import stretched
 from jobcast.waits.features.runs import run_features
 from jobcast.waits.live.overrule import overruled
@@ -27,7 +28,7 @@ _NO_DISTRIBUTIONS = Distributions(np.empty((0, len(LEVELS))))
 @dataclass(frozen=True)
 class WaitForecasts:
     remaining: Distributions
-    reasons: list[list[str]]
+    reasons: list[list[Reason]]
     from_plan: Mask  # There is too little history, so this is the plan with wide intervals.
 
 

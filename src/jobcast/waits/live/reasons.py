@@ -1,11 +1,11 @@
-"""Why a job will wait, in plain words. No sentence names a job, user or account."""
+"""Why a job will wait. No reason names a job, user or account."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.core.durations import format_duration
+from jobcast.core.reasons import Amount, Reason, ReasonKind
 from jobcast.waits.features.default import NAMES
 from jobcast.waits.past import Features
 from jobcast.waits.queue.stated import StatedPlan
@@ -30,33 +30,29 @@ class _Facts(NamedTuple):
     is_held_by_policy: float
 
 
-def wait_reasons(features: Features, plan: StatedPlan | None) -> list[list[str]]:
-    """Sentences for each job, the most telling first."""
+def wait_reasons(features: Features, plan: StatedPlan | None) -> list[list[Reason]]:
+    """Those of each job, the most telling first."""
     facts = np.zeros((len(features), len(_Facts._fields)))
     facts[:, : len(_COLUMNS)] = features.take(_COLUMNS, axis=1)
     if plan:
         facts.T[len(_TELLING) :] = plan.expected_s, plan.alone_s, plan.earliest_s, plan.is_held_by_policy
-    return [list(_sentences(_Facts(*row))) for row in facts.tolist()]
+    return [list(_reasons(_Facts(*row))) for row in facts.tolist()]
 
 
-def _sentences(facts: _Facts) -> Iterator[str]:
+def _reasons(facts: _Facts) -> Iterator[Reason]:
     if facts.reserved_s:
-        yield f"a reservation keeps it out for the next {format_duration(facts.reserved_s)}"
+        yield ReasonKind.RESERVATION(Amount(facts.reserved_s, "seconds"))
     if facts.is_held_by_policy:
-        yield "a limit on the user, account, QOS or array holds it until earlier jobs end"
-    line = f"{_jobs(facts.ahead)} ahead in this partition"
-    yield f"{line}, and you already have {facts.own_running:,.0f} running" if facts.own_running > 0 else line
+        yield ReasonKind.AT_A_LIMIT()
+    few = {0: ReasonKind.NO_JOB_AHEAD, 1: ReasonKind.ONE_JOB_AHEAD}
+    ahead = few.get(int(facts.ahead), ReasonKind.JOBS_AHEAD)(facts.ahead)
+    yield ReasonKind.OWN_JOBS_RUNNING(ahead, facts.own_running) if facts.own_running > 0 else ahead
     if facts.ahead and not facts.planned_s:
-        yield "there seems to be room for it now, without delaying them"
+        yield ReasonKind.ROOM_NOW()
     if facts.own_pending > 0:
-        yield f"you have {facts.own_pending:,.0f} queued before this one"
+        yield ReasonKind.OWN_JOBS_AHEAD(facts.own_pending)
     if facts.room_in_s > facts.reserved_s:
-        needs = "GPUs and CPUs" if facts.gpus else "CPUs"
-        line = f"running jobs should free enough {needs} in about {format_duration(facts.room_in_s)}"
-        yield f"{line}, though jobs ahead may take them" if facts.ahead else line
+        room = ReasonKind.ROOM_LATER("GPUs and CPUs" if facts.gpus else "CPUs", Amount(facts.room_in_s, "seconds"))
+        yield ReasonKind.ROOM_CONTESTED(room) if facts.ahead else room
     if facts.last_wait_s >= _NOTABLE_WAIT_S and (facts.ahead or facts.room_in_s):
-        yield f"the last job of this size to start had waited {format_duration(facts.last_wait_s)}"
-
-
-def _jobs(count: float) -> str:
-    return {0: "no job is", 1: "1 job is"}.get(int(count), f"{count:,.0f} jobs are")
+        yield ReasonKind.LAST_WAIT(Amount(facts.last_wait_s, "seconds"))

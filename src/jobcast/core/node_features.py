@@ -1,4 +1,4 @@
-"""Constraints on a node's features, such as `intel&(a100|h100)`."""
+"""The language of `Request.constraint` and of the JSON API, into which a back end puts its own: `intel&(a100|h100)`."""
 
 import re
 from functools import lru_cache
@@ -8,7 +8,7 @@ _TOKEN = re.compile(r"[&,|()\[\]!]|[^&,|()\[\]!]+")
 
 @lru_cache(maxsize=4096)
 def satisfies(features: frozenset[str], constraint: str) -> bool:
-    """Whether a node with these features can be one of the job's nodes. Like Slurm, this reads from left to right."""
+    """Whether a node with these features can be one of the job's nodes. It is read from left to right."""
     # `[big*1&small*4]` asks for some nodes of each kind.
     in_parts = "*" in constraint and "[" in constraint
     outer: list[tuple[bool, str, bool]] = []
