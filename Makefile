@@ -2,11 +2,12 @@ PYTHON ?= python3
 PORT ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of Python processes, and the install leaves compiling to the first of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lock
+.PHONY: demo test quick compile lint docs lock
 
 # In a terminal it goes on serving. In CI, or without a terminal, it reads from the service once and ends.
 demo: $(READY)
@@ -14,8 +15,15 @@ demo: $(READY)
 	@if [ -t 0 ] && [ -t 1 ] && [ -z "$$CI" ]; then $(BIN)/jobcast serve --demo --port $(PORT); \
 	else $(BIN)/jobcast serve --demo --port 0 --check; fi
 
-test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Otherwise both test processes would compile the same loops.
+compile: $(READY)
+	$(BIN)/jobcast compile
+
+test: compile
+	$(PYTEST)
+
+quick: compile
+	$(PYTEST) -m "not slow and not server"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -17,9 +17,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def needs_a_server(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    is_on_postgresql = any(isinstance(value, str) and value == "postgresql" for value in parameters)
+    return item.path.parent.name == "end_to_end" or "browser" in item.fixturenames or is_on_postgresql
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no process is left alone with one at the end."""
     items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+    for item in filter(needs_a_server, items):
+        item.add_marker(pytest.mark.server)
 
 
 @pytest.fixture

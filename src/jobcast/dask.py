@@ -5,14 +5,15 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.runtime.libraries import missing_extra
 from jobcast.stragglers.watching.budget import DEFAULT_BUDGET, Budget
 
 try:
     from dask.typing import Key
     from distributed import Client, Future, Scheduler
 except ImportError as error:
-    raise UnavailableError("jobcast.dask needs the dask extra: pip install 'jobcast[dask]'") from error
+    raise missing_extra("dask", "jobcast.dask") from error
 
 from jobcast.backends.dask.recorder import Recorder
 from jobcast.backends.dask.speculative_attempts import SpeculativeAttempts

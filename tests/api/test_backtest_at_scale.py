@@ -38,6 +38,7 @@ def test_one_model_is_spread_over_the_workers_with_the_same_result(options, batc
     assert min(workers.batches) > 1
 
 
+@pytest.mark.server
 def test_a_cluster_gives_the_same_result_though_a_worker_is_killed():
     options = {"warmup": "2d", "model": ["recent", "default", "plan"]}
     with DaskCluster() as cluster:

@@ -14,7 +14,6 @@ from jobcast.io.parsing import buckets
 from jobcast.reports.replay import replay_page
 from jobcast.runs.replaying import divided_trace
 from jobcast.runs.replaying import replay as api
-from jobcast.runtime import workers
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.dask_cluster import DaskCluster
 from tests.support.tasks import write_task_set
@@ -64,7 +63,6 @@ def assert_same(result, expected, tables=("scores", "flags", "tasks", "jobs", "s
 
 def test_several_cores_give_the_same_result(trace, on_one_core, monkeypatch):
     monkeypatch.setattr(divided_trace, "_MIN_TASKS_PER_PART", 1)
-    monkeypatch.setattr(workers, "_usable_cores", lambda: 2)
     assert_same(jobcast.replay(trace, model=MODELS, earlier=trace, jobs=2), on_one_core)
 
 
@@ -82,6 +80,7 @@ def test_a_large_trace_keeps_the_worst_jobs_and_streams_every_flag(trace, on_one
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.server
 def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(trace, on_one_core, scratch):
     with DaskCluster() as cluster:
         killed_at = []

@@ -1,9 +1,10 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from jobcast.runtime.libraries import explained_load_failures
+from jobcast.runtime.libraries import explained_load_failures, missing_extra
 from tests.support.command import assert_refused
 
 # Each makes the real library fail, in its own way, as it would on such a host.
@@ -32,6 +33,25 @@ main()
 def test_a_library_that_cannot_load_names_its_remedy(host, remedy):
     command = [sys.executable, "-c", host + COMMAND, "load"]
     assert_refused(subprocess.run(command, capture_output=True, text=True, check=False), remedy)
+
+
+@pytest.mark.parametrize(
+    ("installer", "marker", "command"),
+    [
+        ("pip", "pyvenv.cfg", [sys.executable, "-m", "pip", "install"]),
+        ("uv", "uv-receipt.toml", ["uv", "pip", "install", "--python", sys.executable]),
+        ("pip", "pipx_metadata.json", ["pipx", "inject", "jobcast"]),
+    ],
+)
+def test_a_missing_extra_names_its_packages_and_the_installer_in_use(write, monkeypatch, installer, marker, command):
+    requirements = "Requires-Dist: numpy\nRequires-Dist: psycopg[binary]>=3.2; extra == 'postgres'\n"
+    write(f"Name: jobcast\nVersion: 1\n{requirements}", "jobcast/jobcast-1.dist-info/METADATA")
+    write(installer, "jobcast/jobcast-1.dist-info/INSTALLER")
+    prefix = write("", f"jobcast/{marker}").parent
+    monkeypatch.syspath_prepend(prefix)
+    monkeypatch.setattr(sys, "prefix", str(prefix))
+    advice = str(missing_extra("postgres", "PostgreSQL")).partition("run: ")[2]
+    assert shlex.split(advice) == [*command, "psycopg[binary]>=3.2"]
 
 
 def test_other_failures_pass_through():

@@ -26,6 +26,7 @@ _HELP = {
         "Push this cluster's queue to a service.",
         ["--server https://example.org/queues --system oak --spool spool"],
     ),
+    "compile": ("Compile once for all users of this installation.", [""]),
     "demo": ("Try it on synthetic data.", ["--output reports"]),
 }
 

@@ -7,6 +7,7 @@ import typer
 
 from jobcast.cli.commands.agent import agent
 from jobcast.cli.commands.backtest import backtest
+from jobcast.cli.commands.compile import compile_
 from jobcast.cli.commands.convert import convert
 from jobcast.cli.commands.demo import demo
 from jobcast.cli.commands.doctor import doctor
@@ -21,8 +22,10 @@ from jobcast.cli.commands.would import would
 from jobcast.cli.help import epilog, summary
 from jobcast.cli.terminal import say
 from jobcast.core.errors import JobcastError, UsageError
+from jobcast.runtime.full_disk import full_disk_reported
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.runtime.threads import limit_threads
+from jobcast.runtime.ulimits import within_limits
 
 _STYLE = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -40,7 +43,7 @@ _COMMANDS = {
     for command in (
         *(wait, would, finish, doctor, backtest, stats),
         *(watch, replay, experiments),
-        *(convert, import_, serve, agent, demo),
+        *(convert, import_, serve, agent, compile_, demo),
     )
 }
 for _name, _command in _COMMANDS.items():
@@ -77,7 +80,7 @@ def _run(arguments: list[str]) -> None:
 def main() -> None:
     limit_threads()
     try:
-        with explained_load_failures():
+        with within_limits(), full_disk_reported(), explained_load_failures():
             _run(sys.argv[1:])
     except JobcastError as error:
         say(f"jobcast: {error}")

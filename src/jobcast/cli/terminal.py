@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jobcast.core.progress import COMPILER_PROGRESS, Progress, silent
+from jobcast.core.progress import Progress, silent
 from jobcast.core.text import printable
 
 _UNBOUNDED_COLUMNS = 10_000
@@ -65,11 +65,7 @@ def progress_bars() -> Iterator[Progress]:
             # A step may come again, and Rich would stop its clock for good once it is complete.
             bars.update(steps[step], completed=min(done, total - 1), total=total, visible=done < total)
 
-        token = COMPILER_PROGRESS.set(update)
-        try:
-            yield update
-        finally:
-            COMPILER_PROGRESS.reset(token)
+        yield update
 
 
 def _finite(value: object) -> object:

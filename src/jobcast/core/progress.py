@@ -1,7 +1,7 @@
 """How long work reports its progress, without knowing who listens."""
 
+import logging
 from collections.abc import Callable
-from contextvars import ContextVar
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of the step, the units done, and the units in all."""
@@ -11,5 +11,5 @@ def silent(step: str, done: int, total: int) -> None:
     """Report to nobody."""
 
 
-COMPILER_PROGRESS: ContextVar[Progress] = ContextVar("compiler progress", default=silent)
-"""Any step may be the first to need a compiled loop, and would seem to hang while it is compiled."""
+COMPILER_LOG = logging.getLogger("jobcast.compiler")
+"""Any step may be the first to need a compiled loop, and would seem to hang. This says so, and is then disabled."""

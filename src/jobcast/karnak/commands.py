@@ -15,6 +15,7 @@ from jobcast.client.site import login_headers, site_setting
 from jobcast.client.transport import Transport, segment
 from jobcast.core.errors import JobcastError
 from jobcast.core.text import printable
+from jobcast.runtime.full_disk import full_disk_reported
 
 _LOOPBACK = "127.0.0.1"
 _SERVICE_PORT = "8080"
@@ -124,11 +125,8 @@ def _print_reply(ask: Callable[[Transport], str]) -> None:
         text = printable(ask(Transport(_address())), keep="\n")
     except JobcastError as error:
         _stop(f"request failed: {error}")
-    try:
+    with full_disk_reported():
         sys.stdout.buffer.write(f"{text}\n".encode())  # The locale may be ASCII, and the reply may hold a plus-minus.
-        sys.stdout.flush()
-    except BrokenPipeError:  # As in `kjobs oak | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _address() -> str:
@@ -150,5 +148,6 @@ def _fetch(server: Transport, path: str, body: bytes | None = None) -> str:
 
 
 def _stop(complaint: str, exit_code: int = 1) -> NoReturn:
-    print(printable(complaint))
+    with full_disk_reported():
+        print(printable(complaint))
     sys.exit(exit_code)

@@ -1,1 +1,1 @@
-"""Fitting into the host: thread limits, workers, compiled code, libraries that may not load, and progress."""
+"""Fitting into the host: its cores, limits and disks, compiled code, and libraries that may not load."""

@@ -1,4 +1,7 @@
-"""Work on an existing Dask cluster. Dask makes a call again if its worker dies."""
+"""Work on an existing Dask cluster. Dask makes a call again if its worker dies.
+
+joblib's Dask back end is not used, since it waits for ever once Dask gives up on a call whose workers keep dying.
+"""
 
 import logging
 import pickle
@@ -7,7 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -21,50 +24,44 @@ from jobcast.core.errors import UnavailableError, UsageError
 
 Result = TypeVar("Result")
 
-CONNECT_S = 10
-WITHOUT_WORKERS_S = 600
-"""A cluster that grows on demand may have to queue for its first worker."""
 _POLL_S = 2
 _CALLS_AHEAD_PER_THREAD = 8
-_FEWEST_THREADS_ASSUMED = 2
+_MIN_THREADS_ASSUMED = 2
 
 
 @contextmanager
-def connected(address: str) -> Iterator["DaskWorkers"]:
+def connected(address: str, *, connect_s: float = 10, without_workers_s: float = 600) -> Iterator["DaskWorkers"]:
+    """A cluster that grows on demand may have to queue for its first worker."""
     _check_address(address)
     with _quiet():
         try:
-            client: Any = distributed.Client(address, timeout=CONNECT_S, set_as_default=False, name="jobcast")
+            client: Any = distributed.Client(address, timeout=connect_s, set_as_default=False, name="jobcast")
         except Exception as error:  # What answers may be any kind of server, and Dask has no one error for that.
-            cause = _first_line(error.__cause__ or error).rpartition(">: ")[2]
+            cause = str(error.__cause__ or error).partition("\n")[0].rpartition(">: ")[2] or "it does not answer as one"
             raise UnavailableError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
-        try:
-            workers = DaskWorkers(client, address)
+        with closing(client):
+            workers = DaskWorkers(client, address, without_workers_s)
             workers.on_every_worker(int)
             yield workers
-        finally:
-            client.close()
 
 
 class DaskWorkers:
-    def __init__(self, client: Any, address: str) -> None:
+    def __init__(self, client: Any, address: str, without_workers_s: float) -> None:
         self._client = client
+        self._without_workers_s = without_workers_s
         self._address = address
         self._run = _runner(version("jobcast"))
 
     @property
     def count(self) -> int:
-        return max(self._thread_count(), _FEWEST_THREADS_ASSUMED)
+        return max(self._thread_count(), _MIN_THREADS_ASSUMED)
 
     def results(self, calls: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         """Only a few calls per thread are under way at a time, so that their data never piles up."""
         unsent, futures = enumerate(calls), deque[Any]()
-        most, counted_at = 0, -float("inf")
         for _ in calls:
-            if time.monotonic() > counted_at + _POLL_S:
-                most, counted_at = _CALLS_AHEAD_PER_THREAD * self.count, time.monotonic()
             with self._failures():
-                for place, call in islice(unsent, max(most - len(futures), 0)):
+                for place, call in islice(unsent, max(_CALLS_AHEAD_PER_THREAD * self.count - len(futures), 0)):
                     futures.append(self._client.submit(self._run, pickle.dumps(call), pure=False, priority=-place))
                 reply = self._await(futures.popleft())
             yield _unpacked(reply)
@@ -88,10 +85,8 @@ class DaskWorkers:
                     return future.result()
             if self._thread_count():
                 staffed_at = time.monotonic()
-            elif time.monotonic() > staffed_at + WITHOUT_WORKERS_S:
-                raise UnavailableError(
-                    f"the Dask scheduler at {self._address} has had no workers for {WITHOUT_WORKERS_S} s"
-                )
+            elif (idle_s := time.monotonic() - staffed_at) > self._without_workers_s:
+                raise UnavailableError(f"the Dask scheduler at {self._address} has had no workers for {idle_s:.0f} s")
 
     def _thread_count(self) -> int:
         with self._failures():
@@ -165,10 +160,6 @@ def _check_address(address: str) -> None:
         is_whole = False
     if not is_whole:
         raise UsageError(f"a scheduler's address looks like tcp://HOST:8786, not {address!r}")
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0] or "it does not answer as one"
 
 
 @contextmanager

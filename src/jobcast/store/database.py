@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.runtime.libraries import missing_extra
 from jobcast.store.filesystems import mount_of
 
 _LOCK_PATIENCE_S = 60
@@ -121,4 +122,4 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
     try:
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except ImportError as error:
-        raise UnavailableError("PostgreSQL needs an extra: pip install 'jobcast[postgres]'") from error
+        raise missing_extra("postgres", "PostgreSQL") from error

@@ -26,7 +26,7 @@ _BACKFILL_DEPTH = 100
 
 
 @dataclass
-class _Job:
+class _SyntheticJob:
     submit: float
     user: int
     habit: int
@@ -50,7 +50,7 @@ def synthetic_jobs(*, days: float = 28, seed: int = 0, begins_at: float = FIRST_
     return JobLog(f"synthetic jobs (seed {seed})", job_table(table))
 
 
-def _submissions(days: float, begins_at: float, random: np.random.Generator) -> Iterator[_Job]:
+def _submissions(days: float, begins_at: float, random: np.random.Generator) -> Iterator[_SyntheticJob]:
     habits = [[_habit(random) for _ in range(3)] for _ in range(_USERS)]
     activity = random.dirichlet(np.full(_USERS, 1.5))
     for time in begins_at + random.uniform(0, days * DAY_S, round(2 * _SESSIONS_PER_DAY * days)):
@@ -63,7 +63,9 @@ def _submissions(days: float, begins_at: float, random: np.random.Generator) -> 
         for turn in range(random.geometric(1 / burst)):
             run_s = random.uniform(2, 90) if random.random() < 0.08 else session_s * random.lognormal(0, 0.2)
             patience_s = random.exponential(2 * HOUR_S) + 1 if random.random() < _CANCELLED_SHARE else math.inf
-            yield _Job(round(time) + turn, user, habit, queue, units, limit_s, round(min(run_s, limit_s)), patience_s)
+            yield _SyntheticJob(
+                round(time) + turn, user, habit, queue, units, limit_s, round(min(run_s, limit_s)), patience_s
+            )
 
 
 def _habit(random: np.random.Generator) -> tuple[str, int, float, float, float]:
@@ -74,10 +76,10 @@ def _habit(random: np.random.Generator) -> tuple[str, int, float, float, float]:
     return queue, units, limit_s, limit_s * random.uniform(0.1, 0.85), burst
 
 
-def _schedule(jobs: list[_Job], size: int) -> None:
+def _schedule(jobs: list[_SyntheticJob], size: int) -> None:
     """Priority by age and fair-share, with backfill around the first job that does not fit."""
     arrivals = jobs[::-1]
-    pending: list[_Job] = []
+    pending: list[_SyntheticJob] = []
     running: list[tuple[float, float, int]] = []  # A heap of: end, limit's end, units.
     usage: defaultdict[int, float] = defaultdict(float)
     now, free = jobs[0].submit if jobs else 0.0, size
@@ -109,7 +111,7 @@ def _when_free(lacking: int, running: list[tuple[float, float, int]]) -> float:
     return math.inf
 
 
-def _row(number: int, job: _Job) -> dict[str, object]:
+def _row(number: int, job: _SyntheticJob) -> dict[str, object]:
     if job.start is None:
         end, state = job.submit + math.ceil(job.patience_s), JobState.CANCELLED
     else:

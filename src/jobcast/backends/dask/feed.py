@@ -14,11 +14,12 @@ from jobcast.core.errors import InputError, UnavailableError, UsageError
 from jobcast.core.flags import Flag
 from jobcast.core.task_events import JobSize
 from jobcast.core.task_feeds import FeedOptions, Poll
+from jobcast.runtime.libraries import missing_extra
 
 try:
     from distributed import Client
 except ImportError as error:
-    raise UnavailableError("watching Dask needs the dask extra: pip install 'jobcast[dask]'") from error
+    raise missing_extra("dask", "watching Dask") from error
 
 from jobcast.backends.dask.link import ClusterReport, Link, StuckTask, add_plugin, call, task_name
 from jobcast.backends.dask.recorder import WATCHER_NAME, Recorder

@@ -111,7 +111,7 @@ def add_plugin(client: Client, plugin: SchedulerPlugin, name: str) -> None:
         call(client, "register_scheduler_plugin", plugin=dumps(plugin), name=name, idempotent=True)
     except ImportError as error:
         raise UnavailableError(
-            f"Dask's scheduler cannot import jobcast ({error}); run pip install jobcast there and on the workers"
+            f"Dask's scheduler cannot import jobcast ({error}); install it there and on the workers, as it was here"
         ) from error
 
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jobcast.cli.terminal import say, show, show_table
-from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.errors import JobcastError, UsageError
+from jobcast.runtime.libraries import missing_extra
 
 if TYPE_CHECKING:
     from jobcast.service.settings import ServiceSettings
@@ -109,7 +110,7 @@ def configured_database(config: Path | None) -> str:
 
 def _need(extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise UnavailableError(f"this needs an extra: pip install 'jobcast[{extra}]'")
+        raise missing_extra(extra, "this")
 
 
 def _for_demo(settings: "ServiceSettings", database: str) -> "ServiceSettings":
