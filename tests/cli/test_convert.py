@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -9,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from jobcast import UsageError, read_jobs, read_tasks
+from jobcast import ReadOptions, UsageError, read_jobs, read_tasks
 from jobcast.cli.main import app
-from jobcast.io.parsing import buckets, limits
+from jobcast.io.conversion import Conversion
+from jobcast.io.read import Reading
 from jobcast.reports.csv import write_csv
 from tests.support.command import assert_refused, jobcast
 from tests.support.samples import JOB_TABLE, PBS, SACCT, SAMPLES, T0, gridengine_row, read_any
@@ -101,11 +103,14 @@ def test_a_forgotten_output_does_not_destroy_the_last_log(tmp_path, suffix):
     assert [CliRunner().invoke(app, ["convert", str(first), str(output)]).exit_code for _ in range(2)] == [0, 0]
 
 
-def test_a_trace_that_is_too_large_to_hold_goes_through_the_disk(tmp_path, monkeypatch):
+def test_a_trace_that_is_too_large_to_hold_goes_through_the_disk(tmp_path):
     records = [{"job": f"j{n % 7}", "task": n, "start": 0, "end": n + 1} for n in range(40)]
     records[-1]["late_metric"] = 3
-    monkeypatch.setattr(limits, "BATCH_RECORDS", 15)
-    monkeypatch.setattr(buckets, "HELD_CELLS", 50)
-    monkeypatch.setattr(buckets, "PART_ROWS", 10)
-    written = read_tasks(convert(tmp_path, json.dumps(records), "out.csv")).tasks
+    (tmp_path / "input").write_text(json.dumps(records))
+    reading = Reading(tmp_path / "input", ReadOptions(batch_rows=2))
+    with closing(Conversion(reading, as_tasks=True, anonymize=False)) as conversion:
+        conversion.gather_tasks()
+        parts = list(conversion.task_batches("tasks"))
+    assert len(parts) > 1
+    written = pl.concat(parts)
     assert written.sort("end").equals(read_tasks(tmp_path / "input").tasks)

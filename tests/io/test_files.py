@@ -3,20 +3,25 @@ import gzip
 import io
 import json
 import lzma
+import os
+import signal
 import struct
+import subprocess
+import sys
 import tarfile
+import time
 import zipfile
 
 import cramjam
 import polars as pl
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobcast import InputError, read_jobs, read_tasks
+from jobcast import InputError, ReadOptions, read_jobs, read_tasks
 from jobcast.io.parsing import limits
 from jobcast.io.read import Reading
+from jobcast.runtime import zstd
 from tests.support.samples import JOB_TABLE, SACCT, SAMPLES, SWF, T0, assert_sound_or_refused, read_any
 
 
@@ -48,7 +53,7 @@ def java_snappy(data):
 
 
 def zstd_frames(data):
-    return zstandard.compress(data[:50]) + zstandard.compress(data[50:])
+    return zstd.compress(data[:50]) + zstd.compress(data[50:])
 
 
 PACKINGS = [gzip.compress, bz2.compress, lzma.compress, zstd_frames, java_lz4, java_snappy, zipped, tarred]
@@ -58,7 +63,7 @@ SAVINGS = {
     "Windows line ends": lambda text: text.replace("\n", "\r\n"),
     "old Mac line ends": lambda text: text.replace("\n", "\r"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
-    "no last line end": str.rstrip,
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "copied from a terminal": lambda text: f"[ann@oak ~]$ sacct -P -o User,JobID,Submit,Start\n{text}\n[ann@oak ~]$ ",
 }
 
@@ -76,9 +81,10 @@ def test_truncated_compressed_file_is_refused(log_of, pack):
 
 
 def test_spark_log_that_is_still_being_written_is_read_as_far_as_it_goes(write):
-    stream = zstandard.ZstdCompressor().compressobj()
-    unfinished = stream.compress(SAMPLES["spark"].encode()) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-    assert read_tasks(write(unfinished, "app.zstd.inprogress")).tasks.height == 3
+    stream = zstd.ZstdFile(unfinished := io.BytesIO(), "w")
+    stream.write(SAMPLES["spark"].encode())
+    stream.flush()
+    assert read_tasks(write(unfinished.getvalue(), "app.zstd.inprogress")).tasks.height == 3
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -99,12 +105,10 @@ def test_names_get_one_spelling_and_no_control_characters(log_of):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_the_size_of_a_batch_changes_nothing(write, monkeypatch, name):
+def test_the_size_of_a_batch_changes_nothing(write, name):
     path = write(SAMPLES[name].replace("|plot|", "|two\nlines|").replace(",fit,", ',"two\nlines",'))
     wanted = read_any(path)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 1)
-    monkeypatch.setattr(limits, "BATCH_RECORDS", 1)
-    assert read_any(path).equals(wanted)
+    assert read_any(path, ReadOptions(batch_rows=1)).equals(wanted)
 
 
 def test_a_long_log_comes_in_batches_with_its_line_numbers(write):
@@ -113,7 +117,7 @@ def test_a_long_log_comes_in_batches_with_its_line_numbers(write):
     reading = Reading(write(table.write_csv() + "x,never,1\n"))
     sizes = [batch.height for batch in reading.job_batches()]
     assert sum(sizes) == rows
-    assert max(sizes) <= limits.BATCH_ROWS
+    assert max(sizes) <= ReadOptions().batch_rows
     assert reading.notes().left_out[0].first_places == (f"line {rows + 2}: 'never'",)
 
 
@@ -148,7 +152,7 @@ def test_overlapping_exports_count_each_job_once_at_its_latest(log_of, order):
         ("", "the file is empty"),
         (gzip.compress(b"\n", mtime=0), "the file is empty"),
         ("Dear reader, this is a letter.", "not a job log"),
-        (bytes(range(256)) * 4, "not a job log"),
+        (bytes(range(256)) * 4, "not in just one of UTF-8, UTF-16 and Windows-1252"),
         ("meta:\n  type: x\njobs:\n- account: a\n", "not a job log"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "Excel workbook"),
         (b"PAR1 and then nothing", "Parquet file is cut short"),
@@ -192,23 +196,72 @@ def nested(pack, layers, data):
 
 PAST_A_LIMIT = {
     "line 4: the line is longer than the limit": lambda: JOB_TABLE + "x" * (limits.LINE_BYTES + 1),
-    "unpacks to more than": lambda: (
-        zstandard.compress(SWF.encode()) + zstandard.compress(b" " * 99_999 + b"\n") * 10**5
-    ),
+    "unpacks to more than": lambda: zstd.compress(SWF.encode()) + zstd.compress(b" " * 99_999 + b"\n") * 10**5,
     "packed more than": lambda: nested(gzip.compress, 6, SWF.encode()),
     "nested deeper": lambda: '{"submit": 1, "start": 2}\n{"x": ' + "[" * 300 + "]" * 300 + "}",
     "nested deeper than": lambda: SAMPLES["slurm-queue"][:-2] + "," + "[" * 10**5,
-    "JSON record is past the limit": lambda: SAMPLES["slurm-queue"][:-2] + ", [" + "0," * 10**6,
+    "JSON record is past the limit": lambda: SAMPLES["slurm-queue"][:-2] + ", [" + "0," * 2 * limits.JSON_RECORD_VALUES,
+    "line 1: the JSON is nested deeper": lambda: '{"submit": 1, "start": 2, "x": ' + "[" * 300 + "]" * 300 + "}",
+    "limit of 200 levels": lambda: "[" * 10**5,
+    "line 1: a JSON record is past": lambda: '{"submit": 1, "start": 2, "x": "' + "x" * 2**27 + '"}',
+    "limit of 2,000 columns": lambda: "submit,start" + "".join(f",c{n}" for n in range(2000)) + "\n1,2" + "," * 2000,
     "too many other rows are bad": lambda: SWF + "x\n" * 10**6,
     "not a row of 13 columns; too many": lambda: SACCT + "x|\n" * 10**4,
 }
 
 
 @pytest.mark.parametrize("cause", PAST_A_LIMIT)
-def test_input_past_a_limit_is_refused(log_of, cause, monkeypatch):
-    monkeypatch.setattr(limits, "JSON_RECORD_VALUES", 200_000)
+def test_input_past_a_limit_is_refused(log_of, cause):
     with pytest.raises(InputError, match=cause):
         log_of(PAST_A_LIMIT[cause]())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"JobID|Submit|Start|NCPUS\n1|{T0}|{T0}|128\n2|{T0}|{T0}|128\n",
+        f"job,submit,start,end\n1,{T0},{T0},{T0}\n2,{T0},{T0},{T0}\n",
+        *(SAMPLES[name] for name in ("pbs", "lsf", "alibaba-2018")),
+    ],
+)
+def test_a_last_line_that_is_cut_inside_its_last_value_is_a_bad_row(write, text):
+    path = write(text[:-2])
+    with pytest.raises(InputError, match=f"line {text.count(chr(10))}: the last line has no line end"):
+        read_any(path, ReadOptions(strict=True))
+
+
+@pytest.mark.parametrize("name", ["swf", "gridengine", "job-table"])
+def test_a_last_line_without_an_end_is_kept_with_a_remark_where_that_is_harmless_or_usual(log_of, name):
+    log = log_of(SAMPLES[name].rstrip(), strict=True)
+    assert log.jobs.equals(log_of(SAMPLES[name]).jobs)
+    assert any("has no line end" in remark for remark in log.notes.remarks)
+
+
+@settings(max_examples=30)
+@given(st.text("aéüßñÅ€数ж😀", min_size=1, max_size=6), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_a_name_in_any_script_reads_as_it_was_written(log_of, name, encoding):
+    assert log_of(JOB_TABLE.replace("ann", name).encode(encoding)).jobs["user"][0] == name
+
+
+def test_the_encoding_may_show_late_in_a_file_but_may_not_change(log_of):
+    plain, accented = (f"{name * 100},1,2\n" for name in "eé")
+    late = "user,submit,start\n" + plain * 11_000 + accented
+    assert log_of(late.encode("cp1252")).jobs["user"][-1] == "é" * 100
+    with pytest.raises(InputError, match=r"line 22003: .* not in just one of UTF-8"):
+        log_of((late + plain * 11_000).encode() + accented.encode("cp1252"))
+
+
+def test_sigterm_leaves_no_copy_of_a_trace(tmp_path):
+    program = "import jobcast; jobcast.read_tasks('-', jobcast.ReadOptions(batch_rows=10_000))"
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, env=environment) as reader:
+        reader.stdin.write(f"700000000,,1,1,5,1,{'u' * 80},1,9,,,,\n".encode() * 130_000)
+        reader.stdin.flush()
+        while reader.poll() is None and not any(tmp_path.glob("*/*")):
+            time.sleep(0.05)
+        reader.terminate()
+        assert reader.wait(60) == 128 + signal.SIGTERM
+    assert not any(tmp_path.iterdir())
 
 
 NOISE = st.sampled_from([*'\n\0",|:;-[{ ', "", "-1", "9" * 30, "1e999", "nan", "null", "\\ud800", "é", "٣"])

@@ -23,7 +23,9 @@ def test_swf_cut_while_jobs_were_waiting_and_running(log_of):
 
 
 def test_swf_rows_are_left_out_by_reason_and_line(log_of):
-    log = log_of(SWF + "4 1 1 1 -1 -1 -1 -1 9 -1 1 1 1 1 1 1 -1 -1\n5 1 -1 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n6 70 1")
+    log = log_of(
+        SWF + "4 1 1 1 -1 -1 -1 -1 9 -1 1 1 1 1 1 1 -1 -1\n5 1 -1 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n6 70 1\n"
+    )
     assert log.jobs.height == 3
     assert log.notes.lines() == [
         "left out 1 row: not a row of 18 numbers (line 8)",
@@ -104,9 +106,40 @@ def test_lsf_host_lists_quotes_and_line_breaks_shift_no_fields(log_of):
 
 
 def test_lsf_job_killed_while_pending_has_no_start_and_half_a_record_is_counted(log_of):
-    log = log_of(lsf_row(start=0, hosts=[], status=32) + lsf_row()[:90])
+    log = log_of(lsf_row(start=0, hosts=[], status=32) + lsf_row()[:90] + "\n")
     assert log.jobs.select(TIMES).rows() == [("31", T0, None, T0 + 660, "cancelled")]
     assert log.notes.lines() == ["left out 1 row: not a whole LSF accounting record (line 2)"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "state"), [(7, "failed"), (16, "failed"), (23, "cancelled"), (27, "cancelled"), (31, "requeued")]
+)
+def test_lsf_termination_reasons(log_of, reason, state):
+    assert log_of(lsf_row(status=32, reason=reason)).jobs["state"][0] == state
+
+
+@pytest.mark.parametrize(("failed", "state"), [(44, "timeout"), (46, "failed"), (17, "cancelled"), (25, "requeued")])
+def test_gridengine_failure_codes(log_of, failed, state):
+    assert log_of(gridengine_row(failed=failed)).jobs["state"][0] == state
+
+
+def test_open_cluster_schedulers_json_agrees_with_the_classic_file(log_of):
+    times = {"submission_time": T0 * 10**6, "start_time": (T0 + 60) * 10**6, "end_time": (T0 + 660) * 10**6}
+    job = times | {"job_number": 12, "qname": "all.q", "owner": "ann", "group": "lab", "job_name": "fit", "slots": 4}
+    job |= {"account": "sge", "category": "-l h_rt=1:00:00,mem_free=2G", "failed": 0, "exit_status": 0, "usage": {}}
+    log = log_of(json_lines([job, job | {"task_number": 2}, job | {"pe_taskid": "1.n2"}]))
+    assert log.jobs.equals(log_of(gridengine_row() + gridengine_row(task=2)).jobs)
+
+
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_pbs_array_is_its_subjobs_once_it_has_any(log_of, batch_rows):
+    ran = f" start={T0} end={T0} Exit_status=0"
+    records = [("Q;7[]", ""), ("Q;8[]", ""), ("Q;9[]", ""), ("E;7[1]", ran), ("E;7[]", ran), ("E;9[1]", ran)]
+    text = "".join(f"11/14/2023 22:13:20;{record}.head;ctime={T0} etime={T0}{more}\n" for record, more in records)
+    jobs = log_of(text, batch_rows=batch_rows).jobs
+    assert dict(jobs.select("job", "state").rows()) == {
+        "7[1].head": "completed", "9[1].head": "completed", "8[].head": "pending",
+    }  # fmt: skip
 
 
 def snapshot(*activities):

@@ -3,7 +3,6 @@ import pytest
 
 from jobcast import InputError, read_tasks
 from jobcast.backends.nextflow.trace import parse_nextflow
-from jobcast.io.parsing import buckets
 from jobcast.io.read import Reading
 from tests.support import samples
 from tests.support.samples import NEXTFLOW, SPARK_EVENTS, T0, TASK_TABLE, json_lines
@@ -164,11 +163,9 @@ def test_impossible_tasks_and_totals_are_left_out(tasks_of):
         (("".join(f"i{n},M{n // 100},j,1,Terminated,1,6,m,1,1,5,9,0.1,0.2\n" for n in range(350)),), True),
     ],
 )
-def test_the_papers_traces_read_the_same_through_the_disk(tasks_of, monkeypatch, texts, paper_subset):
+def test_the_papers_traces_read_the_same_through_the_disk(tasks_of, texts, paper_subset):
     held = tasks_of(*texts, paper_subset=paper_subset)
-    monkeypatch.setattr(buckets, "HELD_CELLS", 1)
-    monkeypatch.setattr(buckets, "PART_ROWS", 1)
-    stored = tasks_of(*texts, paper_subset=paper_subset)
+    stored = tasks_of(*texts, paper_subset=paper_subset, batch_rows=len(texts[0]) // 1000 + 1)
     for one, other in ((stored.tasks, held.tasks), (stored.samples, held.samples)):
         assert one.sort("job", maintain_order=True).equals(other.sort("job", maintain_order=True))
     assert stored.notes.remarks == held.notes.remarks

@@ -10,7 +10,6 @@ from polars.testing import assert_frame_equal
 import jobcast
 from jobcast.core.flags import Cause
 from jobcast.experiments.study import draw_sample
-from jobcast.io.parsing import buckets
 from jobcast.reports.replay import replay_page
 from jobcast.runs.replaying import divided_trace
 from jobcast.runs.replaying import replay as api
@@ -19,6 +18,7 @@ from tests.support.dask_cluster import DaskCluster
 from tests.support.tasks import write_task_set
 
 MODELS = ["default", "spark3"]
+THROUGH_THE_DISK = jobcast.ReadOptions(batch_rows=20)
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +45,6 @@ def on_one_core(trace):
 
 @pytest.fixture
 def scratch(monkeypatch, tmp_path):
-    """Makes any trace too large to hold."""
-    monkeypatch.setattr(buckets, "HELD_CELLS", 100)
-    monkeypatch.setattr(buckets, "PART_ROWS", 100)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return tmp_path
 
@@ -69,7 +66,9 @@ def test_several_cores_give_the_same_result(trace, on_one_core, monkeypatch):
 def test_a_large_trace_keeps_the_worst_jobs_and_streams_every_flag(trace, on_one_core, scratch, monkeypatch):
     monkeypatch.setattr(api, "JOBS_DETAILED", 2)
     streamed = []
-    result = jobcast.replay(trace, model=MODELS, earlier=trace, jobs=1, on_flags=streamed.append)
+    result = jobcast.replay(
+        trace, model=MODELS, earlier=trace, jobs=1, reading=THROUGH_THE_DISK, on_flags=streamed.append
+    )
     assert_same(result, on_one_core, ("scores", "jobs", "savings", "finishes"))
     assert len(streamed) > len(MODELS)
     assert_frame_equal(pl.concat(streamed).sort("model", "job", maintain_order=True), on_one_core.flags)
@@ -90,15 +89,16 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(trace, on_one
                 cluster.kill_worker("w0")
                 killed_at.append(done / total)
 
-        result = jobcast.replay(trace, model=MODELS, earlier=trace, scheduler=cluster.address, progress=kill_one)
+        result = jobcast.replay(
+            trace, model=MODELS, earlier=trace, scheduler=cluster.address, reading=THROUGH_THE_DISK, progress=kill_one
+        )
     assert killed_at[0] < 0.5
     assert_same(result, on_one_core)
 
 
-def test_experiments_draw_the_same_jobs_from_a_large_trace(trace, request):
+def test_experiments_draw_the_same_jobs_from_a_large_trace(trace, scratch):
     held = draw_sample(trace, most_jobs=3)
-    request.getfixturevalue("scratch")
-    stored = draw_sample(trace, most_jobs=3)
+    stored = draw_sample(trace, most_jobs=3, reading=THROUGH_THE_DISK)
     assert (stored.size, stored.notes, stored.recording.horizon) == (held.size, held.notes, held.recording.horizon)
     assert held.size.startswith("3 of 6 jobs")
     for one, other in zip(stored.recording.jobs, held.recording.jobs, strict=True):
@@ -109,4 +109,4 @@ def test_experiments_draw_the_same_jobs_from_a_large_trace(trace, request):
 def test_a_scratch_folder_that_cannot_be_written_is_named(trace, scratch, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch / "gone"))
     with pytest.raises(jobcast.UnavailableError, match=r"gone .*set TMPDIR"):
-        jobcast.replay(trace)
+        jobcast.replay(trace, reading=THROUGH_THE_DISK)

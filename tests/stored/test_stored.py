@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 import pytest
-import zstandard
 
 import jobcast
 from jobcast.client.feed_reports import decode_report, encode_report
+from jobcast.runtime import zstd
 from jobcast.service import published
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.refresher import Refresher
@@ -99,7 +99,7 @@ def test_a_watched_job_keeps_its_tasks_and_its_flag(before, store):
 def test_a_spooled_report_is_read_without_losing_a_field(release):
     spooled = (release / "agent.report").read_bytes()
     old, new = (
-        msgspec.msgpack.decode(zstandard.decompress(data)) for data in (spooled, encode_report(decode_report(spooled)))
+        msgspec.msgpack.decode(zstd.decompress(data)) for data in (spooled, encode_report(decode_report(spooled)))
     )
     assert len(old["ended"]["job"]) > 1000
     assert_holds(new, old)

@@ -3,18 +3,19 @@
 The names of the fields of `Cluster` and its parts are therefore a stored format. One may be added, with a default.
 """
 
+import io
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import polars as pl
-import zstandard
 
 from jobcast.core.cluster import QUEUE_SCHEMA, Blocker, Cluster, Dependency
 from jobcast.core.columns import conform
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
+from jobcast.runtime import zstd
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 128 * 1024**2
@@ -38,13 +39,13 @@ class _Heading:
 
 
 def encode_report(report: Report) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(report, enc_hook=lambda frame: frame.to_dict(as_series=False)))
+    return zstd.compress(msgspec.msgpack.encode(report, enc_hook=lambda frame: frame.to_dict(as_series=False)))
 
 
 def decode_report(data: bytes) -> Report:
     """Checks all that later steps rely on, as the sender is trusted only to describe its own system."""
     try:
-        with zstandard.ZstdDecompressor().stream_reader(data) as stream:
+        with zstd.ZstdFile(io.BytesIO(data)) as stream:
             unpacked = bytearray()
             while (part := stream.read(2**20)) and len(unpacked) <= MAX_UNPACKED_BYTES:
                 unpacked += part
@@ -55,7 +56,7 @@ def decode_report(data: bytes) -> Report:
         report = msgspec.msgpack.decode(unpacked, type=Report, dec_hook=_frame)
         if report.cluster and not 0 < report.cluster.now < _LATEST_TIME:
             raise ValueError("its time is out of range")
-    except (zstandard.ZstdError, msgspec.MsgspecError, ValueError, RecursionError) as error:
+    except (zstd.ZstdError, EOFError, msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise InputError("the report", str(error)[:200]) from None
     return Report(report.cluster, None if report.ended is None else report.ended.select(*JOB_SCHEMA))
 

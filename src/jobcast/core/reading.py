@@ -34,6 +34,8 @@ class ReadOptions:
     """The text between columns, where it cannot be found from the file."""
     paper_subset: bool = False
     """Keep only the part of Google's and Alibaba's traces that the Agatha paper uses."""
+    batch_rows: int = 200_000
+    """The most rows that are read at a time. A trace of more than 40 times as many values goes through the disk."""
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
@@ -49,6 +51,8 @@ class ReadOptions:
             raise UsageError(f"the decimal mark must be . or , and not {self.decimal_mark!r}")
         if self.delimiter is not None and (not self.delimiter or set(self.delimiter) & set("\r\n")):
             raise UsageError("the delimiter must be some text without a line break")
+        if self.batch_rows < 1:
+            raise UsageError(f"a batch needs at least one row, not {self.batch_rows}")
         known_units = [*TIME_UNITS_S, *SIZE_UNITS_BYTES]
         for unit in self.units.values():
             if unit.lower() not in known_units:

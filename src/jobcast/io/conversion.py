@@ -18,7 +18,7 @@ class Conversion:
         self._reading = reading
         self._shown = Anonymizer().table if anonymize else lambda rows: rows
         self._counts = Counter[str]()
-        self._buckets = Buckets()
+        self._buckets = Buckets(reading.options)
 
     def job_batches(self) -> Iterator[pl.DataFrame]:
         for jobs in self._reading.job_batches(keep_timeless=True):

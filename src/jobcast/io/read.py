@@ -51,7 +51,7 @@ class Reading:
     """One pass over some files. Take either its jobs or its tasks, once, and then its notes."""
 
     def __init__(self, paths: Paths, options: ReadOptions | None = None, progress: Progress = silent) -> None:
-        options = options or ReadOptions()
+        self.options = options = options or ReadOptions()
         self.name = describe(paths)
         self.format_names: list[str] = []
         self.applications: list[Application] = []

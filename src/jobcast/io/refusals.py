@@ -7,7 +7,7 @@ from jobcast.core.errors import InputError
 from jobcast.io.formats import formats_of
 from jobcast.io.logs.job_tables import JOB_VOCABULARY
 from jobcast.io.parsing.source import Source
-from jobcast.io.parsing.tables import find_table
+from jobcast.io.parsing.tables import TOO_WIDE, find_table, is_too_wide
 from jobcast.io.parsing.timestamps import TIME_UNIT
 from jobcast.io.parsing.vocabulary import listed
 from jobcast.io.traces.task_tables import TASK_VOCABULARY
@@ -17,12 +17,14 @@ def refusal(source: Source, *, wants_tasks: bool) -> InputError:
     if other := next(formats_of(source), None):
         held, wanted = ("jobs", "tasks") if wants_tasks else ("tasks", "jobs")
         return source.error(f"this is {other.name}, which holds {held}, and here {wanted} are needed")
-    return source.error(_why_unrecognised(source, wants_tasks))
+    return source.fault or source.error(_why_unrecognised(source, wants_tasks))
 
 
 def _why_unrecognised(source: Source, wants_tasks: bool) -> str:
     if not source.parquet and not source.head.strip():
         return "the file is empty"
+    if is_too_wide(source):
+        return TOO_WIDE
     table = find_table(source, _could_be_header)
     # Words with one space between them are a sentence, and a word before a colon is a key.
     if table and not any(gap.join(table.names) in source.head for gap in (" ", ": ")):

@@ -7,11 +7,11 @@ from typing import Self
 
 import msgspec
 import polars as pl
-import zstandard
 
 from jobcast.core.cluster import Cluster
 from jobcast.core.errors import JobcastError
 from jobcast.core.statuses import QueueStatus, TrackRecord
+from jobcast.runtime import zstd
 from jobcast.service.what_ifs import SavedOutlook
 
 PUBLISHED = "bulletin"
@@ -35,7 +35,7 @@ class PublishedSnapshot:
 
     def to_bytes(self) -> bytes:
         packed = msgspec.msgpack.encode(self, enc_hook=lambda frame: frame.write_ipc(None).getvalue())
-        return f"{RELEASE}\n".encode() + zstandard.compress(packed)
+        return f"{RELEASE}\n".encode() + zstd.compress(packed)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -43,7 +43,7 @@ class PublishedSnapshot:
         if (writer := release[:40].decode(errors="replace")) != RELEASE:
             raise JobcastError(f"it is from jobcast {writer}, and waits for a collector of {RELEASE} to replace it")
         try:
-            packed = zstandard.decompress(compressed)
+            packed = zstd.decompress(compressed)
             return msgspec.msgpack.decode(packed, type=cls, dec_hook=lambda _, table: pl.read_ipc(io.BytesIO(table)))
-        except (zstandard.ZstdError, msgspec.MsgspecError, pl.exceptions.PolarsError) as error:
+        except (zstd.ZstdError, msgspec.MsgspecError, pl.exceptions.PolarsError) as error:
             raise JobcastError(f"it is damaged: {error}") from error

@@ -10,7 +10,6 @@ from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.json_jobs import parse_slurm_json
 from jobcast.backends.slurm.sacct_text import parse_sacct
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.source import Source
 from tests.support.samples import SACCT, SLURM_ACCOUNTED, SLURM_QUEUED, T0
 
 HEADER, BODY = SACCT.split("\n", 1)
@@ -212,10 +211,10 @@ def test_line_breaks_in_the_first_or_last_column_are_kept(names, first):
 
 
 @pytest.mark.parametrize("first", [True, False])
-def test_a_broken_name_is_joined_across_batches(first, monkeypatch):
+def test_a_broken_name_is_joined_across_batches(first):
     names = ["a\nb|c", "d", "e\nf\ng"]
-    monkeypatch.setattr(Source, "_whole_lines", lambda source, *_: iter(source.head.encode().splitlines(True)))
-    assert parse_sacct(with_name_at_an_end(names, first=first)).jobs["name"].to_list() == names
+    log = parse_sacct(with_name_at_an_end(names, first=first), ReadOptions(batch_rows=1))
+    assert log.jobs["name"].to_list() == names
 
 
 @pytest.mark.parametrize(

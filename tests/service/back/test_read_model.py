@@ -5,7 +5,6 @@ import time
 import numpy as np
 import polars as pl
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from jobcast.core.errors import InputError, UnavailableError
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.jobs import job_table
 from jobcast.core.requests import Request
+from jobcast.runtime import zstd
 from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster, latest_site
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
@@ -214,12 +214,12 @@ def test_a_snapshot_from_the_future_is_refused(store):
 
 @given(st.data())
 def test_a_damaged_report_is_read_or_refused(data):
-    packed = bytearray(zstandard.decompress(encode_report(snapshot(T, {"job": "1", "submit": T}))))
+    packed = bytearray(zstd.decompress(encode_report(snapshot(T, {"job": "1", "submit": T}))))
     for _ in range(data.draw(st.integers(1, 4))):
         packed[data.draw(st.integers(0, len(packed) - 1))] = data.draw(st.integers(0, 255))
     with Store(":memory:") as store:
         try:
-            count = archive(store, "oak", decode_report(zstandard.compress(bytes(packed))))
+            count = archive(store, "oak", decode_report(zstd.compress(bytes(packed))))
         except InputError:
             count = 0
         assert store.jobs("oak").height == count
@@ -230,4 +230,4 @@ def test_reports_have_limits_and_a_version(monkeypatch):
         decode_report(encode_report(Report("of another shape", version=2)))
     monkeypatch.setattr(feed_reports, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(InputError, match="more than 1 MiB"):
-        decode_report(zstandard.compress(bytes(2**23)))
+        decode_report(zstd.compress(bytes(2**23)))

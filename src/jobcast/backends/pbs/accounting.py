@@ -44,11 +44,14 @@ def is_pbs(source: Source) -> bool:
 def pbs_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
     """An attempt is given out at the record that ends it. Those still open follow the last file, as logs are daily."""
     waiting, offset_s, source = None, None, None
+    arrays = pl.Series(dtype=pl.String)
     for source in sources:
         for lines in source.lines(comment="#"):
             records, offset_s = _with_stamps_in_utc(_records(lines, source), offset_s)
             records = _with_requeues_queued(records)
             records = records if waiting is None else pl.concat([waiting, records])
+            arrays = arrays.append(_begun_arrays(records)).unique()
+            records = records.filter(~pl.col("job").is_in(arrays.implode()))
             is_open = records.select(_CLOSES.cum_sum(reverse=True).over("job") == 0).to_series()
             waiting = records.filter(is_open)
             yield _attempts(records.filter(~is_open))
@@ -58,6 +61,13 @@ def pbs_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
         rest = _attempts(waiting)
         source.report.count("deletions of jobs that the log says nothing else about", rest["submit"].null_count())
         yield rest.drop_nulls("submit")
+
+
+def _begun_arrays(records: pl.DataFrame) -> pl.Series:
+    """An array's parent, `7[]`, holds nothing. It stands for its subjobs only until they have records of their own."""
+    is_subjob, is_parent = (pl.col("job").str.contains(pattern) for pattern in (r"\[\d", r"\[\]"))
+    begun = records.filter(is_subjob | is_parent & pl.col("start").is_not_null())
+    return begun["job"].str.replace(r"\[\d+\]", "[]")
 
 
 def _records(lines: pl.DataFrame, source: Source) -> pl.DataFrame:

@@ -20,10 +20,12 @@ _AMOUNT = r"(?:^|[:,\s])(?:{})\s*=\s*\(?(\d{{1,15}}(?:\.\d+)?)\s?(?:([kmgt])b?)?
 _MEMORY = re.compile(_AMOUNT.format("mem"), re.IGNORECASE)
 _GPUS = re.compile(_AMOUNT.format("ngpus(?:_physical|_shared|_excl_[pt])?"), re.IGNORECASE)
 _DONE_FLAG = 64
+# By the TERM_ reasons of lsbatch.h. The others, such as a limit on memory or processes, are failures.
 _END_STATES = {
-    **dict.fromkeys((4, 7, 10, 11), JobState.REQUEUED),
+    **dict.fromkeys((4, 10, 11, 31), JobState.REQUEUED),
     5: JobState.TIMEOUT,
-    **dict.fromkeys((1, 6, 8, 9, 14, 15), JobState.CANCELLED),
+    **dict.fromkeys((8, 9, 13, 14, 15, 23), JobState.CANCELLED),  # By its owner or an administrator.
+    **dict.fromkeys((1, 2, 3, 6, 26, 27, 30), JobState.CANCELLED),  # By LSF, as after preemption or for an orphan.
 }
 _MAX_RECORD_CHARACTERS = 2**22
 

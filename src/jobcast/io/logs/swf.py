@@ -42,7 +42,7 @@ def swf_jobs(source: Source) -> Iterator[pl.DataFrame]:
         "the job has no number of processors": (cpus <= 0) & ~withdrawn,
         "the job ran, but its wait is unknown": (wait < 0) & (run >= 0) & ~withdrawn,
     }
-    for block in source.blocks():
+    for block in source.blocks(ends_lines="hosts" in labels):
         rows = split_words(block, labels, _NUMBERS, comment=";")
         for reason, is_bad in faults.items():
             rows = source.report.without(rows, reason, is_bad)

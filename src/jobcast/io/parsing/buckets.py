@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from jobcast.core.errors import UnavailableError
+from jobcast.core.reading import ReadOptions
+from jobcast.runtime.signals import exit_on_signals
 
-HELD_CELLS = 8_000_000
-"""Rows times columns. More than this goes to disk, in the folder that TMPDIR names."""
-PART_ROWS = 50_000
+_HELD_CELLS_PER_BATCH_ROW = 40
+_PARTS_PER_BATCH = 4
 _BUCKETS = 1024
 _BUCKET = "#bucket"
 _SIZE_BYTES = 8
@@ -46,24 +47,26 @@ class Part:
 
 
 class Buckets:
-    """Named tables with a `job` column. Their files last until `close`."""
+    """Named tables with a `job` column. Their files, in the folder that TMPDIR names, last until `close`."""
 
-    def __init__(self, check_folder: Callable[[Path], None] = lambda folder: None) -> None:
+    def __init__(self, options: ReadOptions, check_folder: Callable[[Path], None] = lambda folder: None) -> None:
+        self._batch_rows = options.batch_rows
         self._check_folder = check_folder
         self._held: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._held_cells = 0
         self._blanks: dict[str, pl.DataFrame] = {}
         self._rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(_BUCKETS, np.int64))
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Path | None = None
+        self._cleanup = ExitStack()
 
     @property
     def on_disk(self) -> bool:
-        return self._scratch is not None
+        return self._folder is not None
 
     def add(self, table: str, rows: pl.DataFrame) -> None:
         self._held[table].append(rows)
         self._held_cells += rows.height * rows.width
-        if self._held_cells > HELD_CELLS:
+        if self._held_cells > _HELD_CELLS_PER_BATCH_ROW * self._batch_rows:
             self.spill()
 
     def held(self) -> dict[str, pl.DataFrame]:
@@ -92,10 +95,12 @@ class Buckets:
 
     def spill(self) -> Path:
         with _disk_errors():
-            if self._scratch is None:
-                self._scratch = tempfile.TemporaryDirectory(prefix="jobcast-", ignore_cleanup_errors=True)
-                self._check_folder(Path(self._scratch.name).absolute())
-            folder, held = Path(self._scratch.name).absolute(), self.held()
+            if self._folder is None:
+                self._cleanup.enter_context(exit_on_signals())
+                scratch = tempfile.TemporaryDirectory(prefix="jobcast-", ignore_cleanup_errors=True)
+                self._folder = Path(self._cleanup.enter_context(scratch)).absolute()
+                self._check_folder(self._folder)
+            folder, held = self._folder, self.held()
             self._held.clear()
             self._held_cells = 0
             for table, rows in held.items():
@@ -109,13 +114,12 @@ class Buckets:
         return folder
 
     def close(self) -> None:
-        if self._scratch:
-            self._scratch.cleanup()
+        self._cleanup.close()
 
     def _spans(self) -> list[range]:
         firsts, rows = [0], 0
         for bucket, more in enumerate(sum(self._rows.values(), np.zeros(_BUCKETS, np.int64)).tolist()):
-            if rows and more and rows + more > PART_ROWS:
+            if rows and more and rows + more > self._batch_rows / _PARTS_PER_BATCH:
                 firsts.append(bucket)
                 rows = 0
             rows += more

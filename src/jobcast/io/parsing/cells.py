@@ -177,6 +177,11 @@ class Cells:
             return self.nulls(dtype)
         return pl.Series(values, dtype=dtype).gather(texts.cast(pl.Enum(distinct)).to_physical())
 
+    def reject(self, reason: str, line: int, value: object) -> None:
+        if not any(line in lines for lines in self._bad_lines):
+            self.source.report.reject(reason, line, value)
+            self._bad_lines.append(pl.Series([line], dtype=self.rows[LINE].dtype))
+
     def ambiguity(self, name: str, text: str, doubt: str) -> InputError:
         line = self.rows[LINE].filter(self.text(name) == text)[0]
         return self.source.error(f"{name} {quoted(text)} {doubt}", line)

@@ -17,7 +17,7 @@ from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape, realign
 from jobcast.io.parsing.source import Block, Source
 
 _STAND_IN = "\x1f"
-_PADDING = " \t\r\xa0\0"
+_PADDING = " \t\xa0\0"
 _NUMBER = re.compile(r"-?[\d.]*")
 _STEPS_PER_LINE = 4
 _STEPS_PER_ROW = 20
@@ -33,6 +33,8 @@ class TextLayout:
     """The header's line number, or 0 without one."""
     spans: tuple[tuple[int, int], ...] = ()
     """Where each column begins and ends, in a table that is aligned with spaces."""
+    ends_lines: bool = False
+    """Whether its writer ends every line, as schedulers and jobcast do and a spreadsheet or a person may not."""
 
 
 def split_rows(
@@ -87,7 +89,8 @@ class _Splitter:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         carried = None
-        for block in self.source.blocks():
+        reads_last_value = self.columns[-1] == len(self.layout.names) - 1
+        for block in self.source.blocks(ends_lines=self.layout.ends_lines and reads_last_value):
             if (above := self.layout.lines_above - block.first_line + 1) > 0:
                 block = block.after(min(above, len(block)))
             if not len(block) or block.data.isspace():
@@ -253,7 +256,7 @@ def _unpadded(rows: pl.DataFrame) -> pl.DataFrame:
 
 def split_words(block: Block, texts: Mapping[str, int], numbers: Mapping[str, int], comment: str) -> pl.DataFrame:
     """Split lines at runs of spaces, leaving out blank lines and comments. What is missing or no number is null."""
-    data = block.data.replace(b"\t", b" ").replace(b"\r", b" ")
+    data = block.data.replace(b"\t", b" ")
     codes = np.frombuffer(data, np.uint8)
     # A space is kept only after a word, so that one is left between words and none before the first.
     keep = codes != ord(" ")

@@ -11,7 +11,9 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from io import BufferedReader
 from pathlib import Path, PurePath
+from typing import cast
 
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.progress import Progress, silent
@@ -20,6 +22,7 @@ from jobcast.io.parsing import limits
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.streams import Expansion, Stream, chunks_of, decompressed, input_errors
+from jobcast.runtime.signals import exit_on_signals
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -117,12 +120,13 @@ def _opened(file: str) -> Iterator[Iterator[bytes]]:
     if file == STANDARD_INPUT:
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("- stands for standard input, but nothing is piped in")
-        yield chunks_of(sys.stdin.buffer.read)
+        # Python acts on a signal only between calls, so none may go on waiting for a pipe that has stalled.
+        yield chunks_of(cast(BufferedReader, sys.stdin.buffer).read1)
         return
     with input_errors(file):
         opened = Path(file).open("rb")  # noqa: SIM115
     with opened:
-        yield chunks_of(opened.read)
+        yield chunks_of(opened.read1)
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class _Unpacking:
             raise InputError(stream.label, f"it is packed more than {limits.PACKING_LAYERS} times over")
         inner = replace(self, layers=self.layers + 1)
         members = replace(inner, alone=False, was_named=False)
+        source = partial(Source, stream, self.options, self.report, alone=self.alone, was_named=self.was_named)
         start = stream.peek(_TAR_MAGIC_AT + 6)
         if (content := decompressed(stream)) is not None:
             if stream.label.endswith(".inprogress"):
@@ -152,16 +157,11 @@ class _Unpacking:
             yield from members._tarred(stream)
         elif start.startswith(b"PAR1"):
             with _on_disk(stream, path) as parquet:
-                yield self._source(stream, parquet)
+                yield source(parquet=parquet)
         elif start.startswith(_OFFICE_MAGIC) and self.was_named:
             raise InputError(stream.label, _WORKBOOK)
         else:
-            yield self._source(stream)
-
-    def _source(self, stream: Stream, parquet: Path | None = None) -> Source:
-        source = Source(stream, self.options, self.report, parquet=parquet, alone=self.alone)
-        source.was_named = self.was_named
-        return source
+            yield source()
 
     def _so_far(self, content: Iterator[bytes]) -> Iterator[bytes]:
         try:
@@ -206,7 +206,7 @@ def _on_disk(stream: Stream, path: Path | None) -> Iterator[Path]:
     if path:
         yield path
         return
-    with tempfile.NamedTemporaryFile(prefix="jobcast-") as copy:
+    with exit_on_signals(), tempfile.NamedTemporaryFile(prefix="jobcast-") as copy:
         with input_errors(stream.label):
             shutil.copyfileobj(stream, copy)
             copy.flush()

@@ -3,22 +3,22 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from jobcast.core.errors import InputError
+from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
 from jobcast.io.parsing.source import TEXT_PIECE_BYTES, Source
 
 Record = dict[str, Any]
-Shape = TypeVar("Shape")
+Struct = TypeVar("Struct")
 
 # Comment lines and code fences count as space.
 _SPACE = re.compile(r"(?:[\s\ufeff]++|(?://|#|```)[^\n]*+)*+")
-_OPENING = re.compile(_SPACE.pattern + r'(?:\[\s*)?(?:\{\s*["}]|\]\s*$)')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_OPENING = re.compile(_SPACE.pattern + r'(?:\[\s*)?(?:\{\s*["}]|\]\s*$|\[\s*\[)')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.JSON_NESTING} levels"
@@ -30,19 +30,33 @@ def looks_like_json(source: Source) -> bool:
     return _OPENING.match(source.head) is not None
 
 
-def _check_nesting(text: str, name: str, line: int | None = None) -> None:
-    if text.count("[") + text.count("{") <= limits.JSON_NESTING:
-        return
-    depth, structure = 0, np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8)
-    for start in range(0, len(structure), limits.MIB):
-        part = structure[start : start + limits.MIB]
-        depths = depth + np.cumsum(np.isin(part, list(b"[{")).astype(np.int8) - np.isin(part, list(b"]}")))
-        if depths.max() > limits.JSON_NESTING:
-            raise InputError(name, _TOO_DEEP, line)
-        depth = depths[-1]
+def first_keys(source: Source, lists: Collection[str]) -> list[str]:
+    """The keys of the records in the head or, if it ends inside the first, of those in as much as one may take."""
+    keys: dict[str, None] = {}
+    for size in (0, limits.JSON_RECORD_BYTES + limits.MIB):
+        start = Source.of(source.peek(size) if size else source.head, source.name, ReadOptions())
+        try:
+            for _, record in islice(json_records(start, lists), 100):
+                keys |= dict.fromkeys(record)
+        except limits.LimitError as error:
+            source.fault = error
+        except InputError:  # The text may end inside a record.
+            pass
+        if keys or source.fault:
+            break
+    return list(keys)
 
 
-def shaped(source: Source, line: int, record: object, shape: type[Shape]) -> Shape | None:
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(limits.JSON_NESTING + 1):
+        if not (nested := [each for each in level if isinstance(each, dict | list)]):
+            return False
+        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
+    return True
+
+
+def shaped(source: Source, line: int, record: object, shape: type[Struct]) -> Struct | None:
     """Check a record against its expected shape. One that does not fit is a bad row."""
     try:
         return msgspec.convert(record, shape, strict=False)
@@ -152,7 +166,7 @@ class _Scanner:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except RecursionError:
-                raise self._source.error(_TOO_DEEP, self.line()) from None
+                raise limits.LimitError(self._source.name, _TOO_DEEP, line) from None
             except json.JSONDecodeError as error:
                 unfinished = error.pos > len(self._text) - _LONGEST_WORD or error.msg.startswith("Unterminated")
                 if unfinished and self._read_more():
@@ -161,7 +175,8 @@ class _Scanner:
             if isinstance(value, int | float) and end > len(self._text) - _LONGEST_WORD and self._read_more():
                 continue
             text, self._position = self._text[self._position : end], end
-            _check_nesting(text, self._source.name, line)
+            if text.count("[") + text.count("{") > limits.JSON_NESTING and _is_too_deep(value):
+                raise limits.LimitError(self._source.name, _TOO_DEEP, line)
             if _SURROGATE.search(text):  # Half of a pair is no character, and could not be written anywhere.
                 return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
             return value
@@ -178,7 +193,8 @@ class _Scanner:
         """Read half as much again as is waiting, so that a long value is not decoded many times."""
         waiting = self._text[self._position :]
         if len(waiting) > limits.JSON_RECORD_BYTES or sum(map(waiting.count, ",[{")) > limits.JSON_RECORD_VALUES:
-            raise self._source.error(
+            raise limits.LimitError(
+                self._source.name,
                 f"a JSON record is past the limit of {limits.JSON_RECORD_BYTES // limits.MIB} MiB "
                 f"or {limits.JSON_RECORD_VALUES:,} values",
                 self.line(),

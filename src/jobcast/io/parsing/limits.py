@@ -1,5 +1,7 @@
 """How much input jobcast accepts. Each limit is far above real use, and docs/formats.md states them all."""
 
+from jobcast.core.errors import InputError
+
 MIB = 2**20
 
 LINE_BYTES = 16 * MIB
@@ -19,6 +21,9 @@ MENDING_STEPS_PER_BYTE = 1.5
 """Of finding the columns in rows with stray delimiters. A step is one try of a piece in a column."""
 
 BATCH_BYTES = 10 * MIB
-BATCH_ROWS = 200_000
 BATCH_RECORDS = 20_000
 """The size of a batch that is gathered from Python objects."""
+
+
+class LimitError(InputError):
+    """The input is past a limit, which the message names."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jobcast.io.parsing.read_report import ReadReport, quoted
 
 _PROMPT = rb"(?:\([\w.-]+\) )?(?:(?:\[[\w.-]+@[^\]\n|;,\t]*\]|[\w.-]+@[\w.:~/ -]+|bash-[\d.]+)[$#%>]|[$>])"
-_LINE = rb"(?:%b(?: [^\r\n]*)?|(?:sacct|squeue)(?: -|: )[^\r\n]*)(?=[\r\n]|\Z)" % _PROMPT
+_LINE = rb"(?:%b(?: [^\n]*)?|(?:sacct|squeue)(?: -|: )[^\n]*)(?=\n|\Z)" % _PROMPT
 _ABOVE = re.compile(rb"(?:\s*+%b)++" % _LINE)
 _BELOW = re.compile(rb"\n%b\s*\Z" % _PROMPT)
 _LONGEST_PROMPT_BYTES = 300
@@ -18,8 +18,8 @@ def without_shell_lines(chunks: Iterator[bytes], report: ReadReport) -> Iterator
     if above := _ABOVE.match(chunk):
         last = above[0].splitlines()[-1].decode(errors="replace")
         report.remark(f"passed over what a terminal showed above the data, such as {quoted(last)}")
-        chunk = re.sub(rb"[^\r\n]+", b"", above[0]) + chunk[above.end() :]
-    for following in chunks:
+        chunk = re.sub(rb"[^\n]+", b"", above[0]) + chunk[above.end() :]
+    for following in filter(None, chunks):
         yield chunk
         chunk = following
     below = _BELOW.search(chunk, max(0, len(chunk) - _LONGEST_PROMPT_BYTES))

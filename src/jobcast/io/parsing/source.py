@@ -1,7 +1,6 @@
 """One unpacked input, as text in UTF-8 with plain line ends, whatever it came in."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,23 +13,17 @@ from numpy.typing import NDArray
 from jobcast.core.errors import InputError
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing import limits
+from jobcast.io.parsing.decoding import EncodingError, as_utf8
 from jobcast.io.parsing.pastes import without_shell_lines
 from jobcast.io.parsing.read_report import LINE, ReadReport
 from jobcast.io.parsing.streams import Stream, chunks_of
 
+CUT_SHORT = "the last line has no line end, so it may be cut short"
 TEXT_PIECE_BYTES = 64 * 1024
 _HEAD_BYTES = 256 * 1024
 _HEAD_LINES = 200
 _CACHE_BYTES = 256 * 1024
 _NEWLINE = ord("\n")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -72,6 +65,11 @@ class Block:
         start = self._start(lines)
         return Block(self.first_line + lines, self.data[start:], self.line_ends[lines:] - start)
 
+    def split(self, lines: int) -> Iterator["Block"]:
+        for first in range(0, len(self), lines):
+            start, ends = self._start(first), self.line_ends[first : first + lines]
+            yield Block(self.first_line + first, self.data[start : ends[-1] + 1], ends - start)
+
     def numbers(self) -> pl.Series:
         return pl.int_range(self.first_line, self.first_line + len(self), eager=True).alias(LINE)
 
@@ -94,6 +92,8 @@ class Source:
         *,
         parquet: Path | None = None,
         alone: bool = True,
+        was_named: bool = True,
+        encoding: str | None = None,
     ) -> None:
         self.name = stream.label
         self.options = options
@@ -101,66 +101,80 @@ class Source:
         self.parquet = parquet
         self.alone = alone
         """Whether it is the only file of this reading."""
-        self.was_named = True
+        self.was_named = was_named
         """Whether the user named it, as opposed to a folder or archive that holds it."""
         self.has_apostrophes = False
         """Whether the lines read so far have any. They may guard text against a spreadsheet."""
-        self._stream = Stream(self.name, without_shell_lines(chunks_of(_as_utf8(stream).read), report))
+        self.fault: InputError | None = None
+        """What kept its format from being recognised."""
+        self.open_line: tuple[int, str] | None = None
+        """The number and text of a last line that was read though it has no line end."""
+        self._stream = Stream(self.name, without_shell_lines(as_utf8(stream, report, encoding), report))
         report.begin(self.name, alone=alone, has_lines=parquet is None)
 
     @classmethod
     def of(cls, content: str | bytes, name: str, options: ReadOptions) -> "Source":
-        """Text that is already in memory, such as the output of a command."""
-        data = content.encode(errors="replace") if isinstance(content, str) else content
-        return cls(Stream(name, iter([data])), options, ReadReport(strict=options.strict))
+        """Whole text that is already in memory, such as the output of a command. One bad name must not spoil it."""
+        text = content if isinstance(content, str) else content.decode(errors="replace")
+        chunks = [text.encode(errors="replace"), b"" if text.endswith("\n") else b"\n"]
+        return cls(Stream(name, iter(chunks)), options, ReadReport(strict=options.strict), encoding="utf-8")
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         return InputError(self.name, cause, line)
 
+    def peek(self, size: int) -> str:
+        try:
+            return "" if self.parquet else self._stream.peek(size).decode(errors="replace")
+        except EncodingError as error:  # A folder may hold pictures and programs too.
+            self.fault = error
+            return "\N{REPLACEMENT CHARACTER}"
+
     @cached_property
     def head(self) -> str:
-        data = b"" if self.parquet else self._stream.peek(_HEAD_BYTES)
-        return _plain_line_ends(data, old_mac=b"\n" not in data).decode(errors="replace")
+        return self.peek(_HEAD_BYTES)
 
     @cached_property
     def head_lines(self) -> list[str]:
         return self.head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
 
-    def blocks(self, max_line_bytes: int = limits.LINE_BYTES) -> Iterator[Block]:
-        start = self._stream.peek(_HEAD_BYTES)
-        line_end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
+    def blocks(self, max_line_bytes: int = limits.LINE_BYTES, *, ends_lines: bool = False) -> Iterator[Block]:
+        """With `ends_lines`, a last line without an end is a bad row: its writer ends each, and a cut would mislead."""
         first_line = 1
-        for data in self._whole_lines(line_end, max_line_bytes):
-            if data is None:
-                raise self.error(f"the line is longer than the limit of {max_line_bytes // limits.MIB} MiB", first_line)
-            data = self._valid(_plain_line_ends(data, old_mac=line_end == b"\r"))
-            self.has_apostrophes |= b"'" in data
-            for block in _short_blocks(Block.of(first_line, data)):
-                first_line += len(block)
-                yield block
+        for data, rest in self._whole_lines(max_line_bytes):
+            is_kept = 0 < len(rest) <= max_line_bytes and not ends_lines
+            block = Block.of(first_line, data + rest + b"\n" if is_kept else data)
+            first_line += len(block)
+            if is_kept:
+                self.open_line = (first_line - 1, rest.decode())
+                self.report.remark(f"{self.name}, line {first_line - 1}: {CUT_SHORT}; it was read as it is")
+            self.has_apostrophes |= b"'" in block.data
+            yield from block.split(self.options.batch_rows)
+        if len(rest) > max_line_bytes:
+            raise self.error(f"the line is longer than the limit of {max_line_bytes // limits.MIB} MiB", first_line)
+        if rest and ends_lines:
+            self.report.reject(CUT_SHORT, first_line)
 
-    def _whole_lines(self, line_end: bytes, max_line_bytes: int) -> Iterator[bytes | None]:
-        """Gather batches that end with a line. None stands for a line that is too long."""
+    def _whole_lines(self, max_line_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+        """Batches that end with a line. The last comes with the line that is left: one without an end, or too long."""
         ready: list[bytes | memoryview] = []
-        unfinished: list[bytes] = []
+        rest = b""
         for chunk in chunks_of(self._stream.read):
-            cut = chunk.rfind(line_end) + 1
-            if sum(map(len, unfinished)) + (chunk.find(line_end) if cut else len(chunk)) > max_line_bytes:
-                yield from (b"".join(ready), None)
+            cut = chunk.rfind(b"\n") + 1
+            if len(rest) + (chunk.find(b"\n") if cut else len(chunk)) > max_line_bytes:
+                yield b"".join(ready), rest + chunk
+                return
             if cut:
-                ready += [*unfinished, memoryview(chunk)[:cut]]
-                unfinished = []
-            unfinished.append(chunk[cut:])
+                ready += [rest, memoryview(chunk)[:cut]]
+            rest = chunk[cut:] if cut else rest + chunk
             if sum(map(len, ready)) >= limits.BATCH_BYTES:
-                yield b"".join(ready)
+                yield b"".join(ready), b""
                 ready = []
-        last = b"".join(unfinished).rstrip(b"\r\x1a")
-        yield b"".join([*ready, last, line_end if last else b""])
+        yield b"".join(ready), rest.rstrip(b"\x1a") if rest.strip(b" \t\x1a") else b""
 
-    def lines(self, comment: str | None = None) -> Iterator[pl.DataFrame]:
-        """Batches with the column `text`, without blank lines and those that begin with `comment`."""
+    def lines(self, comment: str | None = None, *, ends_lines: bool = True) -> Iterator[pl.DataFrame]:
+        """A scheduler's log in batches with the column `text`, without blank lines and those of `comment`."""
         text = pl.col("text")
-        for block in self.blocks():
+        for block in self.blocks(ends_lines=ends_lines):
             lines = pl.DataFrame([block.numbers(), block.texts()]).with_columns(text.str.strip_chars())
             lines = lines.filter((text != "") & ~text.str.starts_with(comment) if comment else text != "")
             if lines.height:
@@ -168,48 +182,4 @@ class Source:
 
     def texts(self) -> Iterator[str]:
         """Pieces of any length, for content that need not have lines."""
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        for chunk in chunks_of(self._stream.read, TEXT_PIECE_BYTES):
-            yield self._mended(decoder.decode(chunk))
-
-    def _valid(self, data: bytes) -> bytes:
-        if data.isascii():
-            return data
-        # Files that were joined end to end keep their byte-order marks.
-        return self._mended(data.decode(errors="surrogateescape")).replace("\n\ufeff", "\n").encode()
-
-    def _mended(self, text: str) -> str:
-        if text.isascii() or not _UNDECODED.search(text):
-            return text
-        self.report.remark("text that is not UTF-8 was read as Windows-1252")
-        return text.translate(_WINDOWS_1252)
-
-
-def _as_utf8(stream: Stream) -> Stream:
-    start = stream.peek(16)
-    if start.startswith(codecs.BOM_UTF8):
-        stream.read(len(codecs.BOM_UTF8))
-        return stream
-    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    if re.fullmatch(rb"(?:[^\0]\0){8}|(?:\0[^\0]){8}", start):
-        encoding = encoding or ("utf-16-le" if start[0] else "utf-16-be")
-    if encoding is None:
-        return stream
-    texts = codecs.iterdecode(chunks_of(stream.read), encoding, "replace")
-    return Stream(stream.label, (text.encode() for text in texts))
-
-
-def _plain_line_ends(data: bytes, *, old_mac: bool) -> bytes:
-    if b"\r" not in data:
-        return data
-    data = data.replace(b"\r\n", b"\n")
-    return data.replace(b"\r", b"\n") if old_mac else data
-
-
-def _short_blocks(block: Block) -> Iterator[Block]:
-    """Short lines would otherwise make a batch of millions of rows."""
-    start = 0
-    for first in range(0, len(block), limits.BATCH_ROWS):
-        ends = block.line_ends[first : first + limits.BATCH_ROWS]
-        yield Block(block.first_line + first, block.data[start : ends[-1] + 1], ends - start)
-        start = int(ends[-1]) + 1
+        return codecs.iterdecode(chunks_of(self._stream.read, TEXT_PIECE_BYTES), "utf-8")

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import cramjam
-import zstandard
 
 from jobcast.core.errors import InputError
 from jobcast.io.parsing import limits
+from jobcast.runtime import zstd
 
 _DAMAGE = (
     EOFError,
@@ -26,11 +26,9 @@ _DAMAGE = (
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
-    zstandard.ZstdError,
+    zstd.ZstdError,
     cramjam.DecompressionError,
 )
-# The library cannot cap its output, and one byte can unpack to 32,768.
-_ZSTD_STEP_BYTES = 2048
 _MAX_BLOCK_BYTES = 32 * limits.MIB
 _LZ4_STORED = 0x10
 _SNAPPY_MAGIC = b"\x82SNAPPY\x00"
@@ -122,18 +120,6 @@ def decompressed(stream: Stream) -> Iterator[bytes] | None:
     return next((codec(stream) for magic, codec in _CODECS.items() if start.startswith(magic)), None)
 
 
-def _zstd(stream: Stream) -> Iterator[bytes]:
-    decompressor = zstandard.ZstdDecompressor()
-    frame = None
-    for data in chunks_of(stream.read, _ZSTD_STEP_BYTES):
-        while data:
-            frame = frame or decompressor.decompressobj()
-            yield frame.decompress(data)
-            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-    if frame:
-        raise EOFError
-
-
 def _java_lz4(stream: Stream) -> Iterator[bytes]:
     """The block stream of lz4-java, which Spark writes."""
     while stream.peek(1):
@@ -160,7 +146,7 @@ _CODECS: dict[bytes, Callable[[Stream], Iterator[bytes]]] = {
     b"\x1f\x8b": lambda stream: chunks_of(gzip.GzipFile(fileobj=stream).read1),
     b"BZh": lambda stream: chunks_of(bz2.BZ2File(stream).read1),
     b"\xfd7zXZ\x00": lambda stream: chunks_of(lzma.LZMAFile(stream).read1),  # type: ignore[arg-type]  # noqa: SIM115
-    b"\x28\xb5\x2f\xfd": _zstd,
+    b"\x28\xb5\x2f\xfd": lambda stream: chunks_of(zstd.ZstdFile(stream).read1),
     b"LZ4Block": _java_lz4,
     _SNAPPY_MAGIC: _java_snappy,
 }

@@ -15,20 +15,22 @@ from typing import Protocol
 
 import polars as pl
 
-from jobcast.core.errors import InputError
-from jobcast.core.reading import ReadOptions
+from jobcast.core.jobs import JOB_SCHEMA
+from jobcast.core.tasks import TASK_SCHEMA
 from jobcast.io.parsing import limits
 from jobcast.io.parsing.delimited import TextLayout, split_rows
-from jobcast.io.parsing.json_records import json_records, looks_like_json
+from jobcast.io.parsing.json_records import first_keys, json_records, looks_like_json
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.streams import Expansion
 
+TOO_WIDE = f"the table has more than the limit of {limits.COLUMNS:,} columns"
 _DELIMITERS = (",", "\t", ";", "|", "\x1f", " ")
 _HEADER_WITHIN_LINES = 50
 _JSON_LISTS = ("jobs", "tasks", "data", "rows", "records", "items", "results")
 _SMALLEST_ROW_BYTES = 16
+_OWN_HEADERS = (tuple(JOB_SCHEMA)[:6], tuple(TASK_SCHEMA)[:6])
 
 Choice = Callable[[Sequence[str]], Mapping[str, str]]
 """Given a table's column names, says which to read: from the reader's name for each to the table's."""
@@ -49,21 +51,30 @@ class InputTable(Protocol):
 
 
 def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted: bool = True) -> InputTable | None:
-    """Find a table whose column names fit. Without `quoted`, quotes count only if the text looks like CSV."""
+    """Find a table whose column names fit.
+
+    Without `quoted`, it is the output of a program that ends every line, and quotes count only if it looks like CSV.
+    """
     table: InputTable
     if source.parquet:
         with _parquet_errors(source):
             table = _ParquetTable(source, source.parquet, list(pl.read_parquet_schema(source.parquet)))
         return table if fits(table.names) else None
     if looks_like_json(source):
-        table = _JsonTable(source, _first_keys(source.head))
+        table = _JsonTable(source, _json_names(source))
         return table if fits(table.names) else None
     for layout in _layouts(tuple(source.head_lines), tuple(source.options.columns), source.options.delimiter):
         if fits(layout.names):
             header = source.head_lines[layout.lines_above - 1] if layout.lines_above else ""
             is_csv = layout.delimiter in ",;\t" or header.startswith('"')
-            return _TextTable(source, replace(layout, quoted=quoted or is_csv))
+            ends_lines = (not quoted and layout.delimiter not in ",;") or layout.names[:6] in _OWN_HEADERS
+            return _TextTable(source, replace(layout, quoted=quoted or is_csv, ends_lines=ends_lines))
     return None
+
+
+def is_too_wide(source: Source) -> bool:
+    lines = () if looks_like_json(source) else source.head_lines[:_HEADER_WITHIN_LINES]
+    return any(line.count(delimiter) >= limits.COLUMNS for line in lines for delimiter in _DELIMITERS[:-1])
 
 
 def find_headerless(source: Source, row: re.Pattern[str]) -> TextLayout | None:
@@ -73,7 +84,7 @@ def find_headerless(source: Source, row: re.Pattern[str]) -> TextLayout | None:
             if 0 < line.count(delimiter) < 100 and len(line) < 10_000:
                 values = _split_line(line, delimiter)
                 if row.fullmatch(",".join(value.replace(",", ".") for value in values)):
-                    return TextLayout(("",) * len(values), delimiter)
+                    return TextLayout(("",) * len(values), delimiter, ends_lines=True)
     return None
 
 
@@ -135,7 +146,7 @@ def _delimiters(lines: Sequence[str]) -> list[str]:
 def _split_line(line: str, delimiter: str) -> tuple[str, ...]:
     names = line.split(delimiter)
     if '"' in line and len(delimiter) == 1 and delimiter != '"':
-        names = next(csv.reader([line.replace("\r", "")], delimiter=delimiter, skipinitialspace=delimiter != " "))
+        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "))
     return tuple(name.strip() for name in names)
 
 
@@ -172,9 +183,9 @@ class _ParquetTable:
         Expansion(self.source.name, lambda: self.path.stat().st_size).grow(rows * _SMALLEST_ROW_BYTES)
         chosen = {field: name for field, name in choose(self.names).items() if not types[name].is_nested()}
         columns = [pl.nth(self.names.index(name)).alias(field) for field, name in chosen.items()]
-        for first in range(0, rows, limits.BATCH_ROWS):
+        for first in range(0, rows, self.source.options.batch_rows):
             with _parquet_errors(self.source):
-                batch = table.select(columns).slice(first, limits.BATCH_ROWS).collect()
+                batch = table.select(columns).slice(first, self.source.options.batch_rows).collect()
                 batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum, pl.Binary, pl.Null).cast(pl.String))
             yield batch.with_columns(pl.int_range(first + 1, first + 1 + batch.height).alias(LINE))
 
@@ -194,13 +205,13 @@ class _JsonTable:
 
     def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = _any_shape) -> Iterator[pl.DataFrame]:
         records, names = json_records(self.source, _JSON_LISTS), dict.fromkeys(self.names)
-        while batch := list(islice(records, limits.BATCH_RECORDS)):
+        while batch := list(islice(records, min(limits.BATCH_RECORDS, self.source.options.batch_rows))):
             # Records may leave out the fields that they have no value for.
             for _, record in batch:
                 if not record.keys() <= names.keys():
                     names |= dict.fromkeys(record)
                 if len(names) > limits.COLUMNS:
-                    raise self.source.error(f"the table has more than the limit of {limits.COLUMNS:,} columns")
+                    raise self.source.error(TOO_WIDE)
             columns = [
                 pl.Series(field, [_as_text(record.get(name)) for _, record in batch], pl.String)
                 for field, name in choose(list(names)).items()
@@ -209,14 +220,8 @@ class _JsonTable:
 
 
 @lru_cache(maxsize=1)
-def _first_keys(head: str) -> list[str]:
-    keys: dict[str, None] = {}
-    try:
-        for _, record in islice(json_records(Source.of(head, "", ReadOptions()), _JSON_LISTS), 100):
-            keys |= dict.fromkeys(record)
-    except InputError:  # The head may end inside a record.
-        pass
-    return list(keys)
+def _json_names(source: Source) -> list[str]:
+    return first_keys(source, _JSON_LISTS)
 
 
 def _as_text(value: object) -> str | None:

@@ -13,12 +13,15 @@ import polars as pl
 from jobcast.core.reading import TIME_UNITS_S
 from jobcast.io.parsing import value_parsers
 from jobcast.io.parsing.cells import Cells, scaled
+from jobcast.io.parsing.read_report import LINE
+from jobcast.io.parsing.source import CUT_SHORT
 
 TIME_UNIT = "time"
 """The name under which `--unit` takes the unit of all times."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_S = 1e11
+_EPOCH_DIGITS = 10
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _SPREADSHEET_DAYS = (32_874, 55_153)  # The years 1990 to 2050.
 _DIGITS_ONLY_DATES = (1970e10, 2100e10)  # Such as 20240131120000.
@@ -36,6 +39,8 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
     _learn_date_order(cells, present)
     columns = {name: _spelled(cells, name) for name in present}
     _read_numbers(cells, columns)
+    if cells.source.open_line and cells.source.open_line[0] in cells.rows[LINE].tail(1):
+        _reject_cut_time(cells, present, *cells.source.open_line)
     if any(column["local"].count() for column in columns.values()):
         zone = cells.source.options.timezone
         advice = "" if zone else "; --timezone sets another zone"
@@ -44,6 +49,17 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
             _localize(columns, str(zone), elapsed_s if present[-2:] == list(names[-2:]) else None)
     times = {name: _either(column["fixed"], column["local"]) for name, column in columns.items()}
     return [times[name] if name in times else cells.nulls() for name in names]
+
+
+def _reject_cut_time(cells: Cells, names: Sequence[str], line: int, text: str) -> None:
+    """A plain table need not end its last line. But if that ends in a time shorter than all others, it was cut."""
+    times = [cells.text(name).tail(100) for name in names]
+    for column in times:
+        if (last := column[-1]) and last[0].isdecimal() and re.search(rf"(?<![\w.]){re.escape(last)}$", text[-300:]):
+            others = pl.concat([each.head(-1) if each is column else each for each in times])
+            lengths = others.filter(others.str.contains(r"^\d")).str.replace(r"\.\d+$", "").str.len_chars()
+            if len(lengths) and (lengths >= max(len(last) + 1, _EPOCH_DIGITS)).all():
+                cells.reject(CUT_SHORT, line, last)
 
 
 def _either(first: pl.Series, second: pl.Series) -> pl.Series:

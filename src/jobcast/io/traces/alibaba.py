@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
@@ -54,8 +55,9 @@ def is_alibaba(source: Source) -> bool:
 
 
 def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
-    with closing(Buckets()) as finished:
-        for source in sources:
+    first = next(sources)
+    with closing(Buckets(first.options)) as finished:
+        for source in chain([first], sources):
             for tasks in _batches(source):
                 if source.options.paper_subset:
                     tasks = tasks.filter(pl.col("state") == TaskState.SUCCEEDED.value)

@@ -6,6 +6,7 @@ Metrics keep the names of table 1 in the Agatha paper. Their values are normalis
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from itertools import chain
 
 import polars as pl
 
@@ -46,9 +47,10 @@ def is_google(source: Source) -> bool:
 
 
 def google_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
-    with closing(Buckets()) as buckets:
+    first = next(sources)
+    with closing(Buckets(first.options)) as buckets:
         has_events, wanted_jobs = False, None
-        for source in sources:
+        for source in chain([first], sources):
             is_subset = source.options.paper_subset
             if layout := find_headerless(source, _USAGE_ROW):
                 # The events come first in a folder, so the far larger usage files can be thinned as they are read.

@@ -48,7 +48,7 @@ def divided_trace(
 
         def read(given: Paths | TaskSet) -> tuple[TaskSet, Buckets, list[Application]]:
             """The task set is empty if its rows went to disk."""
-            buckets = stack.enter_context(closing(Buckets(workers.check_visible)))
+            buckets = stack.enter_context(closing(Buckets(reading, workers.check_visible)))
             if isinstance(given, TaskSet):
                 return given, buckets, []
             files = Reading(given, reading, progress)
