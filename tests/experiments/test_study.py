@@ -1,29 +1,23 @@
+import json
+
 import polars as pl
 import pytest
-from sklearn.tree import DecisionTreeRegressor
 
 from jobcast.core.errors import InputError
 from jobcast.core.flags import Cause
 from jobcast.core.progress import silent
 from jobcast.experiments import accuracy
 from jobcast.experiments.interpretation import average_precision
-from jobcast.experiments.report import study_page
-from jobcast.experiments.study import draw_sample, run_study
+from jobcast.experiments.study import draw_sample
 from jobcast.experiments.trials import Trials
 from jobcast.runtime.workers import ONE_CORE
 from jobcast.stragglers.evaluation.scores import outcomes
-from jobcast.stragglers.predictors.learners import REGRESSORS
 from jobcast.stragglers.recording import Recording
 from jobcast.stragglers.settings import Threshold
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.calls import Elsewhere
+from tests.support.command import jobcast
 from tests.support.tasks import from_durations, seeded
-
-
-@pytest.fixture(autouse=True)
-def one_tree_for_a_hundred(monkeypatch):
-    """The manual's example runs the command with the paper's learners."""
-    monkeypatch.setitem(REGRESSORS, "boosting", lambda seed: DecisionTreeRegressor(max_depth=2, random_state=seed))
 
 
 def test_average_precision_rewards_relevant_items_near_the_top():
@@ -38,20 +32,22 @@ def test_stragglers_fall_into_the_papers_tail_bands():
     assert accuracy.tail_rates(attempts) == {"p95": 1 / 5, "p99": 2 / 4, "p99+": 1}
 
 
-def test_a_study_runs_every_experiment_and_draws_it(monkeypatch):
-    monkeypatch.setattr(accuracy, "REGRESSORS", ["boosting", "ridge"])
-    monkeypatch.setattr(accuracy, "PERCENTILES", (70, 90))
-    monkeypatch.setattr(accuracy, "TRAINING_PERCENTS", (4, 20))
-    task_set = seeded(Cause.DATA_SKEW, tasks=30, troubled_share=0.1, samples_per_task=0)
-    study = run_study(draw_sample(task_set, most_jobs=5), workers=Elsewhere())
-    assert study.size == "1 of 1 jobs, with 30 of 30 tasks"
-    tpr = dict(study.tables["accuracy"].select("model", "tpr").iter_rows())
+@pytest.mark.slow
+def test_a_study_runs_every_experiment_and_draws_it(tmp_path):
+    trace, page = tmp_path / "trace.csv", tmp_path / "paper.html"
+    seeded(Cause.DATA_SKEW, tasks=30, troubled_share=0.1, samples_per_task=0).tasks.write_csv(trace)
+    done = jobcast("experiments", trace, "--json", "--report", page)
+    assert done.returncode == 0, done.stderr
+    (study,) = json.loads(done.stdout)["sets"]
+    assert study["size"] == "1 of 1 jobs, with 30 of 30 tasks"
+    tpr = {row["model"]: row["tpr"] for row in study["accuracy"]}
     assert (tpr["correlation"], tpr["causal-oracle"], tpr["default"]) == (0, 1, 1)
-    assert study.tables["relevance"].filter(model="default")["AP@1"].item() == 1
-    assert (study.tables["overhead"]["predictions_per_s"] > 0).all()
-    assert study_page([study]).count("<svg") == 8
+    assert [row["AP@1"] for row in study["relevance"] if row["model"] == "default"] == [1]
+    assert all(row["predictions_per_s"] > 0 for row in study["overhead"])
+    assert page.read_text().count("<svg") == 8
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_table_as_one_core():
     plans = [JobPlan(name, Cause.DATA_SKEW, tasks=20, troubled_share=0.15, samples_per_task=0) for name in "ab"]
     recording, workers = Recording.of(synthetic_tasks(plans).task_set), Elsewhere()
@@ -63,4 +59,4 @@ def test_workers_give_the_same_table_as_one_core():
 
 def test_a_set_of_tiny_jobs_is_refused():
     with pytest.raises(InputError, match="no job with 20 finished tasks"):
-        draw_sample(from_durations([1, 2, 3]), most_jobs=5)
+        draw_sample(from_durations([1, 2, 3]), max_jobs=5)

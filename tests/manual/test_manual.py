@@ -21,8 +21,8 @@ from tests.support.events import as_lines, job_events
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-# The others need a server, and the tests of that server run the like of them.
-ON_FILES = re.compile(r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|(?:replay|experiments) TRACE|watch - )")
+# The others need a server or take long, and their own tests run the like of them.
+ON_FILES = re.compile(r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|replay TRACE|watch - )")
 NEEDS_A_SERVER = re.compile(r"jobcast\.Client|dask|postgresql:|--scheduler|scheduler=")
 
 

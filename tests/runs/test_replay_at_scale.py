@@ -97,8 +97,8 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(trace, on_one
 
 
 def test_experiments_draw_the_same_jobs_from_a_large_trace(trace, scratch):
-    held = draw_sample(trace, most_jobs=3)
-    stored = draw_sample(trace, most_jobs=3, reading=THROUGH_THE_DISK)
+    held = draw_sample(trace, max_jobs=3)
+    stored = draw_sample(trace, max_jobs=3, reading=THROUGH_THE_DISK)
     assert (stored.size, stored.notes, stored.recording.horizon) == (held.size, held.notes, held.recording.horizon)
     assert held.size.startswith("3 of 6 jobs")
     for one, other in zip(stored.recording.jobs, held.recording.jobs, strict=True):

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from jobcast.core.durations import DAY_S, parse_duration_s
 from jobcast.core.errors import UsageError
 
-_LONGEST_S = 3650 * DAY_S
+_MAX_AHEAD_S = 3650 * DAY_S
 
 
 class Clock:
@@ -20,18 +20,18 @@ class Clock:
 
     def read(self, text: str, now: float) -> float:
         """Read `17:00` (the next one), `tomorrow 9:00`, `2027-01-31T09:00`, or a duration from now such as `2h`."""
-        spelled, moment = text.strip(), None
+        entered, moment = text.strip(), None
         with suppress(ValueError, OverflowError):
-            if clock := re.fullmatch(r"(tomorrow\s+)?(\d\d?):(\d\d)(?::(\d\d))?", spelled, re.IGNORECASE):
+            if clock := re.fullmatch(r"(tomorrow\s+)?(\d\d?):(\d\d)(?::(\d\d))?", entered, re.IGNORECASE):
                 time_of_day = time(int(clock[2]), int(clock[3]), int(clock[4] or 0))
                 today = datetime.combine(self._local(now).date(), time_of_day, self._zone)
                 moment = (today + timedelta(days=bool(clock[1]) or today.timestamp() <= now)).timestamp()
-            elif re.match(r"\d{4}-", spelled):
-                stated = datetime.fromisoformat(spelled)
+            elif re.match(r"\d{4}-", entered):
+                stated = datetime.fromisoformat(entered)
                 moment = stated.replace(tzinfo=stated.tzinfo or self._zone).timestamp()
-            elif spelled[-1:].isalpha():
-                moment = now + parse_duration_s(spelled)
-        if moment is None or moment > now + _LONGEST_S:
+            elif entered[-1:].isalpha():
+                moment = now + parse_duration_s(entered)
+        if moment is None or moment > now + _MAX_AHEAD_S:
             raise UsageError(f"--by takes a time such as 17:00, 'tomorrow 9:00', 2027-01-31T09:00 or 2h, not {text!r}")
         if moment < now:
             raise UsageError(f"--by {text} is in the past")
@@ -39,7 +39,7 @@ class Clock:
 
     def spell(self, moment: float, now: float) -> str:
         """`14:05` today, `Sat 14:05` within the week, and `3 Jan 14:05` beyond, and with the year after 6 months."""
-        if abs(moment - now) > _LONGEST_S:
+        if abs(moment - now) > _MAX_AHEAD_S:
             return "years away"
         local = self._local(moment)
         days = (local.date() - self._local(now).date()).days

@@ -10,7 +10,7 @@ import typer
 from jobcast.core.durations import DAY_S, parse_duration_s
 from jobcast.core.errors import InputError, UsageError
 
-_SHORTEST_INTERVAL_S = 0.1
+_MIN_INTERVAL_S = 0.1
 
 TokenFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Holds the token for the service.  [default: from JOBCAST_TOKEN]")
@@ -18,8 +18,8 @@ TokenFile = Annotated[
 
 
 def parse_interval_s(text: str) -> float:
-    if not _SHORTEST_INTERVAL_S <= (interval_s := parse_duration_s(text)) <= DAY_S:
-        raise UsageError(f"--interval must lie between {_SHORTEST_INTERVAL_S:g} s and a day")
+    if not _MIN_INTERVAL_S <= (interval_s := parse_duration_s(text)) <= DAY_S:
+        raise UsageError(f"--interval must lie between {_MIN_INTERVAL_S:g} s and a day")
     return interval_s
 
 

@@ -1,11 +1,11 @@
 """Sections 5.1 to 5.6 of the Agatha paper: accuracy, completion time, and sensitivity."""
 
-from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import polars as pl
 
-from jobcast.experiments.trials import PAPER, Trials
+from jobcast.experiments.trials import Trials
 from jobcast.stragglers.evaluation.mitigation import Policy, simulate
 from jobcast.stragglers.evaluation.scores import exact_mean
 from jobcast.stragglers.predictors.learners import REGRESSORS
@@ -22,8 +22,7 @@ _DRAWS = 20
 
 
 def table_3(trials: Trials) -> pl.DataFrame:
-    runs = trials.prepare(replace(PAPER, model=model) for model in COMPARED)
-    return pl.DataFrame({"model": run.model, **trials.rates(run), **tail_rates(trials.attempts(run))} for run in runs)
+    return pl.DataFrame(trial.rates() | tail_rates(trial.attempts) for trial in trials.grid(model=COMPARED))
 
 
 def tail_rates(attempts: pl.DataFrame) -> dict[str, float | None]:
@@ -40,52 +39,33 @@ def tail_rates(attempts: pl.DataFrame) -> dict[str, float | None]:
 
 def completion(trials: Trials) -> pl.DataFrame:
     """The cut in completion time by Algorithm 3 (`machines` is null) and Algorithm 4, and by backup copies."""
-    runs = trials.prepare(replace(PAPER, model=model) for model in SCHEDULED)
-    attempts = {run.model: trials.attempts(run) for run in runs}
-    cases = [(model, machines) for model in SCHEDULED for machines in (*MACHINES, None)]
-    cuts = trials.workers.results([partial(_cuts, attempts[model], machines, trials.seed) for model, machines in cases])
-    return pl.DataFrame(
-        {"model": model, "machines": machines, **cut} for (model, machines), cut in zip(cases, cuts, strict=True)
-    )
+    cases = product(trials.grid(model=SCHEDULED), (*MACHINES, None))
+    calls = [partial(_cuts, trial.settings.model, trial.attempts, machines, trials.seed) for trial, machines in cases]
+    return pl.DataFrame(trials.workers.results(calls))
 
 
-def _cuts(attempts: pl.DataFrame, machines: int | None, seed: int) -> dict[str, float]:
-    return {
+def _cuts(model: str, attempts: pl.DataFrame, machines: int | None, seed: int) -> dict[str, object]:
+    return {"model": model, "machines": machines} | {
         action: simulate(attempts, Policy(keep_original, True, machines), draws=_DRAWS, seed=seed).cut
         for action, keep_original in (("relaunch", False), ("backup", True))
     }
 
 
 def thresholds(trials: Trials) -> pl.DataFrame:
-    runs = trials.prepare(
-        replace(PAPER, model=model, threshold=Threshold(percentile=percentile))
-        for model in ("agatha", DEFAULT_MODEL)
-        for percentile in PERCENTILES
-    )
-    return pl.DataFrame(
-        {"model": run.model, "percentile": run.threshold.percentile} | trials.rates(run) for run in runs
-    )
+    grid = trials.grid(model=("agatha", DEFAULT_MODEL), threshold=[Threshold(percentile=each) for each in PERCENTILES])
+    return pl.DataFrame(trial.rates(percentile=trial.settings.threshold.percentile) for trial in grid)
 
 
 def training_shares(trials: Trials) -> pl.DataFrame:
-    runs = trials.prepare(
-        replace(PAPER, model=model, training_share=percent / 100)
-        for model in ("agatha", "agatha-no-updates")
-        for percent in TRAINING_PERCENTS
-    )
-    return pl.DataFrame(
-        {"model": run.model, "percent": round(100 * run.training_share)} | trials.rates(run) for run in runs
-    )
+    grid = trials.grid(model=("agatha", "agatha-no-updates"), training_share=[each / 100 for each in TRAINING_PERCENTS])
+    return pl.DataFrame(trial.rates(percent=round(100 * trial.settings.training_share)) for trial in grid)
 
 
 def oversampling(trials: Trials) -> pl.DataFrame:
-    models = ("correlation", "oversample-1/6", "oversample-2/3", "agatha")
-    runs = trials.prepare(replace(PAPER, model=model) for model in models)
-    return pl.DataFrame({"model": run.model} | trials.rates(run) for run in runs)
+    grid = trials.grid(model=("correlation", "oversample-1/6", "oversample-2/3", "agatha"))
+    return pl.DataFrame(trial.rates() for trial in grid)
 
 
 def learners(trials: Trials) -> pl.DataFrame:
-    runs = trials.prepare(
-        replace(PAPER, model=model, learner=learner) for learner in REGRESSORS for model in ("correlation", "agatha")
-    )
-    return pl.DataFrame({"learner": run.learner, "model": run.model} | trials.rates(run) for run in runs)
+    grid = trials.grid(learner=REGRESSORS, model=("correlation", "agatha"))
+    return pl.DataFrame({"learner": trial.settings.learner} | trial.rates() for trial in grid)

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import polars as pl
 
-from jobcast.experiments.trials import PAPER, Trials
+from jobcast.experiments.trials import Trials
 from jobcast.stragglers.settings import DEFAULT_MODEL
 
 ORACLE = "causal-oracle"
@@ -18,10 +17,10 @@ _SCHEMA = pl.Schema({"model": pl.String(), "job": pl.String(), "cause": pl.Strin
 def cause_weights(trials: Trials) -> pl.DataFrame:
     """The weight of each cause over each model's flags in each job, the heaviest first."""
     weights: dict[tuple[str, str, str], float] = defaultdict(float)
-    for run in trials.prepare(replace(PAPER, model=model, explain=True) for model in (ORACLE, *EXPLAINED)):
-        for job, findings in trials.flags(run).select("job", "causes").iter_rows():
+    for trial in trials.grid(model=(ORACLE, *EXPLAINED), explain=[True]):
+        for job, findings in trial.flags.select("job", "causes").iter_rows():
             for finding in findings:
-                weights[run.model, job, finding["cause"]] += finding["weight"]
+                weights[trial.settings.model, job, finding["cause"]] += finding["weight"]
     totals = pl.DataFrame([(*key, weight) for key, weight in weights.items()], schema=_SCHEMA, orient="row")
     return totals.sort("model", "job", -pl.col("weight"), "cause")
 

@@ -20,7 +20,7 @@ from jobcast.runs.replaying.divided_trace import DividedTrace, TracePart, divide
 from jobcast.runtime.workers import ONE_CORE, Workers
 from jobcast.stragglers.recording import RecordedJob, Recording
 
-FEWEST_TASKS = 20
+MIN_TASKS = 20
 CASE_STUDIES = 4
 
 
@@ -45,7 +45,7 @@ class Sample:
 def draw_sample(
     trace: Paths | TaskSet,
     *,
-    most_jobs: int,
+    max_jobs: int,
     seed: int = 0,
     reading: ReadOptions | None = None,
     workers: Workers = ONE_CORE,
@@ -58,9 +58,9 @@ def draw_sample(
         usable = jobs.filter("usable").sort("job")
         if usable.is_empty():
             raise InputError(
-                divided.source, f"it has no job with {FEWEST_TASKS} finished tasks and a straggler among them"
+                divided.source, f"it has no job with {MIN_TASKS} finished tasks and a straggler among them"
             )
-        chosen = usable[np.random.default_rng(seed).permutation(len(usable))[:most_jobs]]
+        chosen = usable[np.random.default_rng(seed).permutation(len(usable))[:max_jobs]]
         size = f"{len(chosen):,} of {len(jobs):,} jobs, with {chosen['tasks'].sum():,} of {jobs['tasks'].sum():,} tasks"
         return Sample(_fetched(divided, chosen, readers), size, divided.notes)
 
@@ -110,4 +110,4 @@ def _only(part: TracePart, names: set[str]) -> Recording:
 
 def _has_stragglers(job: RecordedJob) -> bool:
     threshold_s = job.percentile_s(90) or 0
-    return len(job.durations_s) >= FEWEST_TASKS and threshold_s > 0 and (job.durations_s > threshold_s).any()
+    return len(job.durations_s) >= MIN_TASKS and threshold_s > 0 and (job.durations_s > threshold_s).any()

@@ -1,9 +1,10 @@
 """Replays of one task set under the paper's conditions, each run once however many experiments need it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
+from typing import Any
 
 import polars as pl
 
@@ -17,44 +18,42 @@ from jobcast.stragglers.settings import MonitorSettings, Threshold
 PAPER = MonitorSettings(model="agatha", threshold=Threshold(percentile=90), min_delay_s=0, explain=False)
 
 
+@dataclass(frozen=True)
+class Trial:
+    settings: MonitorSettings
+    flags: pl.DataFrame
+    attempts: pl.DataFrame
+
+    def rates(self, **labels: object) -> dict[str, object]:
+        scores = job_scores(self.attempts)
+        means = {name: exact_mean(scores[name]) for name in ("tpr", "fpr", "time_to_flag")}
+        return {"model": self.settings.model, **labels, **means}
+
+
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, recording: Recording, seed: int, workers: Workers, progress: Progress) -> None:
-        self.recording = recording
-        self.seed = seed
-        self.workers = workers
-        self._progress = progress
-        self._flags: list[tuple[MonitorSettings, pl.DataFrame]] = []
+    recording: Recording
+    seed: int
+    workers: Workers
+    progress: Progress
+    _done: list[Trial] = field(default_factory=list)
 
-    def prepare(self, runs: Iterable[MonitorSettings]) -> list[MonitorSettings]:
-        """Replay side by side those of these runs that are new, and return them all."""
-        runs = list(runs)
-        new = [settings for settings in runs if self._known(settings) is None]
+    def grid(self, **choices: Iterable[Any]) -> list[Trial]:
+        """One for each combination of these settings. Those that are new are replayed side by side."""
+        combinations = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+        wanted = [replace(PAPER, seed=self.seed, **combination) for combination in combinations]
+        new = [settings for settings in wanted if not self._matching(settings)]
         jobs = [replace(self.recording, jobs=[job]) for job in self.recording.jobs]
-        results = self.workers.results(
-            [partial(flags_of, job, replace(settings, seed=self.seed)) for settings in new for job in jobs]
-        )
-        for done, settings in enumerate(new):
-            self._progress("Replaying", done, len(new))
-            self._flags.append((settings, pl.concat(islice(results, len(jobs)))))
-        self._progress("Replaying", len(new), len(new))
-        return runs
+        results = self.workers.results([partial(_flags, job, settings) for settings in new for job in jobs])
+        for done, settings in enumerate(new, start=1):
+            flags = pl.concat(islice(results, len(jobs)))
+            self._done.append(Trial(settings, flags, outcomes(self.recording, flags, settings.threshold)))
+            self.progress("Replaying", done, len(new))
+        return [self._matching(settings)[0] for settings in wanted]
 
-    def flags(self, settings: MonitorSettings) -> pl.DataFrame:
-        self.prepare([settings])
-        flags = self._known(settings)
-        assert flags is not None
-        return flags
-
-    def attempts(self, settings: MonitorSettings) -> pl.DataFrame:
-        return outcomes(self.recording, self.flags(settings), settings.threshold)
-
-    def rates(self, settings: MonitorSettings) -> dict[str, float | None]:
-        scores = job_scores(self.attempts(settings))
-        return {name: exact_mean(scores[name]) for name in ("tpr", "fpr", "time_to_flag")}
-
-    def _known(self, settings: MonitorSettings) -> pl.DataFrame | None:
-        return next((flags for known, flags in self._flags if settings in (known, replace(known, explain=False))), None)
+    def _matching(self, settings: MonitorSettings) -> list[Trial]:
+        return [trial for trial in self._done if settings in (trial.settings, replace(trial.settings, explain=False))]
 
 
-def flags_of(recording: Recording, settings: MonitorSettings) -> pl.DataFrame:
+def _flags(recording: Recording, settings: MonitorSettings) -> pl.DataFrame:
     return play(recording, settings).flags

@@ -39,17 +39,15 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def plot(description: str, draw: Callable[[Axes], None], *, size_in: tuple[float, float] = (6.4, 4.0)) -> Markup:
+def plot(
+    description: str, draw: Callable[[Axes], None], *, size_in: tuple[float, float] = (6.4, 4.0), polar: bool = False
+) -> Markup:
     """Draw on one pair of axes. `description` is what a screen reader says."""
-    return plot_figure(description, lambda figure: draw(figure.add_subplot()), size_in=size_in)
-
-
-def plot_figure(description: str, draw: Callable[[Figure], None], *, size_in: tuple[float, float]) -> Markup:
     svg = io.StringIO()
     with matplotlib.rc_context(_STYLE | {"svg.hashsalt": description}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
         figure = Figure(figsize=size_in, layout="constrained")
-        draw(figure)
+        draw(figure.add_subplot(polar=polar))
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(svg, format="svg", transparent=True, dpi=160, metadata=no_metadata)
     body = svg.getvalue().partition("<svg")[2].replace(INK, "currentColor")

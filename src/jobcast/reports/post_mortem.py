@@ -34,9 +34,9 @@ def headline(post_mortem: PostMortem) -> str:
     return f"{found} took {_time(float(jobs['excess_s'].sum()))} more task time than median tasks would have."
 
 
-def stories(post_mortem: PostMortem, most_jobs: int, most_tasks: int) -> list[JobStory]:
+def stories(post_mortem: PostMortem, max_jobs: int, max_tasks: int) -> list[JobStory]:
     """Of the costliest jobs."""
-    return [_story(post_mortem, job, most_tasks) for job in post_mortem.jobs.head(most_jobs).iter_rows(named=True)]
+    return [_story(post_mortem, job, max_tasks) for job in post_mortem.jobs.head(max_jobs).iter_rows(named=True)]
 
 
 def rest_note(post_mortem: PostMortem, shown: int) -> str | None:
@@ -45,7 +45,7 @@ def rest_note(post_mortem: PostMortem, shown: int) -> str | None:
     return f"Stragglers cost less in {_count(rest, 'other ' + _unit(post_mortem))}; --json lists them all."
 
 
-def _story(post_mortem: PostMortem, job: dict[str, Any], most_tasks: int) -> JobStory:
+def _story(post_mortem: PostMortem, job: dict[str, Any], max_tasks: int) -> JobStory:
     slow = post_mortem.stragglers.filter(job=job["job"])
     tasks = f"{job['stragglers']:,} of {job['tasks']:,} tasks"
     up_to = "up to " if job["stragglers"] > 1 else ""
@@ -59,7 +59,7 @@ def _story(post_mortem: PostMortem, job: dict[str, Any], most_tasks: int) -> Job
     }
     rows = [
         [row["task"], row["machine"] or "", _time(row["ran_s"]) + _OUTCOMES.get(row["state"], ""), _why(row)]
-        for row in slow.head(most_tasks).iter_rows(named=True)
+        for row in slow.head(max_tasks).iter_rows(named=True)
     ]
     return JobStory(
         job["job"],

@@ -50,7 +50,7 @@ def savings_table(replay: Replay) -> Table:
     return Table(["model", "action", *replay.savings["assumption"].unique(maintain_order=True)], rows, left=(0, 1))
 
 
-def flag_table(replay: Replay, most: int) -> Table:
+def flag_table(replay: Replay, max_rows: int) -> Table:
     """The first model's flags on the tasks that ran longest past their threshold, from each job in turn."""
     attempts = of_first_model(replay, replay.tasks).filter(pl.col("flag_age_s").is_not_null())
     ran = pl.col("last_seen") - pl.col("start")
@@ -59,7 +59,7 @@ def flag_table(replay: Replay, most: int) -> Table:
         .join(attempts, on=["job", "task"], maintain_order="left")
         .sort(ran - pl.col("threshold_s"), descending=True, nulls_last=True, maintain_order=True)
         .sort(pl.int_range(pl.len()).over("job"), maintain_order=True)
-        .head(most)
+        .head(max_rows)
         .with_columns(ran=ran)
     )
     rows = [

@@ -6,19 +6,18 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from jobcast.core.durations import HOUR_S, MINUTE_S
 from jobcast.core.flags import Cause
-from jobcast.reports.plots import COLOURS, GREY, INK, plot, plot_figure
+from jobcast.reports.plots import COLOURS, GREY, INK, plot
 
-MOST_BARS = 500
+MAX_BARS = 500
 
 
 def timeline(attempts: pl.DataFrame) -> Markup:
     """One bar per attempt. `attempts` has the columns of `Replay.tasks`."""
     shown = attempts.sort("start", "last_seen").with_row_index("row")
-    shown = shown.filter((pl.col("row") % (len(shown) // MOST_BARS + 1) == 0) | _longest(MOST_BARS // 20))
+    shown = shown.filter((pl.col("row") % (len(shown) // MAX_BARS + 1) == 0) | _longest(MAX_BARS // 20))
     origin = float(attempts["start"].to_numpy().min())
     unit, unit_s = _unit(float(attempts["last_seen"].to_numpy().max()) - origin)
 
@@ -54,8 +53,7 @@ def radar(series: Mapping[str, Mapping[Cause, float]], job: str) -> Markup | Non
         return None
     causes = list(Cause)
 
-    def draw(figure: Figure) -> None:
-        axes = figure.add_subplot(projection="polar")
+    def draw(axes: Axes) -> None:
         angles = np.linspace(0, 2 * np.pi, len(causes) + 1)
         for (label, weights), colour in zip(series.items(), COLOURS, strict=False):
             radii = np.array([weights.get(cause, 0.0) for cause in (*causes, causes[0])])
@@ -66,9 +64,9 @@ def radar(series: Mapping[str, Mapping[Cause, float]], job: str) -> Markup | Non
         axes.set(ylim=(-0.15, 1.05), yticks=[0, 0.5, 1], yticklabels=[])
         axes.tick_params(axis="x", pad=14)
         if len(series) > 1:
-            figure.legend(loc="outside lower center", ncols=len(series))
+            axes.figure.legend(loc="outside lower center", ncols=len(series))
 
-    return plot_figure(f"Causes of the flags of {job}", draw, size_in=(4.8, 3.2))
+    return plot(f"Causes of the flags of {job}", draw, size_in=(4.8, 3.2), polar=True)
 
 
 def finish(forecasts: pl.DataFrame) -> Markup | None:

@@ -15,16 +15,16 @@ from jobcast.reports.plots import COLOURS, GREY, INK, label_durations, plot
 from jobcast.waits.evaluation.scores import covered
 from jobcast.waits.statistics import WINDOWS_S, Exponentials
 
-_SHORTEST_DRAWN_S = 5.0
+_MIN_DRAWN_S = 5.0
 _CELLS = 45
 _PERIODS = 24
-_FEWEST_PER_PERIOD = 50
+_MIN_PER_PERIOD = 50
 
 
 def against_actual(forecasts: pl.DataFrame) -> Markup:
     model = forecasts["model"][0]
-    actual_s, median_s = (np.maximum(forecasts[name].to_numpy(), _SHORTEST_DRAWN_S) for name in ("actual", "median"))
-    edges_s = np.geomspace(0.99 * _SHORTEST_DRAWN_S, max(1.5 * actual_s.max(), 600), _CELLS)
+    actual_s, median_s = (np.maximum(forecasts[name].to_numpy(), _MIN_DRAWN_S) for name in ("actual", "median"))
+    edges_s = np.geomspace(0.99 * _MIN_DRAWN_S, max(1.5 * actual_s.max(), 600), _CELLS)
 
     def draw(axes: Axes) -> None:
         counts = np.histogram2d(np.minimum(median_s, edges_s[-1]), actual_s, bins=[edges_s, edges_s])[0]
@@ -44,7 +44,7 @@ def coverage_over_time(forecasts: pl.DataFrame, confidence: float) -> Markup:
     def draw(axes: Axes) -> None:
         for part in forecasts.partition_by("model"):
             inside = covered(*(part[name].to_numpy() for name in ("actual", "low", "high")))
-            periods = np.array_split(np.arange(len(part)), np.clip(len(part) // _FEWEST_PER_PERIOD, 1, _PERIODS))
+            periods = np.array_split(np.arange(len(part)), np.clip(len(part) // _MIN_PER_PERIOD, 1, _PERIODS))
             middles = part["time"].to_numpy()[[period[len(period) // 2] for period in periods]].astype("datetime64[s]")
             axes.plot(middles, [inside[period].mean() for period in periods], marker=".", label=part["model"][0])
         axes.axhline(confidence, color=INK, linestyle="--", linewidth=1, label="promised")

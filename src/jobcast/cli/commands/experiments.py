@@ -33,7 +33,7 @@ def experiments(
 
     with progress_bars() as progress, open_workers(cores, scheduler) as workers:
         samples = [
-            draw_sample(trace, most_jobs=sample, seed=seed, reading=reading, workers=workers, progress=progress)
+            draw_sample(trace, max_jobs=sample, seed=seed, reading=reading, workers=workers, progress=progress)
             for trace in traces
         ]
         studies = [run_study(each, seed=seed, workers=workers, progress=progress) for each in samples]

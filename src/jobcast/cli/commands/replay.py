@@ -145,7 +145,7 @@ def _show_post_mortem(post_mortem: "PostMortem") -> None:
     _show_prose(f"Post-mortem, with hindsight: {words.headline(post_mortem)}")
     for note in post_mortem.notes:
         _show_prose(f"Note: {note}.")
-    for story in words.stories(post_mortem, SLOW_JOBS_SHOWN, most_tasks=0):
+    for story in words.stories(post_mortem, SLOW_JOBS_SHOWN, max_tasks=0):
         show()
         _show_prose(f"{story.job} {story.cost}")
         for label, text in story.facts:
