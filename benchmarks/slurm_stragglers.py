@@ -52,7 +52,8 @@ def run(trouble: str, mitigate: bool, seed: int) -> dict[str, float]:
         submit = ("sbatch", "--parsable", "--output=/dev/null", "--partition=all", "--cpus-per-task=4", "--time=30")
         work = f"--wrap=exec {sys.executable} -IS {cluster.folder}/work.py '{json.dumps(planned)}'"
         array = cluster.run(*submit, f"--array=0-{TASKS - 1}", work).strip()
-        watch = [sys.executable, "-m", "jobcast", "watch", f"slurm:{array}", "--json", *["--mitigate"] * mitigate]
+        watch = [sys.executable, "-m", "jobcast", "watch", f"slurm:{array}", "--json"]
+        watch += ["--mitigate", "--budget=1"] * mitigate
         with subprocess.Popen(watch, stdout=subprocess.PIPE, env=cluster.environment()) as process:
             flags = [json.loads(line) | {"told": time.time()} for line in process.stdout]
         assert process.returncode == 0

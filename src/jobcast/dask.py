@@ -15,8 +15,7 @@ try:
 except ImportError as error:
     raise missing_extra("dask", "jobcast.dask") from error
 
-from jobcast.backends.dask.recorder import Recorder
-from jobcast.backends.dask.speculative_attempts import SpeculativeAttempts
+from jobcast.backends.dask.lease import Lease
 
 __all__ = ["Speculative", "install"]
 
@@ -25,14 +24,14 @@ _logger = logging.getLogger(__name__)
 
 
 def install(client: Client) -> Any:
-    """Have the cluster record its tasks, on present and future workers. With an asynchronous client, await it."""
-    return client.register_plugin(Recorder())
+    """Have the cluster record its tasks from now on, watched or not. With an asynchronous client, await it."""
+    return client.register_plugin(Lease(None))
 
 
 async def dask_setup(server: object) -> None:
     """Dask calls this for a preload. Workers need none, since the scheduler sets them up."""
     if isinstance(server, Scheduler):
-        await server.register_scheduler_plugin(Recorder(), idempotent=True)
+        await server.register_scheduler_plugin(Lease(None), idempotent=True)
 
 
 class Speculative:
@@ -63,13 +62,12 @@ class Speculative:
         return futures
 
     def _follow(self, keys: Sequence[Key]) -> None:
-        from jobcast.backends.dask.link import add_plugin
+        from jobcast.backends.dask.link import take_lease
         from jobcast.backends.dask.speculation import Speculation
 
         client = self._client
         try:
-            add_plugin(client, Recorder(), Recorder.name)
-            add_plugin(client, SpeculativeAttempts(), SpeculativeAttempts.name)
+            take_lease(client, with_copies=True)
             Speculation(client, keys, self._model, Budget(self._share), self._dry_run).run()
         except Exception as error:
             if client.status == "running":

@@ -134,7 +134,8 @@ def test_a_watch_that_begins_late_sees_what_runs_and_counts_only_what_is_left(cl
     with closing(Listener(cluster.address)) as listener:
         listener.until(lambda: listener.of(TaskStart, running.key))
     assert listener.of(TaskStart, running.key)[0].time < began_by + 0.4
-    assert [event for event in listener.events if isinstance(event, JobSize)] == [JobSize("late", 1)]
+    assert [event for event in listener.events if isinstance(event, JobSize)] == [JobSize("late#2", 1)]
+    client.unregister_scheduler_plugin("jobcast-lease-installed")
 
 
 def test_a_task_stuck_on_a_paused_worker_is_flagged_and_mitigate_moves_it(cluster, client, listener, gate):
@@ -171,6 +172,41 @@ def test_a_task_that_no_worker_may_run_is_flagged_and_left_alone(client, listene
     assert (flag.task, flag.cause) == (future.key, Cause.SCHEDULING)
     assert "meets its restrictions" in flag.evidence
     assert DaskRemedies(listener.feed).for_flag(flag, None).act is None
+
+
+def test_each_map_of_one_function_is_a_job_and_single_submissions_share_one(cluster, client, gate):
+    held = [client.map(wait_for, [gate] * size, pure=False) for size in (3, 4)]
+    wait_until(lambda: len(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) >= 7, "tasks")
+    with closing(Listener(cluster.address)) as listener:
+        held += [client.map(wait_for, [gate] * 5, pure=False)]
+        held += [[client.submit(wait_for, gate, pure=False) for _ in range(6)]]
+        listener.until(lambda: JobSize("wait_for#4", 6) in listener.events)
+        Path(gate).touch()
+        listener.until(lambda: all(listener.of(TaskEnd, future.key) for futures in held for future in futures))
+    jobs = [{listener.of(TaskEnd, future.key)[0].job for future in futures} for futures in held]
+    assert jobs == [{"wait_for"}, {"wait_for#2"}, {"wait_for#3"}, {"wait_for#4"}]
+    sizes = {event.job: event.tasks for event in listener.events if isinstance(event, JobSize)}
+    assert list(map(sizes.get, sorted(sizes))) == [3, 4, 5, 6]
+
+
+def test_the_plug_ins_go_with_the_last_reader_even_one_that_is_killed_unless_they_were_installed():
+    def left():
+        names = client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins, *dask_scheduler.handlers])
+        (on_worker,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        return "jobcast" in str(names), "jobcast" in str(on_worker)
+
+    with DaskCluster(1) as cluster, Client(cluster.address, timeout=PATIENCE_S) as client:
+        Listener(cluster.address).close()
+        assert left() == (False, False)
+        with Watching(f"dask:{cluster.address}") as watching:
+            wait_until(lambda: all(left()), "the plug-ins", PATIENCE_S)
+            Listener(cluster.address).close()
+            assert all(left())
+            watching.process.kill()
+        wait_until(lambda: not any(left()), "their removal", PATIENCE_S)
+        with closing(Listener(cluster.address)):
+            jobcast.dask.install(client)
+        wait_until(lambda: all(left()), "the plug-ins", PATIENCE_S)
 
 
 def test_a_retry_is_reported(client, listener, tmp_path):

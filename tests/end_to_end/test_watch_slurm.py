@@ -31,12 +31,18 @@ def test_a_slow_node_is_named_while_its_tasks_run_and_the_printed_command_moves_
         slurm_cluster.wait_until((tmp_path / "events.jsonl").exists, "the watch's first poll", 90)
         cluster.run("scontrol", "release", array)
         watching.wait_for("exclude c2")
-        slurm_cluster.wait_until(lambda: sum(flag["machine"] == "c2" for flag in watching.flags) == 2, "both on c2")
-        # On a crowded host, other tasks may be late too.
-        for flag in watching.flags:
-            if flag["machine"] == "c2":
-                cluster.run("sh", "-c", flag["command"])
+
+        def commands():
+            lines = [*(flag["command"] or "" for flag in watching.flags), *watching.remarks]
+            return {line[line.index("squeue --") :].strip() for line in lines if "scontrol requeue" in line}
+
+        slurm_cluster.wait_until(lambda: len(commands()) == 2, "a command for both on c2", 240)
+        for command in commands():
+            cluster.run("sh", "-c", command)
         assert watching.end() == 0
+    for command in commands():
+        cluster.run("sh", "-c", f"{command} || true")
+    assert set(cluster.run("squeue", "-h", "--states=all", f"--jobs={array}", "--format=%T").split()) == {"COMPLETED"}
     assert "tasks that were started again: 2\n" in watching.remarks
     replayed = api.replay(tmp_path)
     assert replayed.jobs.select("expected", "succeeded", "failed").row(0) == (14, 14, 0)

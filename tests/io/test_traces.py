@@ -30,7 +30,7 @@ def test_spark_counts_each_attempt_once_and_knows_totals_only_at_the_end(tasks_o
 def test_spark_keeps_stages_queries_and_settings_but_no_secrets(write):
     reading = Reading(write(json_lines(SPARK_EVENTS)))
     reading.tasks()
-    (application,) = reading.spark_applications
+    (application,) = reading.applications
     stage = application.stages["stage-0.0"]
     assert (stage.name, stage.call_site) == ("count at etl.py:9", "etl.py:9")
     assert application.queries[stage.query].description == "q"

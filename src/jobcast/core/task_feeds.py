@@ -5,9 +5,11 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from jobcast.core.flags import Flag, JobStatus
+from jobcast.core.flags import Cause, Flag, JobStatus
 from jobcast.core.reading import ReadOptions
 from jobcast.core.task_events import Event
+
+MIN_GAIN_RATIO = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +52,25 @@ class TaskFeed(Protocol):
 @dataclass(frozen=True)
 class Remedy:
     command: str
-    """The exact command or setting that follows a flag's advice on this engine."""
-    act: Callable[[], None] | None = None
-    """Does it, or raises a `JobcastError`. Only where a real run has shown that this helps."""
+    """The exact command or setting that follows a flag's advice on this engine.
+
+    One that kills work is given only where a gain is expected, and does nothing once the task has ended.
+    """
+    act: Callable[[], str | None] | None = None
+    """Does it, and tells of any part that failed, or raises a `JobcastError` if nothing was done.
+
+    Only where a real run has shown that this helps.
+    """
     extra_work_s: float = 0.0
     """The task time that acting throws away or repeats."""
+
+
+def relaunch_gains(flag: Flag, status: JobStatus, restart_s: float) -> bool:
+    """Whether a task would end clearly sooner if it began again on a healthy machine."""
+    # Neighbours often share a machine, and may be slow for a reason that they would take along.
+    if any(finding.cause in (Cause.MEMORY, Cause.DATA_SKEW) for finding in flag.causes):
+        return False
+    return bool(flag.left_s and status.typical_s and flag.left_s.median > MIN_GAIN_RATIO * status.typical_s + restart_s)
 
 
 class Remedies(Protocol):

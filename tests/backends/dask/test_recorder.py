@@ -11,7 +11,7 @@ from jobcast.backends.dask.recorder import KEPT_RECORDS, Recorder
 
 def started_recorder():
     scheduler = SimpleNamespace(
-        workers={}, task_groups={}, handlers={}, client_comms={}, running=[], unrunnable=[], extensions={}
+        workers={}, tasks={}, handlers={}, client_comms={}, running=[], unrunnable=[], extensions={}
     )
     recorder = Recorder()
     asyncio.run(recorder.start(scheduler))

@@ -7,8 +7,9 @@ import time
 import httpx
 import pytest
 
-from jobcast.backends.nextflow.receiver import PostBox
+from jobcast.backends.nextflow.weblog import WebLogFeed
 from jobcast.core.errors import UsageError
+from jobcast.core.task_feeds import FeedOptions
 from tests.support.command import assert_refused, jobcast
 from tests.support.watching import Watching
 
@@ -74,9 +75,22 @@ def test_the_web_log_shows_a_task_that_hangs_and_the_watch_ends_with_the_run():
     assert any("cut short" in line for line in watching.remarks)
 
 
+@pytest.mark.parametrize("fixed", ["", "for-a_script"])
+def test_only_a_post_to_the_printed_address_counts(fixed, monkeypatch):
+    monkeypatch.setenv("JOBCAST_WATCH_SECRET", fixed)
+    polls = WebLogFeed("http://127.0.0.1:0", FeedOptions()).polls()
+    url = next(polls).remarks[0].split()[-1]
+    server, _, secret = url.rpartition("/")
+    assert secret == fixed or (not fixed and len(secret) == 32)
+    for wrong in (server, url[:-1], f"{url}0"):
+        assert httpx.post(wrong, json={"event": "started", "runId": "another"}).status_code == 401
+    assert httpx.post(url, json={"event": "completed", "runId": "mine"}).is_success
+    assert sum("refused" in remark for poll in polls for remark in poll.remarks) == 3
+
+
 def test_refusals(tmp_path):
     with pytest.raises(UsageError, match="JOBCAST_WATCH_AUTHORIZATION"):
-        PostBox("http://0.0.0.0:8765", None)  # Only entering it would listen.
+        WebLogFeed("http://0.0.0.0:8765", FeedOptions())
     assert_refused(jobcast("watch", f"nextflow:{tmp_path}/no/trace.txt"), "a folder that exists")
     (tmp_path / "notes.txt").write_text("these are notes\n")
     result = jobcast("watch", f"nextflow:{tmp_path}/notes.txt")

@@ -12,7 +12,7 @@ from jobcast.core.task_feeds import FeedOptions
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.watching.mitigator import Mitigator
 
-STATUS = JobStatus("7", 2000.0, 20, 3, 17, 0, 3, False, 100.0, 130.0, None)
+STATUS = JobStatus("7", 2000.0, 25, 3, 17, 0, 3, False, 100.0, 130.0, None)
 ON_SLOW_NODE = Flag(
     "7", "1", 2000.0, "n9", 1000.0, 1.0, Interval(50, 900, 9000), (), "", *advise(Cause.SLOW_MACHINE, "n9")
 )
@@ -27,7 +27,7 @@ REPLIES = {
 }
 
 
-def act(flags, *, budget=0.1, dry_run=False, **changed):
+def act(flags, *, budget=1, dry_run=False, **changed):
     ran = []
 
     def run(command):
@@ -92,6 +92,22 @@ def test_nothing_is_done_where_it_may_harm(changed):
 )
 def test_nothing_is_done_where_it_is_not_known_to_help(changes):
     assert act([replace(ON_SLOW_NODE, **changes)]) == ([], [])
+
+
+def test_the_budget_is_charged_with_the_time_that_the_task_has_run():
+    ran, log = act([ON_SLOW_NODE], budget=0.39)  # 975 s, and the task has run for 1,000.
+    assert (ran, [line.split()[0] for line in log]) == ([], ["over"])
+    assert act([ON_SLOW_NODE], budget=0.41)[0]
+
+
+@pytest.mark.parametrize("changes", [{"action": Action.RELAUNCH}, {"left_s": Interval(10, 150, 900)}, {"left_s": None}])
+def test_no_requeue_is_printed_where_no_gain_is_expected(changes):
+    feed = ArrayFeed(
+        "7", FeedOptions(), lambda command: next(v for k, v in REPLIES.items() if command[-1].startswith(k))
+    )
+    next(feed.polls())
+    assert "scontrol requeue" in SlurmRemedies(feed).for_flag(ON_SLOW_NODE, STATUS).command
+    assert "requeue" not in str(SlurmRemedies(feed).for_flag(replace(ON_SLOW_NODE, **changes), STATUS))
 
 
 def test_the_last_slow_task_follows_its_neighbour_off_the_node():

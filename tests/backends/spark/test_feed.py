@@ -142,6 +142,18 @@ def test_it_ends_when_the_driver_has_gone(monkeypatch):
     assert "not seen to end" in list(polls)[-1].remarks[-1]
 
 
+@pytest.mark.parametrize("page", ["/cluster/app/app-1", "/history/app-1/1/api/v1/applications/app-1"])
+def test_it_ends_at_once_when_yarns_proxy_refers_to_the_page_of_an_ended_application(spark, page):
+    with FakeSpark() as proxy:
+        proxy.instead = lambda path: (307, {"Location": spark.url + path.removeprefix("/proxy/app-1")}, "")
+        spark.tasks = [task(0, T0, status="RUNNING")]
+        polls = polls_of(f"{proxy.url}/proxy/app-1/")
+        assert story(next(polls)) == [("0", "start", 0)]
+        proxy.instead = lambda path: (302, {"Location": spark.url + page}, "")
+        assert "the application has ended" in next(polls).remarks[0]
+        assert next(polls, None) is None
+
+
 def test_the_authorization_stays_with_the_named_server(spark, caplog):
     caplog.set_level(logging.DEBUG)
     with FakeSpark() as front:

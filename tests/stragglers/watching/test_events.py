@@ -49,6 +49,29 @@ def test_a_skewed_task_is_flagged_at_its_start_and_the_recording_replays_to_the_
     assert replayed.select("job", "task", "time").rows() == [(f["job"], f["task"], f["time"]) for f in flags]
 
 
+def test_a_recording_is_its_owners_alone_while_it_grows_and_after(tmp_path):
+    def open_to_others():
+        return [path.name for path in tmp_path.rglob("*") if path.stat().st_mode & 0o077]
+
+    with Watching("-", "--record", tmp_path / "run", umask=0) as watching:
+        watching.write(as_lines(SKEWED))
+        wait_until((tmp_path / "run" / "events.jsonl").exists, "the recording", 90)
+        assert not open_to_others()
+        watching.process.stdin.close()
+        assert watching.end() == 0
+    assert (tmp_path / "run" / "tasks.parquet").exists()
+    assert not open_to_others()
+
+
+def test_a_recording_of_format_1_opens_whole_with_its_options(tmp_path):
+    options = '{"version":1,"model":"timeout","threshold":200.0,"min_delay":"auto","caution":0.28,"causes":{},"seed":0}'
+    (tmp_path / ".watch.json").write_text(options)
+    (tmp_path / "events.jsonl").write_text(as_lines(SKEWED))
+    replayed = api.replay(tmp_path)
+    assert replayed.jobs.select("expected", "succeeded").row(0) == (40, 40)
+    assert replayed.flags.select("model", "task").rows() == [("timeout", "t20")]
+
+
 def test_plain_lines_name_the_task_its_cause_and_the_advice():
     result = jobcast("watch", "-", input=as_lines([*SKEWED, *job_events("tiny", tasks=3, begin=900)]))
     assert re.search(r"task t20 on n\d is flagged: .* data skew: reads [\d.]+ times .* split its input", result.stdout)

@@ -23,6 +23,9 @@ class Cordons:
     def close(self) -> None:
         self._checks.stop()
 
+    def lift_all(self) -> None:
+        self._check(is_last=True)
+
     def renew(self, address: str) -> bool:
         if address not in self._recorder.workers() or not self._can_spare({address, *self._until}):
             return False
@@ -44,12 +47,12 @@ class Cordons:
         working = sum(worker.address not in cordoned for worker in scheduler.running)
         return working >= len(cordoned) and not scheduler.unrunnable
 
-    def _check(self) -> None:
+    def _check(self, *, is_last: bool = False) -> None:
         views, now = self._recorder.workers(), time.monotonic()
         for address, until in list(self._until.items()):
             view = views.get(address)
             is_held = view and view.busy_threads - len(view.starts) >= view.threads
-            if not (view and (is_held or now < until) and self._can_spare(set(self._until))):
+            if is_last or not (view and (is_held or now < until) and self._can_spare(set(self._until))):
                 del self._until[address]
                 if view and view.status == "running":
                     self._set_status(address, "running")

@@ -1,11 +1,11 @@
-"""Watching a Dask cluster from outside. Each task group is a job."""
+"""Watching a Dask cluster from outside. Each map, or task group of a graph, is a job."""
 
 import json
 import logging
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,11 @@ try:
 except ImportError as error:
     raise missing_extra("dask", "watching Dask") from error
 
-from jobcast.backends.dask.link import ClusterReport, Link, StuckTask, add_plugin, call, task_name
-from jobcast.backends.dask.recorder import WATCHER_NAME, Recorder
+from distributed.protocol.pickle import dumps
+
+from jobcast.backends.dask.lease import Lease, release
+from jobcast.backends.dask.link import ClusterReport, Link, StuckTask, call, take_lease, task_name
+from jobcast.backends.dask.recorder import WATCHER_NAME
 
 STUCK_AFTER_S = 10.0
 GIVE_UP_AFTER_S = 120.0
@@ -61,13 +64,17 @@ class DaskFeed:
         try:
             yield from self._polls()
         finally:
+            if self._client:
+                with suppress(UnavailableError, ImportError):
+                    self.run_on_scheduler(release, Lease(self._client.id).name)
             self._disconnect()
             for log, level in loggers.items():
                 log.setLevel(level)
 
-    def ask(self, handler: str, **arguments: Any) -> Any:
+    def run_on_scheduler(self, function: Callable[..., object], *arguments: object) -> Any:
+        """Gives Dask's reply, with a `result` or an `exception_text`."""
         try:
-            return call(self._connected(), handler, **arguments)
+            return call(self._connected(), "run_function", function=dumps(function), args=dumps(arguments))
         except OSError as error:
             raise UnavailableError(f"Dask's scheduler at {self._target} does not answer") from error
 
@@ -143,7 +150,7 @@ class DaskFeed:
     def _connected(self) -> Client:
         if self._client is None:
             self._client = Client(self._address(), name=WATCHER_NAME, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
-            add_plugin(self._client, Recorder(), Recorder.name)
+            take_lease(self._client)
         return self._client
 
     def _disconnect(self) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask.typing import Key
-from distributed import Client, SchedulerPlugin
+from distributed import Client
 from distributed.protocol.pickle import dumps
-from distributed.utils import key_split_group
 
+from jobcast.backends.dask.lease import Lease
 from jobcast.backends.dask.probe import SAMPLE, START
 from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED, SILENT
 from jobcast.backends.dask.recorder import PROTOCOL, REMARK
@@ -40,6 +40,7 @@ _WAITS = {
 
 @dataclass(frozen=True)
 class StuckTask:
+    job: str
     key: Key
     worker: str | None
     reason: str
@@ -50,8 +51,8 @@ class StuckTask:
         place = place.format(worker=f"worker {self.worker}")
         evidence = f"has waited {format_duration(self.waited_s)} {place} while other threads are idle"
         findings = (Finding(cause, 1.0, evidence),)
-        job, task = job_name(self.key), task_name(self.key)
-        return Flag(job, task, now, self.worker, self.waited_s, 1.0, None, findings, evidence, *advice)
+        task = task_name(self.key)
+        return Flag(self.job, task, now, self.worker, self.waited_s, 1.0, None, findings, evidence, *advice)
 
 
 @dataclass(frozen=True)
@@ -68,17 +69,13 @@ class ClusterReport:
     events: list[TaskEvent]
     remarks: list[str]
     jobs: Mapping[str, tuple[int, int]]
-    """How many tasks each active group has had, and how many of them are unfinished."""
+    """How many tasks each active job has had, and how many of them are unfinished."""
     stuck: list[StuckTask]
     workers: Mapping[str, WorkerRoom]
     other_clients: int
     is_afresh: bool
     """Nothing is known of what came before."""
     has_more: bool
-
-
-def job_name(key: Key) -> str:
-    return _label(str(key_split_group(key)))
 
 
 def task_name(key: Key) -> str:
@@ -106,9 +103,10 @@ def call(client: Client, handler: str, **arguments: Any) -> Any:
         raise ConnectionError(f"the call was broken off: {error!r}") from error
 
 
-def add_plugin(client: Client, plugin: SchedulerPlugin, name: str) -> None:
+def take_lease(client: Client, *, with_copies: bool = False) -> None:
+    lease = Lease(client.id, with_copies=with_copies)
     try:
-        call(client, "register_scheduler_plugin", plugin=dumps(plugin), name=name, idempotent=True)
+        call(client, "register_scheduler_plugin", plugin=dumps(lease), name=lease.name, idempotent=True)
     except ImportError as error:
         raise UnavailableError(
             f"Dask's scheduler cannot import jobcast ({error}); install it there and on the workers, as it was here"
@@ -128,13 +126,13 @@ class Link:
         """Raises `OSError`, timeouts included, if the scheduler does not answer."""
         reply = call(client, "jobcast_read", recorder=self._recorder, cursor=self._cursor)
         if reply is None:
-            raise ConnectionError("the scheduler has been replaced by one without jobcast's plug-in")
+            raise ConnectionError("the scheduler no longer has jobcast's plug-in")
         if reply["protocol"] != PROTOCOL:
             raise UnavailableError("Dask's scheduler runs another version of jobcast; install the same one on both")
         remarks = [text for text in reply["blind"] if text not in self._blind]
-        remarks += [entry[1] for entry in reply["entries"] if entry[0] == REMARK]
+        remarks += [entry[3] for entry in reply["entries"] if entry[0] == REMARK]
         if reply["afresh"] and self._recorder:
-            why = "came faster than they were read" if reply["recorder"] == self._recorder else "went with a scheduler"
+            why = "came faster than they were read" if reply["recorder"] == self._recorder else "came while nobody read"
             remarks.append(f"some task events were missed: they {why}")
         self._recorder, self._cursor, self._blind = reply["recorder"], reply["cursor"], set(reply["blind"])
         events = [_event(*entry) for entry in reply["entries"] if entry[0] != REMARK]
@@ -145,7 +143,7 @@ class Link:
             events=list(self._follow(events, reply["now"] if reply["afresh"] else None)),
             remarks=[_label(text) for text in dict.fromkeys(remarks)],
             jobs={_label(str(name)): counts for name, counts in reply["jobs"].items()},
-            stuck=[StuckTask(key, worker and _label(worker), *rest) for key, worker, *rest in reply["stuck"]],
+            stuck=[StuckTask(_label(job), key, at and _label(at), *rest) for job, key, at, *rest in reply["stuck"]],
             workers={_label(name): WorkerRoom(*room) for name, room in reply["workers"].items()},
             other_clients=reply["clients"],
             is_afresh=reply["afresh"],
@@ -168,8 +166,8 @@ class Link:
             yield event
 
 
-def _event(kind: str, key: Key, time: float, detail: Any, worker: str) -> TaskEvent:
-    job, task = job_name(key), task_name(key)
+def _event(kind: str, key: Key, time: float, detail: Any, worker: str, job: str) -> TaskEvent:
+    job, task = _label(job), task_name(key)
     if kind == START:
         return TaskStart(job, task, time, _label(worker), detail)
     return TaskSample(job, task, time, detail) if kind == SAMPLE else TaskEnd(job, task, time, TaskState(detail))

@@ -49,8 +49,8 @@ class Probe(WorkerPlugin):
 
     name = "jobcast"
 
-    def __init__(self, interval_s: float) -> None:
-        self._interval_s = interval_s
+    def __init__(self, interval_s: float, recorder: str) -> None:
+        self._interval_s, self.recorder = interval_s, recorder
 
     def setup(self, worker: Worker) -> None:
         self._worker = worker
@@ -142,6 +142,12 @@ class Probe(WorkerPlugin):
             records, self._records, self._reported = self._records, [], state
             report = {"now": time.monotonic(), "records": records, "status": state[0], "busy_threads": state[1]}
             worker.log_event(TOPIC, report)
+
+
+async def remove_probe(recorder: str, dask_worker: Worker) -> None:
+    """A later recorder's probe may have taken its place already."""
+    if isinstance(probe := dask_worker.plugins.get(Probe.name), Probe) and probe.recorder == recorder:
+        await dask_worker.plugin_remove(Probe.name)
 
 
 def _argument_bytes(spec: object) -> int:

@@ -9,32 +9,30 @@ import math
 import time
 import uuid
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.protocol.pickle import dumps
-from distributed.scheduler import TaskGroup, TaskStateState
-from distributed.utils import key_split_group
 
-from jobcast.backends.dask.probe import END, SAMPLE, START, TOPIC, Probe, Record, report_interval_s
+from jobcast.backends.dask.jobs import Submission, Submissions
+from jobcast.backends.dask.probe import END, SAMPLE, START, TOPIC, Probe, Record, remove_probe, report_interval_s
 from jobcast.backends.dask.queues import Queues, WorkerView
 
-PROTOCOL = 1
+PROTOCOL = 2
 WATCHER_NAME = "jobcast-watch"
 REMARK = "remark"
 KEPT_RECORDS = 50_000
-_KEPT_JOBS = 10_000
 _KEPT_FAILURES = 1_000
 _RECORDS_PER_REPLY = 10_000
 _PATIENT_REPORTS = 4
 _CLOCK_DRIFT = 1e-3
-_UNFINISHED: tuple[TaskStateState, ...] = ("waiting", "queued", "no-worker", "processing")
+_REMOVAL_TIMEOUT_S = 5
 
-Entry = tuple[str, Key, float, Any, str | None]
-"""A worker's record on the scheduler's clock, with the worker's name. A remark has its text in place of a task."""
+Entry = tuple[str, Key, float, Any, str, Submission]
+"""A worker's record on the scheduler's clock, with the worker's name and the job. A remark's detail is its text."""
 
 
 @dataclass
@@ -54,22 +52,6 @@ class _Reporter:
         self.heard_at = now
 
 
-@dataclass
-class _Job:
-    """Dask drops a group once its results are released, and may later make another of the same name."""
-
-    group: TaskGroup
-    earlier_tasks: int = 0
-
-    @property
-    def tasks(self) -> int:
-        return self.earlier_tasks + len(self.group)
-
-    @property
-    def unfinished(self) -> int:
-        return sum(self.group.states[state] for state in _UNFINISHED)
-
-
 class Recorder(SchedulerPlugin):
     """Dask catches and logs whatever a hook raises, so no fault here reaches a task."""
 
@@ -86,14 +68,21 @@ class Recorder(SchedulerPlugin):
         self._blind: dict[str, str] = {}
         self._runs_on: dict[Key, _Reporter] = {}
         self._failures: OrderedDict[Key, str] = OrderedDict()
-        self._jobs: OrderedDict[str, _Job] = OrderedDict()
-        self._unfinished: set[str] = set()
+        self._jobs = Submissions(scheduler.tasks.values())
         self._queues = Queues(scheduler)
         self._background_tasks: set[asyncio.Task[None]] = set()
-        self._note_groups(scheduler.task_groups.values())
         scheduler.handlers["jobcast_read"] = self.read
         for address in scheduler.workers:
             self.add_worker(scheduler, address)
+
+    async def remove_probes(self) -> None:
+        async def remove(address: str) -> None:
+            with suppress(OSError):  # The worker has gone.
+                await self._scheduler.rpc(address).run(function=dumps(remove_probe), args=dumps((self._id,)))
+
+        if self._background_tasks:
+            await asyncio.wait(self._background_tasks, timeout=_REMOVAL_TIMEOUT_S)
+        await asyncio.gather(*map(remove, self._scheduler.workers.keys() - self._blind.keys()))
 
     def now(self) -> float:
         """Seconds since 1970 by the scheduler's host, which do not jump when its clock is set."""
@@ -107,12 +96,16 @@ class Recorder(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         self._blind.pop(worker, None)
         if (reporter := self._reporters.pop(worker, None)) and (lost := list(reporter.running)):
-            self._remark(f"worker {reporter.name} left with {len(lost)} running, which Dask starts again if it can")
+            text = f"worker {reporter.name} left with {len(lost)} running, which Dask starts again if it can"
+            self._write((REMARK, lost[0], self.now(), text, reporter.name, self._jobs.of(lost[0])))
             for key in lost:
                 self._record(reporter, (END, key, 0.0, "killed"), self.now())
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
-        self._note_groups({task.group for key in tasks if (task := scheduler.tasks.get(key))})
+        self._jobs.add(task for key in tasks if (task := scheduler.tasks.get(key)))
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        self._jobs.transition(key, finish)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != TOPIC:
@@ -138,11 +131,7 @@ class Recorder(SchedulerPlugin):
         else:
             entries = list(itertools.islice(reversed(self._entries), waiting))[: -_RECORDS_PER_REPLY - 1 : -1]
             cursor += len(entries)
-        names = {*(self._jobs if is_afresh else self._unfinished)}
-        names.update(key_split_group(entry[1]) for entry in entries if entry[0] == START)
-        self._note_groups(group for name in names if (group := self._scheduler.task_groups.get(name)))
-        jobs = {name: (job.tasks, job.unfinished) for name in names if (job := self._jobs.get(name))}
-        self._unfinished = {name for name, (_, unfinished) in jobs.items() if unfinished}
+        jobs = {*self._jobs.active, *(entry[-1] for entry in entries)}
         views = self.workers()
         return {
             "protocol": PROTOCOL,
@@ -152,9 +141,9 @@ class Recorder(SchedulerPlugin):
             "more": cursor < self._written,
             "now": now,
             "seen_until": min((view.seen_until for view in views.values()), default=now),
-            "entries": entries,
-            "jobs": jobs,
-            "stuck": self._queues.stuck(views, now),
+            "entries": [(*entry[:-1], entry[-1].name) for entry in entries],
+            "jobs": {job.name: (job.tasks, len(job.unfinished)) for job in jobs if job.tasks},
+            "stuck": [(self._jobs.of(stuck[0]).name, *stuck) for stuck in self._queues.stuck(views, now)],
             "workers": {view.name: (address, view.threads, view.free_threads) for address, view in views.items()},
             "blind": list(self._blind.values()),
             "clients": sum(WATCHER_NAME not in client for client in self._scheduler.client_comms),
@@ -185,7 +174,7 @@ class Recorder(SchedulerPlugin):
     async def _send_probe(self, address: str) -> None:
         """Not `register_worker_plugin`: a new worker that cannot import one of those refuses to start."""
         scheduler = self._scheduler
-        probe = dumps(Probe(report_interval_s(len(scheduler.workers))))
+        probe = dumps(Probe(report_interval_s(len(scheduler.workers)), self._id))
         try:
             reply = await getattr(scheduler.rpc(address), "plugin-add")(plugin=probe, name=Probe.name)
             fault = reply.get("exception_text")
@@ -197,14 +186,16 @@ class Recorder(SchedulerPlugin):
     def _record(self, reporter: _Reporter, record: Record, at: float) -> None:
         kind, key, _, detail = record
         if kind == START:
+            job = self._jobs.of(key)
             if earlier := self._runs_on.get(key):
                 at = max(at, math.nextafter(earlier.running.pop(key)[2], math.inf))
             if failed_on := self._failures.pop(key, None):
-                self._remark(f"a task of {key_split_group(key)} that failed on worker {failed_on} was retried")
+                text = f"a task of {job.name} that failed on worker {failed_on} was retried"
+                self._write((REMARK, key, at, text, reporter.name, job))
             self._runs_on[key] = reporter
-            reporter.running[key] = (kind, key, at, detail, reporter.name)
+            reporter.running[key] = (kind, key, at, detail, reporter.name, job)
         elif start := reporter.running.get(key):
-            at = max(at, math.nextafter(start[2], math.inf))
+            at, job = max(at, math.nextafter(start[2], math.inf)), start[-1]
             if kind != SAMPLE:
                 del reporter.running[key], self._runs_on[key]
             if detail == "failed":
@@ -213,21 +204,8 @@ class Recorder(SchedulerPlugin):
                     self._failures.popitem(last=False)
         else:
             return  # Another worker has taken the task over.
-        self._write((kind, key, at, detail, reporter.name))
-
-    def _remark(self, text: str) -> None:
-        self._write((REMARK, text, self.now(), None, None))
+        self._write((kind, key, at, detail, reporter.name, job))
 
     def _write(self, entry: Entry) -> None:
         self._entries.append(entry)
         self._written += 1
-
-    def _note_groups(self, groups: Iterable[TaskGroup]) -> None:
-        for group in groups:
-            job = self._jobs.setdefault(group.name, _Job(group))
-            if job.group is not group:
-                job.earlier_tasks, job.group = job.tasks, group
-            self._jobs.move_to_end(group.name)
-            self._unfinished.add(group.name)
-            if len(self._jobs) > _KEPT_JOBS:
-                self._unfinished.discard(self._jobs.popitem(last=False)[0])

@@ -4,14 +4,14 @@ from functools import partial
 
 from jobcast.backends.dask.feed import DaskFeed
 from jobcast.backends.dask.link import StuckTask, task_name
+from jobcast.backends.dask.moves import move_to_idle_worker
 from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED
 from jobcast.core.errors import UnavailableError
 from jobcast.core.flags import Action, Flag, JobStatus
-from jobcast.core.task_feeds import Remedy
+from jobcast.core.task_feeds import Remedy, relaunch_gains
 
 _SPECULATE = "jobcast.dask.Speculative(client).map(func, ...)  # for client.map, if tasks are safe to run twice"
 _LINES = {
-    Action.RELAUNCH: _SPECULATE,
     Action.SPLIT_INPUT: 'frame = frame.repartition(partition_size="100MB")  # or rechunk, or split the item to map',
     Action.ADD_MEMORY: "dask worker SCHEDULER --memory-limit MORE --nthreads FEWER",
 }
@@ -29,10 +29,11 @@ class DaskRemedies:
         stuck = self._feed.stuck.get(flag.task)
         if stuck and flag == stuck.flag(flag.time):
             return self._for_stuck(stuck)
-        if flag.action is Action.EXCLUDE_MACHINE:
-            address = self._feed.workers.get(flag.machine or "")
-            return Remedy(f"client.retire_workers([{address!r}])") if address else None
-        return Remedy(_LINES[flag.action])
+        address = self._feed.workers.get(flag.machine or "")
+        if address and flag.action is Action.EXCLUDE_MACHINE and relaunch_gains(flag, status, restart_s=0):
+            still_runs = f"{flag.task!r} in map(str, client.processing().get({address!r}, ()))"
+            return Remedy(f"if {still_runs}: client.retire_workers([{address!r}])")
+        return Remedy(_LINES.get(flag.action, _SPECULATE))
 
     def _for_stuck(self, stuck: StuckTask) -> Remedy:
         if stuck.reason in (PINNED, NO_WORKER):
@@ -43,11 +44,6 @@ class DaskRemedies:
         return Remedy(_SPECULATE)
 
     def _move(self, stuck: StuckTask) -> None:
-        # Not at the top, where a missing Dask would fail before the feed can name the extra to install.
-        from distributed.protocol.pickle import dumps
-
-        from jobcast.backends.dask.moves import move_to_idle_worker
-
-        reply = self._feed.ask("run_function", function=dumps(move_to_idle_worker), args=dumps((stuck.key,)))
+        reply = self._feed.run_on_scheduler(move_to_idle_worker, stuck.key)
         if refusal := reply.get("result") or reply.get("exception_text"):
             raise UnavailableError(f"the task was not moved: {refusal}")

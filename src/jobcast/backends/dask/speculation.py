@@ -10,8 +10,9 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Client
+from distributed.utils import key_split_group
 
-from jobcast.backends.dask.link import ClusterReport, Link, call, job_name, task_name
+from jobcast.backends.dask.link import ClusterReport, Link, call, task_name
 from jobcast.backends.dask.probe import report_interval_s
 from jobcast.backends.dask.queues import BUSY, PAUSED, SILENT
 from jobcast.backends.dask.speculative_attempts import LOG_TOPIC
@@ -68,7 +69,7 @@ class Speculation:
     def __init__(self, client: Client, keys: Sequence[Key], model: str, budget: Budget, dry_run: bool) -> None:
         self._client, self._link, self._budget, self._dry_run = client, Link(), budget, dry_run
         self._monitor = Monitor(settings_for(model))
-        self._job = job_name(keys[0])
+        self._job = task_name(key_split_group(keys[0]))
         self._unfinished = {task_name(key): key for key in keys}
         """Keys and not futures, which would keep their results alive."""
         self._tasks = frozenset(self._unfinished)

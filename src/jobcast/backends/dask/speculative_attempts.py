@@ -58,6 +58,10 @@ class SpeculativeAttempts(SchedulerPlugin):
     async def close(self) -> None:
         self._cordons.close()
 
+    def withdraw(self) -> None:
+        self._cordons.lift_all()
+        self._scheduler.client_releases_keys([each.copy for each in self._attempts.values()], _OWNER, _stimulus())
+
     def copy(self, key: Key, avoid: Sequence[str]) -> tuple[Key, str] | None:
         """Returns the copy's key and its worker's name, unless the task is over or there is no worker for it."""
         scheduler, task = self._scheduler, self._scheduler.tasks.get(key)

@@ -1,14 +1,18 @@
-"""A small HTTP server that only takes posts, and hands on their bodies."""
+"""A small HTTP server that takes posts from whoever knows its secret, and hands on their bodies."""
 
 import hmac
 import ipaddress
+import os
 import queue
+import re
+import secrets
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 from jobcast.core.errors import UnavailableError, UsageError
@@ -18,65 +22,65 @@ MAX_WAITING = 1_000
 _TIMEOUT_S = 10
 
 
-class PostBox:
-    """Listens for the length of a `with` block. Beyond loopback it insists on an authorization header."""
+class Receiver(ThreadingHTTPServer):
+    """The secret is the address's path, or an authorization header. Beyond loopback it insists on the header."""
+
+    request_queue_size = 128
 
     def __init__(self, url: str, authorization: str | None) -> None:
         try:
             parts = urlsplit(url)
-            self._host, self._port = parts.hostname or "", parts.port
+            host, port = parts.hostname, parts.port
         except ValueError:
-            self._host, self._port = "", None
-        if not self._host or self._port is None or not url.startswith("http://") or "@" in url:
+            host, port = None, None
+        if not host or port is None or not url.startswith("http://") or "@" in url:
             raise UsageError("the address to listen on must be written like http://127.0.0.1:8765")
-        if not (authorization or _is_loopback(self._host)):
+        if not (authorization or _is_loopback(host)):
             raise UsageError("to listen beyond loopback, set JOBCAST_WATCH_AUTHORIZATION to the header to demand")
+        self.secret = os.environ.get("JOBCAST_WATCH_SECRET") or ("" if authorization else secrets.token_hex(16))
+        if not re.fullmatch(r"[A-Za-z0-9_-]*", self.secret):
+            raise UsageError("JOBCAST_WATCH_SECRET may hold only letters, digits, - and _")
         self.authorization = authorization
-        self.bodies: queue.Queue[bytes] = queue.Queue(MAX_WAITING)
-        self.refusals: queue.Queue[str] = queue.Queue(MAX_WAITING)
-
-    def __enter__(self) -> Self:
-        try:
-            self._server = _Server(self, self._host, self._port or 0)
-        except OSError as error:
-            raise UnavailableError(f"cannot listen on {self._host} port {self._port}: {error.strerror}") from error
-        self.url = f"http://{f'[{self._host}]' if ':' in self._host else self._host}:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        self._server.shutdown()
-        with self._server.answering:  # The post that ended the run is still owed its reply.
-            self._server.server_close()
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self, box: PostBox, host: str, port: int) -> None:
-        self.box = box
+        self.posts: queue.Queue[bytes | str] = queue.Queue(MAX_WAITING)
+        """The body of each, or in words why it has none."""
         self.answering = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+        self._host = f"[{host}]" if ":" in host else host
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise UnavailableError(f"cannot listen on {host} port {port}: {error.strerror}") from error
+
+    @contextmanager
+    def serving(self) -> Iterator[str]:
+        """Gives the address to post to."""
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{self._host}:{self.server_port}/{self.secret}"
+        finally:
+            self.shutdown()
+            with self.answering:  # The post that ended the run is still owed its reply.
+                self.server_close()
 
     def handle_error(self, request: object, client_address: object) -> None:
         with suppress(queue.Full):
-            self.box.refusals.put_nowait("a post that broke off")
+            self.posts.put_nowait("a post that broke off")
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: Receiver
     timeout = _TIMEOUT_S
 
     def do_POST(self) -> None:
         refusal = self._refusal()
         body = b"" if refusal else self.rfile.read(int(self.headers["Content-Length"]))
         with self.server.answering:
-            status = refusal or self._hand_on(body)
-            if status is not HTTPStatus.OK:
-                with suppress(queue.Full):
-                    self.server.box.refusals.put_nowait(f"a post that was refused: {status.phrase.lower()}")
-            self.send_response(status)
+            try:
+                post = f"a post that was refused: {refusal.phrase.lower()}" if refusal else body
+                self.server.posts.put(post, block=not refusal, timeout=_TIMEOUT_S)
+            except queue.Full:
+                refusal = refusal or HTTPStatus.TOO_MANY_REQUESTS
+            self.send_response(refusal or HTTPStatus.OK)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
@@ -84,25 +88,15 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _refusal(self) -> HTTPStatus | None:
-        box, length = self.server.box, self.headers.get("Content-Length", "")
-        given = self.headers.get("Authorization", "")
-        if box.authorization and not hmac.compare_digest(given.encode(), box.authorization.encode()):
-            return HTTPStatus.UNAUTHORIZED
-        # Any web page can make a browser post to loopback, but then it says where it came from.
-        if "Origin" in self.headers:
-            return HTTPStatus.FORBIDDEN
+        length, header = self.headers.get("Content-Length", ""), self.headers.get("Authorization", "")
+        for given, wanted in ((self.path.strip("/"), self.server.secret), (header, self.server.authorization)):
+            if wanted and not hmac.compare_digest(given.encode(), wanted.encode()):
+                return HTTPStatus.UNAUTHORIZED
         if not length.isdecimal():
             return HTTPStatus.LENGTH_REQUIRED
         if len(length) > 20 or int(length) > MAX_BODY_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
         return None
-
-    def _hand_on(self, body: bytes) -> HTTPStatus:
-        try:
-            self.server.box.bodies.put(body, timeout=_TIMEOUT_S)
-        except queue.Full:
-            return HTTPStatus.TOO_MANY_REQUESTS
-        return HTTPStatus.OK
 
 
 def _is_loopback(host: str) -> bool:

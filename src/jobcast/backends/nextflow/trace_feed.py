@@ -17,8 +17,8 @@ from jobcast.io.events.lines import LONGEST_LINE, Lines
 
 BLIND = (
     "running tasks cannot be seen in a trace file, so a straggler is named only once it has ended, and there is no "
-    "finish forecast; to see them, watch nextflow:http://127.0.0.1:PORT and run Nextflow with -with-weblog and that "
-    "address. A trace does not tell when the run is over, so end the watch with Ctrl-C"
+    "finish forecast; to see them, watch nextflow:http://127.0.0.1:PORT and run Nextflow with the address that it "
+    "prints. A trace does not tell when the run is over, so end the watch with Ctrl-C"
 )
 _INTERVAL_S = 1.0
 _CHUNK_BYTES = 2**22

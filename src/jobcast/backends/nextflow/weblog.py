@@ -5,10 +5,11 @@ import queue
 import time
 from collections import Counter
 from collections.abc import Generator
+from contextlib import suppress
 
 import msgspec
 
-from jobcast.backends.nextflow.receiver import PostBox
+from jobcast.backends.nextflow.receiver import Receiver
 from jobcast.backends.nextflow.trace import TOTALS
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import FeedOptions, Poll
@@ -42,7 +43,7 @@ class _Trace(msgspec.Struct):
 
 class WebLogFeed:
     def __init__(self, target: str, options: FeedOptions) -> None:
-        self._box = PostBox(target, options.authorization)
+        self._receiver = Receiver(target, options.authorization)
         self._faults = Faults("the web log", strict=options.reading.strict)
         self._run: str | None = None
         self._is_over = False
@@ -52,18 +53,17 @@ class WebLogFeed:
         """On Nextflow's clock, and when that was on this host's steady one."""
 
     def polls(self) -> Generator[Poll]:
-        with self._box as box:
-            yield Poll(remarks=[f"waiting for Nextflow; run it with -with-weblog {box.url}"])
+        posts = self._receiver.posts
+        with self._receiver.serving() as url:
+            yield Poll(remarks=[f"waiting for Nextflow; set its weblog.url, or run it with -with-weblog {url}"])
             while not self._is_over:
                 events: list[Event] = []
-                try:
-                    events += self._events(box.bodies.get(timeout=_TICK_S))
-                    for _ in range(box.bodies.qsize()):
-                        events += self._events(box.bodies.get())
-                except queue.Empty:
-                    pass
-                while not box.refusals.empty():
-                    self._faults.add(box.refusals.get(), is_foreign=True)
+                with suppress(queue.Empty):
+                    for _ in range(max(posts.qsize(), 1)):
+                        if isinstance(post := posts.get(timeout=_TICK_S), bytes):
+                            events += self._events(post)
+                        else:
+                            self._faults.add(post, is_foreign=True)
                 latest, heard_at = self._latest
                 seen_until = latest + time.monotonic() - heard_at - LAG_S
                 yield Poll(events=events, seen_until=seen_until, remarks=self._faults.take_remarks(final=self._is_over))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from jobcast.backends.spark.event_log import WarmUps, stage_job, without_secrets
 from jobcast.backends.spark.replies import Query, Stage, Task, instant
-from jobcast.backends.spark.rest import NotListedError, NotListeningError, SparkApi
+from jobcast.backends.spark.rest import ApplicationEndedError, NotListedError, NotListeningError, SparkApi
 from jobcast.backends.spark.stage import StageFollower
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
@@ -60,6 +60,9 @@ class SparkFeed:
                 began = time.monotonic()
                 try:
                     self._look(found)
+                except ApplicationEndedError as error:
+                    found.remarks.append(f"{error}{self._unseen}")
+                    is_over = True
                 except UnavailableError as error:
                     if lost_at is None and not (isinstance(error, NotListeningError) and not self._has_running_tasks):
                         found.remarks.append(f"{error}; trying again")
@@ -90,6 +93,10 @@ class SparkFeed:
     def _has_running_tasks(self) -> bool:
         return any(follower.running for follower in self.stages.values())
 
+    @property
+    def _unseen(self) -> str:
+        return "; its last tasks were not seen to end" if self._has_running_tasks else ""
+
     def _pause_s(self, busy_s: float, *, is_lost: bool) -> float:
         """A server that is slow to answer is asked less often."""
         if self._is_behind and not is_lost:
@@ -103,8 +110,7 @@ class SparkFeed:
             waiting = any(each.succeeded + len(each.running) < each.stage.num_tasks for each in self.stages.values())
             if lost_s < (GONE_MID_STAGE_AFTER_S if waiting else GONE_AFTER_S):
                 return False
-            unseen = "; its last tasks were not seen to end" if self._has_running_tasks else ""
-            found.remarks.append(f"the driver has gone, so the application is taken to have ended{unseen}")
+            found.remarks.append(f"the driver has gone, so the application is taken to have ended{self._unseen}")
             return True
         if lost_s > GIVE_UP_AFTER_S:
             raise UnavailableError(f"{error}; gave up after {format_duration(lost_s)}")

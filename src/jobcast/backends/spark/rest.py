@@ -28,6 +28,7 @@ TIMEOUT_S = 30.0
 MAX_REPLY_BYTES = 64 * 2**20
 _APPLICATION_IN_PATH = re.compile(r"/(?:history|api/v1/applications)/([^/]+)(?:/(\d+))?(?:/.*)?$")
 _PAGE_IN_PATH = re.compile(r"/(api/v1(/applications)?|jobs(/job)?|stages(/stage)?|executors|SQL(/execution)?)$")
+_PAGE_OF_ENDED = re.compile(r"/(cluster/(app|failure)|applicationhistory/app|history)/")
 _NAMED = 3
 _MAX_QUERIES = 5000
 _Reply = TypeVar("_Reply")
@@ -38,6 +39,10 @@ class NotListeningError(UnavailableError):
 
 
 class NotListedError(UnavailableError):
+    pass
+
+
+class ApplicationEndedError(UnavailableError):
     pass
 
 
@@ -54,6 +59,7 @@ class SparkApi:
             follow_redirects=True,
             verify=ssl.create_default_context(),
             trust_env=False,
+            event_hooks={"response": [_check_redirect]},
         )
         self._ahead_s = -math.inf
 
@@ -149,6 +155,14 @@ class SparkApi:
         except (ValueError, OverflowError):
             return
         self._ahead_s = max(min(self._ahead_s, second + 1 - asked_at), second - time.monotonic())
+
+
+def _check_redirect(reply: httpx.Response) -> None:
+    """Once an application has ended, YARN's proxy sends every request on to its page at YARN or the history server."""
+    if reply.has_redirect_location and not _PAGE_OF_ENDED.search(reply.url.path):
+        place = reply.url.join(reply.headers["location"])
+        if _PAGE_OF_ENDED.search(place.path):
+            raise ApplicationEndedError(f"the application has ended: YARN now refers to its page on {place.host}")
 
 
 def _split(address: str) -> tuple[str, str | None, str | None]:

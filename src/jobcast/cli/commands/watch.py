@@ -66,6 +66,7 @@ def watch(
     """Flag the stragglers of a running job, with their causes, and forecast its finish.
 
     JOBCAST_WATCH_AUTHORIZATION holds the header to send to Spark, or to demand of Nextflow.
+    JOBCAST_WATCH_SECRET fixes the secret in the address to which Nextflow posts.
     """
     from jobcast.cli.watch_sources import open_engine
     from jobcast.client.event_sender import EventSender

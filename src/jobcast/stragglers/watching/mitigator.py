@@ -28,10 +28,10 @@ class Mitigator:
                 continue
             tried[flag.task] = True
             try:
-                if not self._dry_run:
-                    remedy.act()
-                yield f"{'would run' if self._dry_run else 'ran'}: {remedy.command}"
+                trouble = None if self._dry_run else remedy.act()
+                yield f"{'would run' if self._dry_run else 'ran'}: {remedy.command}{f': {trouble}' if trouble else ''}"
             except JobcastError as error:
+                budget.spent_s -= remedy.extra_work_s
                 yield f"failed: {remedy.command}: {error}"
 
     def keep_only(self, jobs: Iterable[str]) -> None:

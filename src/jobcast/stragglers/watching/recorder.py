@@ -62,7 +62,9 @@ class WatchRecorder:
             return
         with self._writing():
             if not (self._folder / _SETTINGS).exists():
-                self._folder.mkdir(parents=True, exist_ok=True)
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                for name in (_SETTINGS, _EVENTS):
+                    (self._folder / name).touch(0o600)
                 (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._choices))
             with (self._folder / _EVENTS).open("ab") as log:
                 log.writelines(lines)
@@ -85,6 +87,7 @@ class WatchRecorder:
             for name, frames in parts.items():
                 if frames:
                     pl.concat(frames, how="diagonal").sink_parquet(Path(scratch, name))
+                    Path(scratch, name).chmod(0o600)
                     Path(scratch, name).replace(self._folder / f"{name}.parquet")
             (self._folder / _EVENTS).unlink()
 

@@ -55,6 +55,7 @@ class WatchSession:
         self._titles: dict[str, str] = {}
         self._named: set[str] = set()
         self._in_doubt: set[str] = set()
+        self._offered: set[tuple[str, str]] = set()
         self._looks_again_at = 0.0
         self._may_be_too_quiet = settings.min_delay_s is None
         self._reported: Counter[str] = Counter()
@@ -102,7 +103,9 @@ class WatchSession:
         if len(self._titles) > _EARLIER_TITLES + len(jobs := self.jobs):
             self._titles = {job: self._titles[job] for job in (*jobs, *poll.titles) if job in self._titles}
         remarks = [*poll.remarks, *self._save(), *self._troubles(final=False), *self._slow_machines(flags)]
-        return Update(self._notices([*flags, *poll.flags]), remarks + self._too_quiet(), self._mitigate(poll.flags))
+        notices = self._notices([*flags, *poll.flags])
+        remarks += [*self._too_quiet(), *self._later_relaunches(notices)]
+        return Update(notices, remarks, self._mitigate(poll.flags))
 
     def finish(self) -> Update:
         self._statuses, self._current_flags = {}, {}
@@ -145,6 +148,21 @@ class WatchSession:
             for job in filter(flags.get, flags):
                 actions += self._mitigator.consider(flags[job], self.status(job), self._remedies)
         return actions
+
+    def _later_relaunches(self, notices: Sequence[Notice]) -> list[str]:
+        """A task is flagged once, and that a relaunch would gain may show only later."""
+        if self._mitigator or not (self._remedies and self._remedies.can_act):
+            return []
+        told = {(notice.flag.job, notice.flag.task): notice.command for notice in notices}
+        flags = {(job, flag.task): flag for job in self.running_jobs for flag in self.current_flags(job)}
+        self._offered &= flags.keys()
+        remarks = []
+        for key in sorted(flags.keys() - self._offered):
+            if (remedy := self._remedies.for_flag(flags[key], self.status(key[0]))) and remedy.extra_work_s:
+                self._offered.add(key)
+                if remedy.command != told.get(key):
+                    remarks.append(f"job {key[0]}: task {key[1]} would end sooner elsewhere: {remedy.command}")
+        return remarks
 
     def _slow_machines(self, raised: Sequence[Flag]) -> list[str]:
         """A task is flagged once, and its machine may stand out only later."""
