@@ -12,7 +12,6 @@ import pytest
 from distributed import Client, wait
 
 import jobcast.dask
-from jobcast.backends.dask import feed as dask_feed
 from jobcast.backends.dask.feed import DaskFeed
 from jobcast.backends.dask.remedies import DaskRemedies
 from jobcast.core.errors import JobcastError
@@ -139,11 +138,14 @@ def test_a_watch_that_begins_late_sees_what_runs_and_counts_only_what_is_left(cl
 
 
 def test_a_task_stuck_on_a_paused_worker_is_flagged_and_mitigate_moves_it(cluster, client, listener, gate):
-    impatient = "from jobcast.backends.dask import feed\nfeed.STUCK_AFTER_S = 0.5"
-
     def set_pause(fraction, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = fraction
 
+    async def set_stealing(is_on, dask_scheduler):
+        stealing = dask_scheduler.extensions["stealing"]
+        await (stealing.start() if is_on else stealing.stop())
+
+    client.run_on_scheduler(set_stealing, False)  # Or Dask may move the task before its worker has paused.
     w0 = [listener.feed.workers["w0"]]
     ahead = client.submit(wait_for, gate, workers="w0")
     data = client.scatter(os.urandom(2_000), workers=w0)
@@ -154,17 +156,17 @@ def test_a_task_stuck_on_a_paused_worker_is_flagged_and_mitigate_moves_it(cluste
     try:
         wait_until(lambda: client.run(lambda dask_worker: dask_worker.status.name)[w0[0]] == "paused", "the pause")
         Path(gate).touch()
-        with Watching(f"dask:{cluster.address}", "--json", "--mitigate", prelude=impatient) as watching:
+        with Watching(f"dask:{cluster.address}", "--json", "--mitigate") as watching:
             watching.wait_for(f"ran: move {behind.key} to an idle worker")
             assert behind.result(PATIENCE_S) == 2_000
             (flag,) = wait_until(lambda: watching.flags, "the flag")
         assert (flag["task"], flag["machine"], flag["cause"]) == (behind.key, "w0", "memory")
     finally:
         client.run(set_pause, 0.8, workers=w0)
+        client.run_on_scheduler(set_stealing, True)
 
 
-def test_a_task_that_no_worker_may_run_is_flagged_and_left_alone(client, listener, monkeypatch):
-    monkeypatch.setattr(dask_feed, "STUCK_AFTER_S", 0.5)
+def test_a_task_that_no_worker_may_run_is_flagged_and_left_alone(client, listener):
     future = client.submit(abs, -1, resources={"GPU": 1})
     listener.until(lambda: listener.flags)
 
@@ -174,19 +176,22 @@ def test_a_task_that_no_worker_may_run_is_flagged_and_left_alone(client, listene
     assert DaskRemedies(listener.feed).for_flag(flag, None).act is None
 
 
-def test_each_map_of_one_function_is_a_job_and_single_submissions_share_one(cluster, client, gate):
-    held = [client.map(wait_for, [gate] * size, pure=False) for size in (3, 4)]
-    wait_until(lambda: len(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) >= 7, "tasks")
-    with closing(Listener(cluster.address)) as listener:
-        held += [client.map(wait_for, [gate] * 5, pure=False)]
-        held += [[client.submit(wait_for, gate, pure=False) for _ in range(6)]]
-        listener.until(lambda: JobSize("wait_for#4", 6) in listener.events)
-        Path(gate).touch()
-        listener.until(lambda: all(listener.of(TaskEnd, future.key) for futures in held for future in futures))
+def test_each_map_of_one_function_is_a_job_and_single_submissions_share_one(gate):
+    with DaskCluster(1) as cluster, Client(cluster.address, timeout=PATIENCE_S) as client:
+        held = [client.map(wait_for, [gate] * size, pure=False) for size in (4, 3)]
+        wait_until(
+            lambda: len(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) >= 7, "tasks"
+        )
+        with closing(Listener(cluster.address)) as listener:
+            held += [client.map(wait_for, [gate] * 5, pure=False)]
+            held += [[client.submit(wait_for, gate, pure=False) for _ in range(6)]]
+            listener.until(lambda: JobSize("wait_for#4", 6) in listener.events)
+            Path(gate).touch()
+            listener.until(lambda: all(listener.of(TaskEnd, future.key) for futures in held for future in futures))
     jobs = [{listener.of(TaskEnd, future.key)[0].job for future in futures} for futures in held]
     assert jobs == [{"wait_for"}, {"wait_for#2"}, {"wait_for#3"}, {"wait_for#4"}]
     sizes = {event.job: event.tasks for event in listener.events if isinstance(event, JobSize)}
-    assert list(map(sizes.get, sorted(sizes))) == [3, 4, 5, 6]
+    assert list(map(sizes.get, sorted(sizes))) == [4, 3, 5, 6]
 
 
 def test_the_plug_ins_go_with_the_last_reader_even_one_that_is_killed_unless_they_were_installed():
@@ -261,7 +266,7 @@ def test_a_lost_connection_is_reported_and_loses_no_event(cluster, client, gate)
     assert [end.state for end in listener.of(TaskEnd, future.key)] == [TaskState.SUCCEEDED]
 
 
-def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_jobcast(gate, tmp_path, monkeypatch):
+def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_jobcast(gate, tmp_path):
     wrong_clock = "import time\nreal = time.monotonic\ntime.monotonic = lambda: real() + 86400\n"
     no_jobcast = "import sys\nsys.modules['jobcast'] = None\n"
     for name, text in (("clock", wrong_clock), ("bare", no_jobcast)):
@@ -291,13 +296,11 @@ def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_job
             listener.until_remark("the tasks on worker w2 cannot be seen")
             assert client.submit(abs, -3, workers="w2").result(PATIENCE_S) == 3
 
-            monkeypatch.setattr(dask_feed, "_CONNECT_TIMEOUT_S", 0.3)
             cluster.scheduler.kill()
             assert "is gone" in list(listener.polls)[-1].remarks[0]
 
 
-def test_a_wrong_address_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(dask_feed, "_CONNECT_TIMEOUT_S", 0.3)
+def test_a_wrong_address_is_refused(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(JobcastError, match="no Dask scheduler answers"):

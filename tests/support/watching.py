@@ -10,10 +10,8 @@ from tests.support.slurm_cluster import wait_until
 
 
 class Watching:
-    def __init__(self, *arguments, prelude=None, **options):
-        """`prelude` is Python to run first, such as to shorten a wait."""
-        program = ("-c", f"{prelude}\nfrom jobcast.cli.main import main\nmain()") if prelude else ("-m", "jobcast")
-        command = [sys.executable, *program, "watch", *map(str, arguments)]
+    def __init__(self, *arguments, **options):
+        command = [sys.executable, "-m", "jobcast", "watch", *map(str, arguments)]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, **options)
         self.output, self.remarks = [], []

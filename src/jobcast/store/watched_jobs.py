@@ -58,6 +58,21 @@ class WatchedTransaction:
             self._connection.execute(watched_jobs.insert(), [asdict(job) for job in new])
         return [*found.values(), *new]
 
+    def earlier_runs(self, name: str, labelled: str) -> list[StoredJob]:
+        query = watched_jobs.select().filter_by(holder=self._holder, job=name)
+        return _jobs(self._connection, query.where(watched_jobs.c.run.startswith(labelled)))
+
+    def count(self, job: StoredJob, opening: str) -> int:
+        """Of the lines that begin so."""
+        query = sa.select(sa.func.count()).select_from(watched_events).filter_by(job_id=job.id)
+        return self._connection.scalar(query.where(watched_events.c.line.startswith(opening))) or 0
+
+    def texts(self, job: StoredJob, *, except_opening: str) -> list[str]:
+        """In the order in which they came."""
+        columns = watched_events.c
+        query = sa.select(columns.line).filter_by(job_id=job.id).where(~columns.line.startswith(except_opening))
+        return list(self._connection.scalars(query.order_by(columns.number)))
+
     def unseen(self, job: StoredJob, lines: Sequence[EventLine]) -> list[EventLine]:
         by_digest = {_digest(line): line for line in lines}
         digests, column = list(by_digest) if job.events else [], watched_events.c.digest

@@ -37,6 +37,8 @@ class JobTasks:
         self.finished = TaskRows()
         """A uniform sample of the tasks that succeeded: all of them, up to `KEPT_FINISHED`."""
         self.succeeded = 0
+        self.repeated = 0
+        """The successes of tasks that have since been started again."""
         self.failed = 0
         self.flagged = 0
         self.first_start = np.inf
@@ -55,7 +57,7 @@ class JobTasks:
 
     @property
     def seen(self) -> int:
-        return self.succeeded + self.failed + len(self.running)
+        return self.succeeded - self.repeated + self.failed + len(self.running)
 
     @property
     def size(self) -> int:
@@ -102,6 +104,7 @@ class JobTasks:
         if last:
             del self._ended[event.task]
             self.failed -= not last.succeeded
+            self.repeated += last.succeeded
         flagged = bool(last and last.flagged)
         row = self.running.append(event.task, event.time, self._machine_code(event.machine), flagged)
         self._rows[event.task] = row

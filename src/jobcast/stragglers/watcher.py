@@ -77,8 +77,9 @@ class JobWatcher:
             forecast = self._fresh_forecast(now)
             typical_s, threshold_s = forecast.model.typical_s, forecast.threshold_s
             finish = forecast_finish(job, forecast, now)
-        counts = (len(job.running), job.succeeded, job.failed, job.flagged)
-        return JobStatus(job.name, now, job.expected, *counts, job.too_small, typical_s, threshold_s, finish)
+        counts = (len(job.running), job.succeeded - job.repeated, job.failed, job.flagged)
+        expected = job.expected and job.size
+        return JobStatus(job.name, now, expected, *counts, job.too_small, typical_s, threshold_s, finish)
 
     def _fresh_forecast(self, now: float) -> RunTimeForecast:
         """A forecast from a model of its own, so that asking changes no flag."""

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from jobcast.backends.spark import feed as spark_feed
 from jobcast.backends.spark.feed import SparkFeed
 from jobcast.backends.spark.replies import Task
 from jobcast.backends.spark.task_list import PAGE_ROWS, TaskList
@@ -133,8 +132,7 @@ def test_lost_contact_stops_the_clock_and_loses_nothing(spark, reply):
     assert "in contact again" in back.remarks[0]
 
 
-def test_it_ends_when_the_driver_has_gone(monkeypatch):
-    monkeypatch.setattr(spark_feed, "GONE_AFTER_S", 0.05)
+def test_it_ends_when_the_driver_has_gone():
     with FakeSpark() as spark:
         spark.size, spark.tasks = 1, [task(0, T0, status="RUNNING")]
         polls = polls_of(spark.url)

@@ -24,6 +24,7 @@ from jobcast.store.store import Store
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.settings import MonitorSettings
 from tests.support import postgres
+from tests.support.events import job_events
 from tests.support.slurm_cluster import wait_until
 from tests.support.watched import HANGING, RECORDING, SYNTHETIC, as_body, bearer
 from tests.support.web import OWNER, TOKENS, WATCH_TOKENS, serving
@@ -94,6 +95,32 @@ def test_a_process_that_looked_after_every_post_agrees_with_a_new_one(store):
         following.add("ada", "", as_body([*SYNTHETIC[first : first + 120], *growing]))
         clock.now += 200
         assert look(following) == look(WatchedJobs(WatchSettings(), store.database, clock))
+
+
+@pytest.mark.parametrize("begin", [0, 5000])
+@pytest.mark.parametrize("posts", ["one each", "one for both", "growing", "no second size"])
+def test_a_job_that_is_run_again_is_another_job(location, begin, posts):
+    first, second = job_events(tasks=10), job_events(tasks=10, begin=begin + 1, seed=1)[:14]
+    if posts == "no second size" and not begin:
+        second = job_events(tasks=10, seed=1)[:14]  # Its first starts are the very lines of the first run.
+    bodies = {"one for both": [first + second], "growing": [first, first + second, first + second]}
+    bodies["no second size"] = [first, second[bool(begin) :]]
+    with Store(location) as store:
+        watched = WatchedJobs(WatchSettings(), store.database, Clock())
+        for lines in bodies.get(posts, [first, second, second]):
+            watched.add("ada", "", as_body(lines))
+        statuses = {bool(job.run): watched.picture(job, math.inf).status for job in watched.jobs("ada")}
+        assert len(watched.jobs("ada")) == 2
+    assert [(statuses[is_earlier].succeeded, statuses[is_earlier].expected) for is_earlier in (True, False)] == [
+        (10, 10),
+        (3, 10),
+    ]
+
+
+def test_a_task_that_is_done_twice_in_one_run_counts_once(store):
+    watched = WatchedJobs(WatchSettings(), store.database, Clock())
+    watched.add("ada", "named", as_body([*job_events(tasks=10), *job_events(tasks=3, begin=5000)[1:]]))
+    assert (look(watched).status.succeeded, look(watched).status.expected) == (10, 10)
 
 
 def test_a_task_that_hangs_in_silence_is_flagged(store):

@@ -72,6 +72,13 @@ def test_a_recording_of_format_1_opens_whole_with_its_options(tmp_path):
     assert replayed.flags.select("model", "task").rows() == [("timeout", "t20")]
 
 
+def test_a_job_that_is_run_again_is_another_job_and_a_retry_is_not():
+    first = [event | {"state": "failed"} if event.get("task") == "t9" else event for event in job_events(tasks=10)]
+    retry = [{"event": kind, "job": "j", "task": "t9", "time": time} for kind, time in (("start", 200), ("end", 260))]
+    result = jobcast("watch", "-", input=as_lines([*first, *retry, *job_events(tasks=13, run_s=600)]))
+    assert result.stdout.endswith("job j: 10 of 10 done\njob j#2: 13 of 13 done\n")
+
+
 def test_plain_lines_name_the_task_its_cause_and_the_advice():
     result = jobcast("watch", "-", input=as_lines([*SKEWED, *job_events("tiny", tasks=3, begin=900)]))
     assert re.search(r"task t20 on n\d is flagged: .* data skew: reads [\d.]+ times .* split its input", result.stdout)

@@ -3,8 +3,9 @@
 Dask puts all tasks of one function in one group, however often it is mapped. Here each submission is a job of its own.
 """
 
+import itertools
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dask.typing import Key
@@ -46,16 +47,8 @@ class Submissions:
         self._of_task: dict[Key, Submission] = {}
         self._forgotten: OrderedDict[Key, Submission] = OrderedDict()
         """A worker's report of a task may come after the scheduler has dropped it."""
-        # Within one submission, priorities share their generation and differ in their rank.
-        graph: dict[object, TaskState] = {}
-        generation = None
-        for task in tasks:
-            if priority := task.priority:
-                if priority in graph or priority[:2] != generation:
-                    self.add(graph.values(), _UNFINISHED)
-                    graph, generation = {}, priority[:2]
-                graph[priority] = task
-        self.add(graph.values(), _UNFINISHED)
+        for graph in _graphs(tasks):
+            self.add(graph, _UNFINISHED)
 
     def add(self, graph: Iterable[TaskState], states: tuple[str, ...] = ("released",)) -> None:
         """Take the tasks of one submission. Those in other states have run, or belong to an earlier one."""
@@ -88,3 +81,21 @@ class Submissions:
             self._forgotten[key] = self._of_task.pop(key)
             if len(self._forgotten) > _KEPT_FORGOTTEN:
                 self._forgotten.popitem(last=False)
+
+
+def _graphs(tasks: Iterable[TaskState]) -> Iterator[list[TaskState]]:
+    """Dask keeps no record of submissions, but ranks the tasks of each from 0, and numbers those over 0.1 s apart."""
+    for _, generation in itertools.groupby(tasks, lambda task: task.priority and task.priority[:2]):
+        graph: dict[float, TaskState] = {}
+        whole, highest = 0, 0.0
+        for task in generation:
+            rank = task.priority[-1] if task.priority else 0
+            while rank in graph:
+                # A new submission has begun, at the latest where the ranks last had no gap.
+                ranked = list(graph.items())
+                yield [each for _, each in ranked[: whole or None]]
+                graph = dict(ranked[whole:]) if whole else {}
+                whole, highest = 0, max(graph, default=0)
+            graph[rank], highest = task, max(highest, rank)
+            whole = len(graph) if highest == len(graph) - 1 else whole
+        yield list(graph.values())

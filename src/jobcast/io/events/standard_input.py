@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 
 import msgspec
 
@@ -18,12 +20,14 @@ from jobcast.core.task_feeds import FeedOptions, Poll
 from jobcast.io.events.event_lines import check_leap, events_of
 from jobcast.io.events.faults import Faults
 from jobcast.io.events.lines import LONGEST_LINE, Lines
+from jobcast.io.events.reruns import Reruns
 
 DISORDER_S = 1.0
 """How far an event may lag behind later ones, and how long the input may pause, before the clock goes on without it."""
 _NAME = "standard input"
 _TICK_S = 0.25
 _CHUNK_BYTES = 2**16
+_REMEMBERED_JOBS = 64
 
 
 class StandardInputFeed:
@@ -34,6 +38,7 @@ class StandardInputFeed:
         self._latest = -math.inf
         self._job = ""
         self._task_events = 0
+        self._reruns = lru_cache(_REMEMBERED_JOBS)(lambda job: Reruns())
 
     def polls(self) -> Generator[Poll]:
         chunks: queue.Queue[bytes] = queue.Queue(maxsize=4)
@@ -61,7 +66,7 @@ class StandardInputFeed:
 
     def _polls_of(self, lines: Iterable[tuple[int, str]]) -> Iterator[Poll]:
         events: list[Event] = []
-        for event in (event for number, text in lines for event in self._events(number, text)):
+        for event in self._named_by_run(event for number, text in lines for event in self._events(number, text)):
             if isinstance(event, JobSize):
                 # A size counts at once, so it must not overtake the events before it.
                 yield Poll(events=events, seen_until=self._latest - DISORDER_S)
@@ -76,6 +81,11 @@ class StandardInputFeed:
             self._task_events += not isinstance(event, JobSize)
             events.append(event)
         yield Poll(events=events, seen_until=self._latest - DISORDER_S, remarks=self._faults.take_remarks())
+
+    def _named_by_run(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            for number, each in self._reruns(event.job).take(event):
+                yield each if number == 1 else replace(each, job=f"{each.job}#{number}")
 
     def _events(self, number: int, text: str) -> list[Event]:
         try:

@@ -13,7 +13,7 @@ from jobcast.core.watched import MAX_JOBS
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback
-from jobcast.service.watched.posts import MAX_LISTED_LINES, BadLine, read_post, store_news
+from jobcast.service.watched.posts import MAX_LISTED_LINES, BadLine, job_for_run, read_post, store_news
 from jobcast.store import watched_jobs
 from jobcast.store.database import DamagedDatabaseError, Database, DatabaseUnavailableError
 from jobcast.store.watched_jobs import StoredJob, WatchedTransaction
@@ -45,17 +45,20 @@ class WatchedJobs:
 
     def add(self, holder: str, run: str, body: bytes) -> EventsReceipt:
         """All of a post's usable lines are stored, or none."""
-        post, stored, no_room = read_post(body), 0, 0
+        post, stored, no_room = read_post(body, names_run=bool(run)), 0, 0
         most_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
         with watched_jobs.transaction_of(self._database, holder) as transaction:
             now, forgotten = self._clock(), self._tidy(transaction)
-            jobs = transaction.jobs(run, list(post.jobs), now)
-            for job in jobs:
-                added, refused = store_news(transaction, job, post.jobs[job.job], now, most_bytes)
-                stored, no_room = stored + added, no_room + refused
+            ids = {}
+            for current in transaction.jobs(run, list(post.jobs), now):
+                for news in post.jobs[current.job]:
+                    job = current if run else job_for_run(transaction, current, news, now)
+                    added, refused = store_news(transaction, job, news, now, most_bytes)
+                    stored, no_room, ids[job.job] = stored + added, no_room + refused, job.id
+                    current = job if job.run == run else current
             forgotten += self._tidy(transaction)
-        repeated = sum(len(news.lines) for news in post.jobs.values()) - stored - no_room
-        bad_lines, ids = post.bad_lines, {job.job: job.id for job in jobs}
+        repeated = sum(len(news.lines) for runs in post.jobs.values() for news in runs) - stored - no_room
+        bad_lines = post.bad_lines
         return EventsReceipt(stored, repeated, no_room, len(bad_lines), bad_lines[:MAX_LISTED_LINES], forgotten, ids)
 
     def forget_old_jobs(self) -> None:

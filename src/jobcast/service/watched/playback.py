@@ -81,7 +81,7 @@ class _Player:
         if self.job not in self.monitor.jobs:
             self.monitor.observe(JobSize(self.job, 0))
         status = self.monitor.status(self.job)
-        status = replace(status, time=clock, expected=self.expected or None)
+        status = replace(status, time=clock, expected=status.expected or None)
         attempts, current = [*self.ended, *self.running.values()], self.monitor.current_flags(self.job)
         return Picture(status, attempts, self.flags, current, self.forecasts, dict(self.monitor.ignored))
 

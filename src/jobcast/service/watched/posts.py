@@ -11,9 +11,11 @@ from jobcast.core.errors import UsageError
 from jobcast.core.task_events import Event, JobSize, TaskSample, TaskStart
 from jobcast.core.watched import MAX_JOBS, MAX_LINES
 from jobcast.io.events.event_lines import events_of, line_of
+from jobcast.io.events.reruns import Reruns
 from jobcast.store.watched_jobs import EventLine, StoredJob, WatchedTransaction
 
 MAX_LISTED_LINES = 100
+_EARLIER_RUN = "earlier run "
 _MAX_TASKS = 2**31 - 1
 _BEFORE_ALL = -1e15  # No event is this early.
 
@@ -26,24 +28,28 @@ class BadLine:
 
 @dataclass
 class News:
-    """What one post says of one job."""
+    """What one post says of one run of a job."""
 
     lines: list[EventLine] = field(default_factory=list)
     expected: int | None = None
     seen_until: float | None = None
     title: str | None = None
+    starts: list[tuple[EventLine, TaskStart]] = field(default_factory=list)
 
 
 @dataclass
 class Post:
-    jobs: defaultdict[str, News] = field(default_factory=lambda: defaultdict(News))
+    names_run: bool
+    jobs: defaultdict[str, list[News]] = field(default_factory=lambda: defaultdict(lambda: [News()]))
+    """Several runs of a job only where the post names none."""
+    reruns: defaultdict[str, Reruns] = field(default_factory=lambda: defaultdict(Reruns))
     bad_lines: list[BadLine] = field(default_factory=list)
 
 
-def read_post(body: bytes) -> Post:
+def read_post(body: bytes, *, names_run: bool = False) -> Post:
     if body.rstrip().count(b"\n") >= MAX_LINES:
         raise UsageError(f"a post has at most {MAX_LINES:,} lines")
-    post = Post()
+    post = Post(names_run)
     for number, text in enumerate(body.removeprefix(codecs.BOM_UTF8).split(b"\n"), 1):
         try:
             if text.strip():
@@ -53,9 +59,41 @@ def read_post(body: bytes) -> Post:
     if not post.jobs:
         first = post.bad_lines[0] if post.bad_lines else None
         raise UsageError(f"no line can be used; line {first.line}: {first.cause}" if first else "the body is empty")
-    if len(post.jobs) > MAX_JOBS:
-        raise UsageError(f"a post names at most {MAX_JOBS:,} jobs, not {len(post.jobs):,}")
+    if (jobs := sum(map(len, post.jobs.values()))) > MAX_JOBS:
+        raise UsageError(f"a post names at most {MAX_JOBS:,} jobs, not {jobs:,}")
     return post
+
+
+def job_for_run(transaction: WatchedTransaction, job: StoredJob, news: News, now: float) -> StoredJob:
+    """Where the news of a job without a `run` belongs. If it begins a new run, the stored one is set aside."""
+    if not (job.events and news.starts):
+        return job
+    if not (unseen := transaction.unseen(job, news.lines)):
+        return job
+    for earlier in transaction.earlier_runs(job.job, _EARLIER_RUN):
+        if not transaction.unseen(earlier, news.lines):
+            return earlier
+    if not _begins_run(transaction, job, news, set(unseen)):
+        return job
+    job.run = f"{_EARLIER_RUN}{job.id[:8]}"
+    transaction.save(job, [])
+    news.expected = news.expected or job.expected
+    return transaction.jobs("", [job.job], now)[0]
+
+
+def _begins_run(transaction: WatchedTransaction, job: StoredJob, news: News, unseen: set[EventLine]) -> bool:
+    starts, ends = (transaction.count(job, f'{{"event":"{kind}"') for kind in ("start", "end"))
+    if news.expected is None and starts > ends:
+        return False
+    stored = [events_of(json.loads(text))[0] for text in transaction.texts(job, except_opening='{"event":"sample"')]
+    reruns = Reruns()
+    for event in stored:
+        reruns.take(event)
+    before = reruns.number
+    if news.expected is not None:
+        reruns.take(JobSize(job.job, news.expected))
+    start = next((start for line, start in news.starts if line in unseen), None)
+    return start is not None and reruns.take(start)[-1][0] > before
 
 
 def store_news(
@@ -103,12 +141,18 @@ def _take(post: Post, record: object) -> None:
         _take_clock(post, record)
         return
     for event in events_of(record):
-        if not isinstance(event, JobSize):
-            post.jobs[event.job].lines.append(EventLine(event.time, _text(_as_stored(event))))
-        elif event.tasks > _MAX_TASKS:
+        if isinstance(event, JobSize) and event.tasks > _MAX_TASKS:
             raise ValueError(f"tasks must be at most {_MAX_TASKS:,}")
-        else:
-            post.jobs[event.job].expected = event.tasks
+        runs = post.jobs[event.job]
+        for number, each in [(1, event)] if post.names_run else post.reruns[event.job].take(event):
+            runs += [News()] * (number > len(runs))
+            news = runs[number - 1]
+            if isinstance(each, JobSize):
+                news.expected = each.tasks
+                continue
+            news.lines.append(line := EventLine(each.time, _text(_as_stored(each))))
+            if isinstance(each, TaskStart):
+                news.starts.append((line, each))
 
 
 def _take_clock(post: Post, record: Mapping[str, object]) -> None:
@@ -120,7 +164,7 @@ def _take_clock(post: Post, record: Mapping[str, object]) -> None:
         title = None if title in (None, "") else events_of({"event": "job", "job": title, "tasks": 0})[0].job
     except ValueError as error:
         raise ValueError(str(error).replace("job", "title", 1)) from None
-    news = post.jobs[start.job]
+    news = post.jobs[start.job][-1]
     news.seen_until, news.title = _later(news.seen_until, start.time), title or news.title
 
 

@@ -17,7 +17,7 @@ class Mitigator:
     def consider(self, flags: Iterable[Flag], status: JobStatus, remedies: Remedies) -> Iterator[str]:
         """Take one job's flagged tasks that still run, and tell of each action, done or not."""
         budget, tried = self._jobs.setdefault(status.job, (Budget(self._share), {}))
-        tasks = max(status.expected or 0, status.running + status.succeeded + status.failed)
+        tasks = status.expected or status.running + status.succeeded + status.failed
         for flag in sorted(flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0):
             if tried.get(flag.task) or not (remedy := remedies.for_flag(flag, status)) or not remedy.act:
                 continue
