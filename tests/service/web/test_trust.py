@@ -147,7 +147,7 @@ def ask_about(web, job):
         web.post("/api/v1/forecasts/queued", json={"jobs": [{"system": "oak", "job": job}]}),
         web.post("/api/v1/systems/oak/answers/wait", json={"jobs": [job], "finishes": True}),
     ]
-    return [(reply.status_code, re.sub(rf"{job}|<time.*?</time>", "", reply.text)) for reply in replies]
+    return [(reply.status_code, re.sub(rf"{job}|data-now=\S+", "", reply.text)) for reply in replies]
 
 
 @pytest.mark.parametrize(
