@@ -49,7 +49,8 @@ def broker():
 
 def children_of(service):
     tasks = Path(f"/proc/{service.process.pid}/task")
-    return [int(child) for task in tasks.glob("*/children") for child in task.read_text().split()]
+    children = [child for task in tasks.glob("*/children") for child in task.read_text().split()]
+    return [int(child) for child in children if "resource_tracker" not in Path(f"/proc/{child}/cmdline").read_text()]
 
 
 def is_gone(pid):
@@ -110,7 +111,7 @@ def test_every_job_is_there_once_after_a_kill_and_restarts_of_both_servers(datab
             service.wait_for(lambda: (service.get("/systems/oak/jobs/last") or {}).get("start"), "a forecast")
             wait_until(lambda: broker.undelivered("jobcast.oak") == 0, "the broker's queue to empty")
             family = children_of(service)
-        assert (service.process.returncode, len(family), all(map(is_gone, family))) == (0, 2, True)
+        assert (service.process.returncode, len(family), all(map(is_gone, family))) == (0, 3, True)
         assert store.jobs("oak").select(TIMES).equals(expected)
     logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
     assert "a bad message was dropped" in logs
@@ -173,7 +174,7 @@ def test_on_sqlite_one_process_is_enough_dead_children_are_replaced_old_jobs_go_
         assert not children_of(service)
     assert service.process.returncode == 0
     with serving(tmp_path, "--workers=2", toml=toml) as service:
-        service.wait_for(lambda: len(children_of(service)) == 2, "the other processes")
+        service.wait_for(lambda: len(children_of(service)) == 3, "two workers and the collector")
         for child in children_of(service):
             os.kill(child, signal.SIGKILL)
         (tmp_path / "queue.json").write_bytes(glue2.snapshot([{"job": "1", "submit": now - 9, "start": now}], now)[2])

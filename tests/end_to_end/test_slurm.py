@@ -1,6 +1,7 @@
 """jobcast on a login node of a real Slurm, with accounting."""
 
 import os
+import socket
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -207,7 +208,9 @@ def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell, monkeyp
 
     assert shell.ask("wait", job)["jobs"][0]["status"] == "cancelled"
     assert shell.take_calls().count("sacct") > 1
-    with closing(sqlite3.connect(f"{shell.variables['JOBCAST_CACHE']}/loopback.sqlite")) as cache:
+    with closing(
+        sqlite3.connect(f"{shell.variables['JOBCAST_CACHE']}/loopback.{socket.gethostname()}.sqlite")
+    ) as cache:
         query = "SELECT state, start IS NOT NULL, name FROM jobs WHERE job = ? ORDER BY submit"
         attempts = cache.execute(query, [job]).fetchall()
     assert [attempt[:2] for attempt in attempts] == [("requeued", 1), ("cancelled", 0)]
@@ -228,7 +231,7 @@ def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(
     store_synthetic_history(1500)
     occupy(cluster, "--nodes=2", "--exclusive")
     cluster.submit()
-    with Store(f"{shell.variables['JOBCAST_CACHE']}/loopback.sqlite", other_hosts=True) as store:
+    with Store(f"{shell.variables['JOBCAST_CACHE']}/loopback.{socket.gethostname()}.sqlite") as store:
         first = saved_model()
         assert saved_model() == first
         store.save_blob("loopback", "forecaster", Blob(b"from another version", first.saved_at))

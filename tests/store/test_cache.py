@@ -1,23 +1,11 @@
 import socket
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
 
 from jobcast.core.jobs import job_table
-from jobcast.store import cache, database
 from jobcast.store.cache import cache_path, with_cache
-from jobcast.store.filesystems import Mount, find_mount
-from jobcast.store.store import Store
-
-MOUNTS = r"""
-/dev/vda / ext4 rw 0 0
-auto /home autofs rw 0 0
-files:/home /home nfs4 rw,vers=4.2,local_lock=none 0 0
-files:/old /home/old\040users nfs rw,nolock,local_lock=all 0 0
-10.0.0.1@o2ib:/a /scratch lustre rw,flock 0 0
-10.0.0.1@o2ib:/b /work lustre rw,localflock 0 0
-"""
 
 
 def count_then_fill(store):
@@ -31,35 +19,16 @@ def journal_mode(store):
         return connection.exec_driver_sql("PRAGMA journal_mode").scalar()
 
 
-@pytest.mark.parametrize(
-    ("path", "local", "locks"),
-    [
-        ("/homework/a", True, True),
-        ("/home/a", False, True),
-        ("/home/old users/a", False, False),
-        ("/scratch/a", False, True),
-        ("/work/a", False, False),
-    ],
-)
-def test_mounts_are_told_apart(path, local, locks):
-    mount = find_mount(Path(path), MOUNTS)
-    assert (mount.is_local, mount.locks_out_other_hosts) == (local, locks)
-
-
-@pytest.mark.parametrize(("kind", "mode"), [("xfs", "wal"), ("nfs4", "delete"), ("lustre", "delete")])
-def test_only_a_local_disk_gets_a_write_ahead_log(tmp_path, monkeypatch, kind, mode):
-    monkeypatch.setattr(database, "mount_of", lambda _: Mount(kind))
-    with Store(tmp_path / "jobs.sqlite") as store:
-        assert journal_mode(store) == mode
-    assert with_cache(tmp_path / "cache.sqlite", journal_mode, pytest.fail) == "delete"
-
-
-def test_hosts_share_a_cache_only_where_they_share_locks(tmp_path, monkeypatch):
+def test_a_shared_home_gets_one_cache_for_each_host_and_no_write_ahead_log(tmp_path, monkeypatch):
     monkeypatch.setenv("JOBCAST_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "mount_of", lambda _: Mount("nfs"))
-    assert cache_path("../oak") == tmp_path / ".._oak.sqlite"
-    monkeypatch.setattr(cache, "mount_of", lambda _: Mount("nfs", frozenset({"nolock"})))
-    assert cache_path("oak") == tmp_path / f"oak.{socket.gethostname()}.sqlite"
+    assert cache_path("../oak") == tmp_path / f".._oak.{socket.gethostname()}.sqlite"
+    assert with_cache(cache_path("oak"), journal_mode, pytest.fail) == "delete"
+
+
+def test_calls_take_turns(tmp_path):
+    with ThreadPoolExecutor(3) as threads:
+        calls = [threads.submit(with_cache, tmp_path / "oak.sqlite", count_then_fill, pytest.fail) for _ in range(3)]
+    assert sorted(call.result() for call in calls) == [0, 3000, 3000]
 
 
 def test_the_cache_lasts_and_is_private(tmp_path):

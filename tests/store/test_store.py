@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from contextlib import suppress
 
 import polars as pl
 import pytest
@@ -14,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.core.jobs import job_table
-from jobcast.store import bulk, tables
+from jobcast.store import tables
 from jobcast.store.schema import MIGRATIONS
 from jobcast.store.store import Blob, Span, Store
 from tests.support import postgres
@@ -87,13 +88,12 @@ def test_a_time_range_holds_the_jobs_that_were_present_in_it(store):
     assert [store.since_for("oak", count) for count in (1, 3, 5)] == [25, 13, -math.inf]
 
 
-def test_a_write_that_fails_midway_leaves_nothing(store, monkeypatch):
-    monkeypatch.setattr(bulk, "_BATCH_ROWS", 2)
+def test_a_write_that_fails_midway_leaves_nothing(store):
     many = jobs(*({"job": str(number), "submit": number} for number in range(5)))
-    with monkeypatch.context() as broken:
-        broken.setattr("jobcast.store.store._add_span", lambda connection, *_: connection.exec_driver_sql("nonsense"))
-        with pytest.raises(JobcastError):
-            store.add_jobs("oak", many, fetched=Span(0, 5))
+    with suppress(UsageError), store.changing("oak") as change:
+        change.add_jobs(many, fetched=Span(0, 5))
+        change.add_jobs(many.with_columns(submit=None))
+    assert store.gaps("oak", Span(0, 5)) == [(0, 5)]
     assert store.jobs("oak").is_empty()
     store.add_jobs("oak", many)
     assert_frame_equal(store.jobs("oak"), many)

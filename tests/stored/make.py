@@ -19,7 +19,6 @@ from jobcast.core.cluster import Association
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import private_api
 from jobcast.service.web.app import ROUTES, describe
 from jobcast.waits.live.forecaster import Forecaster
 from tests.support import glue2
@@ -66,8 +65,8 @@ def saved_models_forecast(folder):
 
 
 def route_fields():
-    """A line for each parameter of a JSON route, and for each field of its body and its reply."""
-    description = describe([*ROUTES, *private_api.router.routes])
+    """A line for each parameter of a public JSON route, and for each field of its body and its reply."""
+    description = describe(ROUTES)
 
     def fields(place, schema):
         if "$ref" in schema:

@@ -21,7 +21,7 @@ from tests.support.slurm_cluster import wait_until
 PATIENCE_S = 300  # The first refresh compiles the hot loops.
 
 
-def demo_catalog(folder, names=("alder",), **settings):
+def demo_read_model(folder, names=("alder",), **settings):
     """Synthetic systems with forecasts and a track record, in `folder/demo.sqlite`. Its clock stands still."""
     systems = {name: {"feed": "synthetic"} for name in names} | settings.pop("systems", {})
     settings = ServiceSettings(database=str(folder / "demo.sqlite"), systems=systems, **settings)

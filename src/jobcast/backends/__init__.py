@@ -21,6 +21,7 @@ _BUILT_IN = {
     "pbs": "jobcast.backends.pbs:BACKEND",
     "nextflow": "jobcast.backends.nextflow:BACKEND",
     "dask": "jobcast.backends.dask:BACKEND",
+    "glue2": "jobcast.karnak.glue2:BACKEND",
 }
 
 

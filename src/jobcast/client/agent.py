@@ -3,7 +3,6 @@
 Ended jobs wait in a spool on disk until the service has stored them. Snapshots do not: only the newest is of use.
 """
 
-import fcntl
 import os
 import ssl
 import time
@@ -13,10 +12,13 @@ from pathlib import Path
 
 import httpx
 import polars as pl
+from filelock import Timeout
 
 from jobcast.client.feed_reports import Report, encode_report
+from jobcast.client.transport import is_loopback, server_url
 from jobcast.core.errors import JobcastError, UnavailableError
 from jobcast.core.jobs import JOB_SCHEMA
+from jobcast.store.files import create_private, private_lock
 from jobcast.store.store import Span, Store
 from jobcast.store.sync import SERVICE_REACH, Scheduler, SlurmSync
 
@@ -35,7 +37,7 @@ class Spool(Store):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        super().__init__(folder / "seen.sqlite", other_hosts=True)
+        super().__init__(folder / "seen.sqlite")
 
     def waiting(self) -> list[Path]:
         return sorted(self.folder.glob("*.report"))
@@ -54,6 +56,8 @@ class Spool(Store):
 
     def _write(self, report: bytes) -> None:
         draft = self.folder / "draft"
+        draft.unlink(missing_ok=True)
+        create_private(draft)
         with draft.open("wb") as file:
             file.write(report)
             file.flush()
@@ -65,16 +69,13 @@ class Spool(Store):
 def open_spool(folder: Path) -> Iterator[Spool]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a")
+        held = private_lock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise JobcastError(f"another agent is using the spool {folder}") from None
     except OSError as error:
         raise JobcastError(f"cannot use the spool {folder}: {error.strerror}") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise JobcastError(f"another agent is using the spool {folder}") from None
-        with Spool(folder) as spool:
-            yield spool
+    with held, Spool(folder) as spool:
+        yield spool
 
 
 class Agent:
@@ -112,13 +113,17 @@ class Agent:
 
 
 def sender(server: str, system: str, token: str, ca_file: Path | None = None) -> Callable[[bytes], None]:
-    url = f"{server.rstrip('/')}/api/v1/systems/{system}/reports"
+    """Unlike the other clients it obeys `https_proxy`, as many clusters have no other way out."""
+    server = server_url(server)
+    url, by_proxy = f"{server}/api/v1/systems/{system}/reports", not is_loopback(server)
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/octet-stream"}
 
     def send(report: bytes) -> None:
         try:
             trusted = ssl.create_default_context(cafile=ca_file)
-            reply = httpx.post(url, content=report, headers=headers, timeout=_PATIENCE_S, verify=trusted)
+            reply = httpx.post(
+                url, content=report, headers=headers, timeout=_PATIENCE_S, verify=trusted, trust_env=by_proxy
+            )
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise UnavailableError(f"cannot reach {server}: {error or type(error).__name__}") from None
         # A login page in front of the service also answers 200, and has stored nothing.

@@ -18,8 +18,8 @@ from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_JOBS
 from jobcast.io.events.event_lines import LONGEST_NAME, line_of
 
 BACKLOG_BYTES = 32 * 1024**2
-_LONGEST_RUN = 200
-_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
+_MAX_RUN_LENGTH = 200
+_PAUSE_S, _MAX_PAUSE_S = 1.0, 30.0
 _MAX_GIVEN_UP = 10_000
 
 
@@ -46,10 +46,10 @@ class EventSender:
             raise UsageError("sending events to a service needs a token of printable ASCII characters")
         self._transport = Transport(url)
         self.page_url = f"{self._transport.url}/watched"
-        label = "".join(filter(str.isprintable, run))[:_LONGEST_RUN]
+        label = "".join(filter(str.isprintable, run))[:_MAX_RUN_LENGTH]
         self._path = f"{self._transport.prefix}{EVENTS_PATH}?{urlencode({'run': label})}"
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/jsonl"}
-        self._most_bytes, self._closing_s = backlog_bytes, closing_s
+        self._max_bytes, self._closing_s = backlog_bytes, closing_s
         self._backlog: deque[bytes] = deque()
         self._held_bytes = self._dropped = 0
         self._open: dict[str, _OpenJob] = {}
@@ -120,7 +120,7 @@ class EventSender:
 
     def _hold(self, line: dict[str, object], share: float = 1) -> bool:
         text = json.dumps(line, separators=(",", ":"), default=float).encode() + b"\n"
-        if fits := self._held_bytes + len(text) <= share * self._most_bytes and len(text) <= MAX_BYTES:
+        if fits := self._held_bytes + len(text) <= share * self._max_bytes and len(text) <= MAX_BYTES:
             self._backlog.append(text)
             self._held_bytes += len(text)
         return fits
@@ -134,7 +134,7 @@ class EventSender:
                     self._post(batch)
             except JobcastError as error:
                 self._say_once("away", f"{error}; its events are held, and the watch goes on")
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+                pause_s = min(2 * pause_s, _MAX_PAUSE_S)
             else:
                 pause_s = _PAUSE_S
             if is_last:

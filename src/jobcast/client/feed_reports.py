@@ -26,6 +26,10 @@ _KINDS: dict[object, Any] = {pl.String(): str, pl.Float64(): float, pl.Boolean()
 _KINDS[QUEUE_SCHEMA["dependencies"]] = list[Dependency]
 
 
+class ReportFormatError(InputError):
+    """The report is sound, but from another release."""
+
+
 @dataclass(frozen=True)
 class Report:
     cluster: Cluster | None = None
@@ -52,7 +56,7 @@ def decode_report(data: bytes) -> Report:
         if len(unpacked) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")
         if (version := msgspec.msgpack.decode(unpacked, type=_Heading).version) != FORMAT_VERSION:
-            raise ValueError(f"it has format {version}, and this jobcast reads format {FORMAT_VERSION}")
+            raise ReportFormatError("the report", f"it has format {version}, not {FORMAT_VERSION}")
         report = msgspec.msgpack.decode(unpacked, type=Report, dec_hook=_frame)
         if report.cluster and not 0 < report.cluster.now < _LATEST_TIME:
             raise ValueError("its time is out of range")

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from jobcast.client import protocol
 from jobcast.client.site import login_headers, site_setting
 from jobcast.client.transport import DEFAULT_TIMEOUT_S, Reply, Transport, segment
 from jobcast.core.answers import JobsAnswer, OffersAnswer
@@ -32,6 +33,7 @@ class Connection:
     def __init__(self, url: str, headers: Mapping[str, str], timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
         self._transport = Transport(url, timeout_s)
         self._headers = {"Accept": "application/json", "Content-Type": "application/json", **headers}
+        self._headers[protocol.HEADER] = protocol.VERSION
 
     def call(self, shape: type[Result], path: str, body: object = None, **query: object) -> Result:
         given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
@@ -41,6 +43,9 @@ class Connection:
         except UnicodeError:
             raise UsageError("a name holds bytes that are not text") from None
         reply = self._transport.send(target, encoded, self._headers)
+        is_private = shape in (JobsAnswer, OffersAnswer)
+        if is_private and reply.status in (200, 422) and reply.headers[protocol.HEADER] != protocol.VERSION:
+            raise UnavailableError(protocol.MISMATCH)
         if reply.status != 200:
             raise self._failure(reply)
         try:
@@ -59,7 +64,6 @@ class Connection:
     ) -> OffersAnswer:
         if request.limit_s == float("inf"):
             raise UsageError("a service cannot be asked about an unlimited time; give a time limit")
-        # What was left at its default is not sent, so that an older service need not know every field.
         stated = {name: value for name, value in vars(request).items() if value != getattr(Request, name)}
         job = {name: value for name, value in stated.items() if name not in ("partitions", "user", "groups")}
         question = {"job": job, "partitions": request.partitions, "confidence": confidence, "by": by, "groups": groups}

@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from jobcast.core.errors import InputError
 
-SITE_FILES = (f"{sys.prefix}/etc/jobcast/client.toml", "/etc/jobcast/client.toml")
-"""The first that exists is read. The one in the installation serves a module on a shared file system."""
-
 
 class SiteSetting(NamedTuple):
     server: str | None = None
@@ -29,7 +26,9 @@ def login_headers() -> dict[str, str]:
 
 
 def _read_file() -> dict[str, str]:
-    path = next((path for path in SITE_FILES if os.access(path, os.F_OK)), None)
+    """The first that exists. The one in the installation serves a module on a shared file system."""
+    paths = (f"{sys.prefix}/etc/jobcast/client.toml", "/etc/jobcast/client.toml")
+    path = next((path for path in paths if os.access(path, os.F_OK)), None)
     if path is None:
         return {}
     import tomllib

@@ -14,7 +14,6 @@ from jobcast.io.logs import gridengine, job_tables, lsf, swf
 from jobcast.io.parsing.source import Source
 from jobcast.io.traces import alibaba, google, task_tables
 from jobcast.io.traces.event_logs import event_log_tasks, is_event_log
-from jobcast.karnak.glue2 import activities as glue2
 
 Batch = TypeVar("Batch")
 Reader = Callable[[Iterator[Source]], Iterator[Batch]]
@@ -35,7 +34,6 @@ def each_file(read: Callable[[Source], Iterator[Batch]]) -> Reader[Batch]:
 
 # Those of no back end. The first that recognises a file reads it, so the general come last.
 _FORMATS = (
-    Format("GLUE2 computing activities", glue2.is_glue2, glue2.glue2_jobs),
     Format("a log of task events", is_event_log, tasks=event_log_tasks),
     Format("an LSF accounting log", lsf.is_lsf, each_file(lsf.lsf_jobs)),
     Format("a Grid Engine accounting log", gridengine.is_gridengine, each_file(gridengine.gridengine_jobs)),

@@ -14,7 +14,7 @@ from jobcast.core.errors import UsageError
 from jobcast.service.web import limits
 from jobcast.waits.answers.groups import SPEEDS, group_names
 
-LONGEST_ID = 4000  # Proxies refuse request lines from 8,000 characters on.
+MAX_ID_LENGTH = 4000  # Proxies refuse request lines from 8,000 characters on.
 
 _NAMES = {
     name.lower(): name for name in ("processors", "requestedWallTime", "confidence", "Format", "NumGroups", "Labels")
@@ -44,8 +44,8 @@ def build_question(values: dict[str, str], locations: Sequence[tuple[str, str]],
     """`values` are by the keywords of a text body. Only the second generation knows `grouping`."""
     if not locations:
         raise UsageError("name at least one system and queue")
-    if not all(0 < len(name) <= limits.LONGEST_NAME and name.isprintable() for pair in locations for name in pair):
-        raise UsageError(f"a location needs a system and a queue, each of at most {limits.LONGEST_NAME} characters")
+    if not all(0 < len(name) <= limits.MAX_NAME_LENGTH and name.isprintable() for pair in locations for name in pair):
+        raise UsageError(f"a location needs a system and a queue, each of at most {limits.MAX_NAME_LENGTH} characters")
     return Question(
         whole_number("processors", values.get("processors", "1"), 1, limits.MAX_CPUS),
         _wall_time_s(values.get("requestedWallTime", "0:15:0")),
@@ -79,7 +79,7 @@ def read_xml(body: bytes, *, grouping: bool) -> Question:
     values = {_NAMES[tag]: (child.text or "").strip() for tag, child in children if tag in _NAMES}
     if root.tag.rpartition("}")[2] != "Predictions" or not {"processors", "requestedWallTime"} <= values.keys():
         raise UsageError("the XML must be a Predictions element that holds Processors and RequestedWallTime")
-    minutes = whole_number("RequestedWallTime", values["requestedWallTime"], 0, limits.LONGEST_LIMIT_S // MINUTE_S)
+    minutes = whole_number("RequestedWallTime", values["requestedWallTime"], 0, limits.MAX_LIMIT_S // MINUTE_S)
     places = [(child.get("system", ""), child.get("queue", "")) for tag, child in children if tag == "location"]
     return build_question(values | {"requestedWallTime": f"0:{minutes}:0"}, places, grouping=grouping)
 
@@ -89,14 +89,14 @@ def id_of(question: Question) -> str:
     fields = [str(question.processors), str(question.limit_s), str(question.confidence), ",".join(question.groups)]
     packed = zlib.compress("\n".join([*fields, *(name for pair in question.locations for name in pair)]).encode())
     identifier = base64.urlsafe_b64encode(packed).decode().rstrip("=")
-    if len(identifier) > LONGEST_ID:
+    if len(identifier) > MAX_ID_LENGTH:
         raise UsageError("the locations and labels are too long; ask about fewer at a time")
     return identifier
 
 
 def question_of(identifier: str) -> Question:
     try:
-        packed = base64.urlsafe_b64decode(identifier[:LONGEST_ID] + "==")
+        packed = base64.urlsafe_b64decode(identifier[:MAX_ID_LENGTH] + "==")
         unpacker = zlib.decompressobj()
         processors, limit_s, confidence, labels, *names = unpacker.decompress(packed, 2**16).decode().split("\n")
         if not unpacker.eof:
@@ -118,8 +118,8 @@ def _wall_time_s(text: str) -> int:
     if not (clock := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9}):([0-9]{1,9})", text)):
         raise UsageError(f"the wall time must be hours:minutes:seconds, not {text[:40]!r}")
     seconds = int(clock[1]) * HOUR_S + int(clock[2]) * MINUTE_S + int(clock[3])
-    if seconds > limits.LONGEST_LIMIT_S:
-        raise UsageError(f"the wall time must be at most {limits.LONGEST_LIMIT_S // HOUR_S} hours")
+    if seconds > limits.MAX_LIMIT_S:
+        raise UsageError(f"the wall time must be at most {limits.MAX_LIMIT_S // HOUR_S} hours")
     return seconds or MINUTE_S  # Clients round down to whole minutes.
 
 
@@ -131,6 +131,8 @@ def _groups(values: dict[str, str]) -> tuple[str, ...]:
     if form != "labeledgroup":
         return ()
     labels = tuple(label.strip() for label in values.get("Labels", "").split(",") if label.strip())
-    if len(labels) > limits.MAX_GROUPS or not all(len(x) <= limits.LONGEST_NAME and x.isprintable() for x in labels):
-        raise UsageError(f"give at most {limits.MAX_GROUPS} labels, each of at most {limits.LONGEST_NAME} characters")
+    if len(labels) > limits.MAX_GROUPS or not all(len(x) <= limits.MAX_NAME_LENGTH and x.isprintable() for x in labels):
+        raise UsageError(
+            f"give at most {limits.MAX_GROUPS} labels, each of at most {limits.MAX_NAME_LENGTH} characters"
+        )
     return labels or SPEEDS

@@ -27,6 +27,7 @@ _FORMS = {"txt": (as_text, "text/plain"), "xml": (as_xml, "text/xml"), "json": (
 _KIND = "(?P<kind>waittime|starttime)"
 _GENERATION_AND_KIND = f"(?P<v2>v2/)?{_KIND}"
 _SYSTEM = "system/(?P<system>[^/]+)"
+_MAX_JOBS_LISTED = 50_000
 _QUIET = "nothing has been heard from this system lately"
 
 
@@ -79,7 +80,7 @@ async def _waiting(call: _Call) -> Response:
     system, viewer = call.system(), call.context.viewer()
 
     def reply() -> Response:
-        jobs = call.context.read_model.waiting(system.name, viewer=viewer, limit=limits.MAX_JOBS_IN_KARNAK_LIST)
+        jobs = call.context.read_model.waiting(system.name, viewer=viewer, limit=_MAX_JOBS_LISTED)
         return call.reply(call.predictions().waiting(system, jobs))
 
     return await call.context.limiters.answers.run(reply)

@@ -1,23 +1,26 @@
-"""The service's processes. The first serves the web and keeps the others alive; they end when it does, however it ends.
+"""The service's processes. The first keeps the others alive, and they end when it does, however it ends.
 
 On SQLite with one worker there is only that one, and feeds and forecasts run in its threads. Otherwise they run in a
-child at a low priority, where they cannot hold up requests, and more web processes share the listening socket.
+child at a low priority, where they cannot hold up requests. More workers than one are uvicorn's.
 """
 
 import gc
 import logging
+import multiprocessing
 import os
-import pickle
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
 
 from jobcast.core.errors import UnavailableError
 from jobcast.runtime.libraries import import_lightgbm_alone
@@ -27,19 +30,11 @@ from jobcast.store.store import Store
 
 _RELOAD_S = 0.5
 _GRACE_S = 5
+_HUNG_AFTER_S = 120  # Compiling a hot loop can keep a worker from answering its supervisor for a while.
 _NICENESS = 5
 _SWITCH_INTERVAL_S = 0.0005  # A request needs the interpreter several times, and may wait this long for it each time.
 
-log = logging.getLogger("jobcast.service.processes")  # In a child, this module is __main__.
-
-
-@dataclass(frozen=True)
-class _Order:
-    """What a child is to do. It goes down a pipe, as arguments would show the secrets to all."""
-
-    settings: ServiceSettings
-    socket_number: int | None = None  # None for the collector.
-    systems: Sequence[str] = ()
+log = logging.getLogger(__name__)
 
 
 def stop_on_signals() -> threading.Event:
@@ -60,44 +55,55 @@ def listen(settings: ServiceSettings) -> socket.socket:
     return listener
 
 
-def serve_web(settings: ServiceSettings, store: Store, listener: socket.socket, stop: threading.Event) -> None:
+def serve_web(settings: ServiceSettings, listener: socket.socket, stop: threading.Event) -> None:
     """Until `stop` is set, and the requests under way are answered."""
-    import uvicorn
+    config = uvicorn.Config(
+        partial(_web_app, settings),
+        factory=True,
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_S,
+        timeout_worker_healthcheck=_HUNG_AFTER_S,
+    )
+    if settings.workers > 1:
+        logging.getLogger("uvicorn.error").setLevel(settings.log_level.upper())  # It tells of workers that die.
+        supervisor = Multiprocess(config, [listener])
+        supervisor.should_exit = stop
+        supervisor.run()
+        return
+    server = uvicorn.Server(config)
 
+    def obey() -> None:
+        stop.wait()
+        server.should_exit = True
+
+    threading.Thread(target=obey, daemon=True).start()
+    server.run([listener])
+
+
+def _web_app(settings: ServiceSettings) -> ASGIApp:
+    store = _prepare_process(settings)
     import_lightgbm_alone()
     from jobcast.service.read_model.model import ReadModel
     from jobcast.service.web.app import create_app
 
     read_model = ReadModel(settings, store)
-    server = uvicorn.Server(
-        uvicorn.Config(
-            create_app(settings, store, read_model),
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=_GRACE_S,
-        )
-    )
+    app = create_app(settings, store, read_model)
     gc.freeze()  # A full collection would otherwise walk all the libraries while requests wait.
 
-    def follow() -> None:
-        while not stop.wait(_RELOAD_S):
+    def reload() -> None:
+        while True:
+            time.sleep(_RELOAD_S)
             try:
                 read_model.reload()
             except Exception:
                 log.exception("the reload failed")
 
-    def watch() -> None:
-        stop.wait()
-        server.should_exit = True
-
-    for state in (follow, watch):
-        threading.Thread(target=state, daemon=True).start()
-    try:
-        server.run([listener])
-    finally:
-        stop.set()
+    threading.Thread(target=reload, daemon=True).start()
+    return app
 
 
 @contextmanager
@@ -135,66 +141,45 @@ def exit_at_once() -> NoReturn:
 
 
 @contextmanager
-def children(
-    settings: ServiceSettings, listener: socket.socket, stop: threading.Event, collected: Sequence[str] | None
-) -> Iterator[None]:
-    """The further web processes and, unless `collected` is None, the collector."""
-    orders = [_Order(settings, listener.fileno())] * (settings.workers - 1)
-    orders += [] if collected is None else [_Order(settings, systems=collected)]
-    keepers = [threading.Thread(target=_keep_alive, args=(order, stop)) for order in orders]
-    for keeper in keepers:
-        keeper.start()
+def collecting_in_child(settings: ServiceSettings, stop: threading.Event, systems: Sequence[str]) -> Iterator[None]:
+    def keep_alive() -> None:
+        while not stop.is_set():
+            child = multiprocessing.get_context("spawn").Process(target=_collect_in_child, args=(settings, systems))
+            child.start()
+            while child.is_alive() and not stop.wait(_RELOAD_S):
+                pass
+            child.terminate()
+            child.join(_GRACE_S)
+            child.kill()
+            if not stop.wait(2):
+                log.error("the collector died, and is started again", extra={"status": child.exitcode})
+
+    keeper = threading.Thread(target=keep_alive)
+    keeper.start()
     try:
         yield
     finally:
         stop.set()
-        for keeper in keepers:
-            keeper.join()
+        keeper.join()
 
 
-def _keep_alive(order: _Order, stop: threading.Event) -> None:
-    shared = [] if order.socket_number is None else [order.socket_number]
-    while not stop.is_set():
-        # In a group of its own, a child does not get the terminal's Ctrl-C while it is still starting.
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, pass_fds=shared, process_group=0
-        )
-        assert child.stdin is not None
-        with suppress(BrokenPipeError), child.stdin:
-            pickle.dump(order, child.stdin)
-            child.stdin.flush()
-            while child.poll() is None and not stop.wait(_RELOAD_S):
-                pass
-        try:
-            child.wait(_GRACE_S + 2)
-        except subprocess.TimeoutExpired:
-            child.kill()
-            child.wait()
-        if not stop.wait(2):
-            log.error("a process died, and is started again", extra={"child": child.pid, "status": child.returncode})
-
-
-def _be_a_child() -> None:
-    order: _Order = pickle.load(sys.stdin.buffer)
-    if order.socket_number is None:
-        os.nice(_NICENESS)
-    start_logging(order.settings)
+def _collect_in_child(settings: ServiceSettings, systems: Sequence[str]) -> None:
+    os.nice(_NICENESS)
     stop = stop_on_signals()
+    collect(settings, _prepare_process(settings), stop, systems)
 
-    def watch_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        stop.set()
 
-    threading.Thread(target=watch_parent, daemon=True).start()
+def _prepare_process(settings: ServiceSettings) -> Store:
+    if parent := multiprocessing.parent_process():
+
+        def follow_parent() -> None:
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        start_logging(settings)
+        threading.Thread(target=follow_parent, daemon=True).start()
     try:
-        store = Store(order.settings.database.get_secret_value())
+        return Store(settings.database.get_secret_value())
     except UnavailableError as error:
         log.error("the database failed", extra={"cause": str(error)})
         sys.exit(1)
-    if order.socket_number is None:
-        collect(order.settings, store, stop, order.systems)
-    serve_web(order.settings, store, socket.socket(fileno=order.socket_number), stop)
-
-
-if __name__ == "__main__":
-    _be_a_child()

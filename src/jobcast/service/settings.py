@@ -23,6 +23,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.reading import ReadOptions
 from jobcast.core.systems import SYSTEM_NAME
+from jobcast.service.extensions import FEEDS
 
 SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
 Token = Annotated[SecretStr, Field(min_length=16)]
@@ -53,7 +54,7 @@ class Privacy(_Section):
 
 
 class SystemSettings(_Section):
-    feed: Literal["agent", "slurm", "slurmrestd", "amqp", "files", "synthetic"] = "agent"
+    feed: str = "agent"
     title: str | None = None
     token: Token | None = None  # Lets an agent write this system, and no other.
     poll_s: PositiveFloat = 60
@@ -70,14 +71,11 @@ class SystemSettings(_Section):
 
     @model_validator(mode="after")
     def _has_what_its_feed_needs(self) -> Self:
-        needs: dict[str, dict[str, object]] = {
-            "agent": {"token": self.token},
-            "slurmrestd": {"url": self.url, "jwt or jwt_file": self.jwt or self.jwt_file},
-            "files": {"path": self.path},
-        }
-        for name, value in needs.get(self.feed, {}).items():
-            if not value:
-                raise ValueError(f"the feed {self.feed} needs {name}")
+        if self.feed not in FEEDS:
+            raise ValueError(f"the feed must be one of {', '.join(FEEDS)}")
+        for need in FEEDS[self.feed].needs:
+            if not any(getattr(self, name) for name in need.split(" or ")):
+                raise ValueError(f"the feed {self.feed} needs {need}")
         return self
 
 
@@ -91,8 +89,7 @@ class WatchSettings(_Section):
     token_bytes: PositiveInt = 512 * 1024**2
 
     def holder_of(self, token: str) -> str | None:
-        given, known = token.encode(errors="replace"), self.tokens.items()
-        return next((name for name, one in known if hmac.compare_digest(one.get_secret_value().encode(), given)), None)
+        return next((name for name, known in self.tokens.items() if _is_token(token, known)), None)
 
 
 class Broker(_Section):
@@ -163,9 +160,11 @@ class ServiceSettings(_Storage):
         return not self.systems or system in self.systems
 
     def may_write(self, system: str, token: str) -> bool:
-        known = self.system(system).token
-        given = token.encode(errors="replace")
-        return known is not None and hmac.compare_digest(known.get_secret_value().encode(), given)
+        return _is_token(token, self.system(system).token)
+
+
+def _is_token(given: str, known: SecretStr | None) -> bool:
+    return known is not None and hmac.compare_digest(known.get_secret_value().encode(), given.encode(errors="replace"))
 
 
 def load_settings(path: Path | None = None, **flags: Any) -> ServiceSettings:

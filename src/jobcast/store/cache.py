@@ -1,18 +1,18 @@
 """A user's own store, in their cache folder. All of it can be fetched again, so it never stands in the way."""
 
-import fcntl
 import os
 import re
 import socket
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import Timeout
+
 from jobcast.core.progress import Progress, silent
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
-from jobcast.store.filesystems import mount_of
+from jobcast.store.files import private_lock
 from jobcast.store.store import Store
 
 Result = TypeVar("Result")
@@ -22,11 +22,10 @@ _WAITING = "Waiting for another jobcast call"
 
 
 def cache_path(system: str) -> Path:
-    """Where file locks do not reach other hosts, each host has a file of its own."""
+    """Each host has a file of its own, as the locks of a shared home may not reach the others."""
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     folder = Path(os.environ.get("JOBCAST_CACHE") or (base if base.is_absolute() else _home() / ".cache") / "jobcast")
-    name = system if mount_of(folder).locks_out_other_hosts else f"{system}.{socket.gethostname()}"
-    return folder / (re.sub(r"[^\w.-]", "_", name) + ".sqlite")
+    return folder / re.sub(r"[^\w.-]", "_", f"{system}.{socket.gethostname()}.sqlite")
 
 
 def with_cache(
@@ -55,9 +54,7 @@ def _home() -> Path:
 
 
 def _work_on(path: Path, work: Callable[[Store], Result]) -> Result:
-    if not path.exists():
-        path.touch(mode=0o600)  # It holds the names of other people's jobs.
-    with Store(path, other_hosts=True) as store:
+    with Store(path) as store:
         return work(store)
 
 
@@ -68,15 +65,15 @@ def _turn(lock_path: Path, progress: Progress) -> Iterator[None]:
     This only spares Slurm the repeated questions. SQLite's own locks guard the data, so a call goes on without its turn
     if the holder seems stuck or the file system has no such locks.
     """
-    with lock_path.open("a") as lock:
-        began = time.monotonic()
-        with suppress(OSError):
-            while (waited_s := time.monotonic() - began) < _TURN_PATIENCE_S:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    progress(_WAITING, int(waited_s), _TURN_PATIENCE_S)
-                    time.sleep(0.1)
-        progress(_WAITING, 1, 1)
+    lock = private_lock(lock_path)
+    with suppress(OSError):
+        for waited_s in range(_TURN_PATIENCE_S):
+            with suppress(Timeout):
+                lock.acquire(timeout=1)
+                break
+            progress(_WAITING, waited_s, _TURN_PATIENCE_S)
+    progress(_WAITING, 1, 1)
+    try:
         yield
+    finally:
+        lock.release()

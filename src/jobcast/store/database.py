@@ -1,16 +1,21 @@
 """Connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.runtime.libraries import missing_extra
-from jobcast.store.filesystems import mount_of
+from jobcast.store.files import create_private
 
+Value = TypeVar("Value")
+
+_MAX_VARIABLES = 900  # SQLite before 3.32, as on RHEL 8, takes 999 in one statement.
 _LOCK_PATIENCE_S = 60
 _CONNECT_PATIENCE_S = 10
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -26,21 +31,24 @@ class DamagedDatabaseError(JobcastError):
 
 
 class Database:
-    """`location` is a `sqlite:///` or `postgresql://` URL, or the path of an SQLite file.
+    """`location` is a `sqlite:///` or `postgresql://` URL, or the path of an SQLite file."""
 
-    SQLite gets a write-ahead log on a local disk, unless `other_hosts` may open the file too, as they do a home folder
-    that this host exports.
-    """
-
-    def __init__(self, location: str | Path, *, other_hosts: bool = False) -> None:
+    def __init__(self, location: str | Path) -> None:
         url = _parse(location)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         # The query may hold a password too.
         self.name = (url.database or "memory") if self.is_sqlite else str(url.set("postgresql", query={}))
-        self._engine = _sqlite_engine(url, other_hosts) if self.is_sqlite else _postgresql_engine(url)
+        self._engine = _sqlite_engine(url) if self.is_sqlite else _postgresql_engine(url)
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def use_write_ahead_log(self) -> None:
+        """From now on SQLite's readers do not wait for its writer. All of them must then be on this host."""
+        if self.is_sqlite:
+            # The change does not wait for a lock. Either mode is sound, and the next start tries again.
+            with suppress(sa.exc.OperationalError), self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = wal")
 
     def connect_apart(self) -> sa.Connection:
         """A connection outside the pool and outside transactions, for a lock that lasts as long as it does."""
@@ -76,6 +84,13 @@ class Database:
             raise DatabaseUnavailableError(f"cannot use the database {self.name}: {summary}") from error
 
 
+def in_chunks(values: Iterable[Value]) -> Iterator[list[Value]]:
+    """Each is short enough for one `IN` clause."""
+    remaining = iter(values)
+    while chunk := list(islice(remaining, _MAX_VARIABLES)):
+        yield chunk
+
+
 def first_line(error: object) -> str:
     """Without the driver's preamble, where PostgreSQL itself has said what is wrong."""
     return str(error).strip().partition("\n")[0].rpartition("FATAL:  ")[2]
@@ -95,24 +110,17 @@ def _parse(location: str | Path) -> sa.URL:
     raise UsageError(f"jobcast keeps its data in SQLite or PostgreSQL, not in {url.get_backend_name()}")
 
 
-def _sqlite_engine(url: sa.URL, other_hosts: bool) -> sa.Engine:
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
     # With no isolation level the driver leaves transactions to us, and so changes of schema are inside them too.
     arguments = {"timeout": _LOCK_PATIENCE_S, "isolation_level": None, "check_same_thread": False}
     if not url.database or url.database == ":memory:":
         return sa.create_engine(url, connect_args=arguments, poolclass=sa.StaticPool)
+    try:
+        create_private(Path(url.database))  # SQLite gives its journals the same mode.
+    except OSError as error:
+        raise DatabaseUnavailableError(f"cannot use the database {url.database}: {error.strerror}") from error
     engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
-    journal = "wal" if not other_hosts and mount_of(Path(url.database)).is_local else "delete"
-
-    @sa.event.listens_for(engine, "connect")
-    def prepare(connection: sqlite3.Connection, _: object) -> None:
-        connection.execute("PRAGMA cache_size = -32768")
-        try:
-            connection.execute(f"PRAGMA journal_mode = {journal}")
-        except sqlite3.OperationalError as error:
-            # A change of mode does not wait for a lock. Either mode is sound, and the next connection tries again.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA cache_size = -32768"))
     return engine
 
 

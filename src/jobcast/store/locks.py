@@ -1,15 +1,15 @@
 """Letting one process at a time collect a system. A claim ends with its process, however that dies."""
 
-import fcntl
 import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import sqlalchemy as sa
+from filelock import BaseFileLock, Timeout
 
 from jobcast.store.database import Database, DatabaseUnavailableError, first_line
+from jobcast.store.files import private_lock
 
 _LOCK_CLASS = int.from_bytes(b"jobc")
 
@@ -18,7 +18,7 @@ class CollectorLock:
     def __init__(self, database: Database, system: str) -> None:
         self._database = database
         self._key = zlib.crc32(system.encode()) >> 1
-        self._holder: IO[str] | sa.Connection | None = None
+        self._holder: BaseFileLock | sa.Connection | None = None
         self._turn = threading.Lock()
 
     def is_ours(self) -> bool:
@@ -38,18 +38,17 @@ class CollectorLock:
 
     def release(self) -> None:
         holder, self._holder = self._holder, None
-        if holder:
+        if isinstance(holder, BaseFileLock):
+            holder.release()
+        elif holder:
             with suppress(sa.exc.SQLAlchemyError):
                 holder.close()
 
-    def _lock_file(self) -> IO[str] | None:
-        file = Path(f"{self._database.name}-{self._key:08x}.lock").open("a")  # noqa: SIM115 (It is the claim.)
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            return None
-        return file
+    def _lock_file(self) -> BaseFileLock | None:
+        lock = private_lock(Path(f"{self._database.name}-{self._key:08x}.lock"))
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        return lock if lock.is_locked else None
 
     def _lock_key(self) -> sa.Connection | None:
         connection = self._database.connect_apart()

@@ -14,10 +14,8 @@ from jobcast.core.errors import UsageError
 from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.store import tables
 from jobcast.store.bulk import read_jobs, upsert_jobs
-from jobcast.store.database import Database
+from jobcast.store.database import Database, in_chunks
 from jobcast.store.schema import migrate
-
-_IDS_PER_QUERY = 5000
 
 
 class Span(NamedTuple):
@@ -60,8 +58,8 @@ class Change:
         return read_jobs(self._connection, self._jobs.where(tables.jobs.c.end.is_(None)))
 
     def attempts_of(self, ids: Sequence[str]) -> pl.DataFrame:
-        chunks = (ids[first : first + _IDS_PER_QUERY] for first in range(0, len(ids), _IDS_PER_QUERY))
-        found = (read_jobs(self._connection, self._jobs.where(tables.jobs.c.job.in_(chunk))) for chunk in chunks)
+        queries = (self._jobs.where(tables.jobs.c.job.in_(chunk)) for chunk in in_chunks(ids))
+        found = (read_jobs(self._connection, query) for query in queries)
         return pl.concat([pl.DataFrame(schema=JOB_SCHEMA), *found])
 
     def blob(self, name: str) -> Blob | None:
@@ -74,8 +72,8 @@ class Change:
 class Store:
     """Opening one creates or migrates its schema. Each method is one transaction, and safe from any thread."""
 
-    def __init__(self, location: str | Path, *, other_hosts: bool = False) -> None:
-        self.database = Database(location, other_hosts=other_hosts)
+    def __init__(self, location: str | Path) -> None:
+        self.database = Database(location)
         try:
             migrate(self.database)
         except BaseException:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from jobcast.store.database import Database
+from jobcast.store.database import Database, in_chunks
 from jobcast.store.tables import watched_events, watched_jobs
 
 _LOCK_CLASS = int.from_bytes(b"jobw")
-_DIGESTS_PER_QUERY = 5000
 _ROW_OVERHEAD_BYTES = 100
 
 
@@ -51,8 +50,9 @@ class WatchedTransaction:
 
     def jobs(self, run: str, names: Sequence[str], now: float) -> list[StoredJob]:
         """Those that are not there yet are added."""
-        query = watched_jobs.select().filter_by(holder=self._holder, run=run).where(watched_jobs.c.job.in_(names))
-        found = {job.job: job for job in _jobs(self._connection, query)}
+        query = watched_jobs.select().filter_by(holder=self._holder, run=run)
+        queries = (query.where(watched_jobs.c.job.in_(chunk)) for chunk in in_chunks(names))
+        found = {job.job: job for query in queries for job in _jobs(self._connection, query)}
         new = [StoredJob(secrets.token_hex(8), self._holder, run, name, now) for name in names if name not in found]
         if new:
             self._connection.execute(watched_jobs.insert(), [asdict(job) for job in new])
@@ -75,10 +75,9 @@ class WatchedTransaction:
 
     def unseen(self, job: StoredJob, lines: Sequence[EventLine]) -> list[EventLine]:
         by_digest = {_digest(line): line for line in lines}
-        digests, column = list(by_digest) if job.events else [], watched_events.c.digest
-        for first in range(0, len(digests), _DIGESTS_PER_QUERY):
-            among = column.in_(digests[first : first + _DIGESTS_PER_QUERY])
-            for digest in self._connection.scalars(sa.select(column).filter_by(job_id=job.id).where(among)):
+        query = sa.select(watched_events.c.digest).filter_by(job_id=job.id)
+        for chunk in in_chunks(list(by_digest) if job.events else []):
+            for digest in self._connection.scalars(query.where(watched_events.c.digest.in_(chunk))):
                 del by_digest[digest]
         return list(by_digest.values())
 
@@ -103,9 +102,9 @@ class WatchedTransaction:
             total_bytes += row.size_bytes
             if row.heard_at < heard_since or place >= most_jobs or total_bytes > most_bytes:
                 doomed.append(row.id)
-        if doomed:
-            self._connection.execute(watched_events.delete().where(watched_events.c.job_id.in_(doomed)))
-            self._connection.execute(watched_jobs.delete().where(columns.id.in_(doomed)))
+        for chunk in in_chunks(doomed):
+            self._connection.execute(watched_events.delete().where(watched_events.c.job_id.in_(chunk)))
+            self._connection.execute(watched_jobs.delete().where(columns.id.in_(chunk)))
         return len(doomed)
 
 

@@ -46,7 +46,7 @@ def test_queues_add_up_to_their_system(client):
     assert all(sum(waits.histogram.values()) == waits.jobs > 0 for waits in whole.waits)
 
 
-def test_a_forecast_is_the_catalogs_distribution_at_any_confidence(client, service):
+def test_a_forecast_is_the_read_models_distribution_at_any_confidence(client, service):
     status = service.read_model.job("oak", PENDING)
     for confidence in (0.5, 0.83, 0.99):
         job = client.job("oak", PENDING, confidence=confidence, by=status.time + status.start.quantile(0.8)[0])

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobcast.client import protocol
 from jobcast.core.jobs import job_table
 from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.background.refresher import Refresher
@@ -34,6 +35,7 @@ OPEN_ROUTES = {"/healthz", "/readyz", "/static/{name}"}
 @contextmanager
 def visiting(service, **settings):
     with serving(service, **settings) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        client.event_hooks = {"request": [lambda request: request.headers.update({protocol.HEADER: protocol.VERSION})]}
         yield client
 
 

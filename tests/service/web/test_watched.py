@@ -238,7 +238,7 @@ def test_strangers_on_the_same_host_do_not_use_up_a_writers_requests(service):
         assert web.post(reports, headers={"Authorization": f"Bearer {TOKENS['oak']}"}).status_code == 422
 
 
-def test_a_pass_needs_our_form_and_the_token_and_only_reads(service, web, monkeypatch):
+def test_a_session_needs_our_form_and_the_token_and_only_reads(service, web, monkeypatch):
     def present(token, nonce, **headers):
         return web.post("/watched/session", data={"token": token, "nonce": nonce, "job": "//x"}, headers=headers)
 
@@ -254,13 +254,16 @@ def test_a_pass_needs_our_form_and_the_token_and_only_reads(service, web, monkey
     assert {"HttpOnly", "Secure", "SameSite=lax", "Path=/watched"} <= set(attributes)
     assert token not in cookie
     assert shows_jobs(cookie)
-    assert not any(map(shows_jobs, [cookie.replace("ada", "bob"), cookie.replace(":1", ":2", 1), "jobcast_watch=ada"]))
+    assert not any(
+        map(shows_jobs, [cookie.replace("ada", "bob"), cookie.replace("ada.", "ada.A"), "jobcast_watch=ada"])
+    )
     assert web.post(EVENTS_PATH, content=as_body(HANGING), headers={"Cookie": cookie}).status_code == 401
     with serving(service) as another_process, serving(service, watch={"tokens": {"ada": "x" * 16}}) as changed_token:
         assert shows_jobs(cookie, another_process)
         assert not shows_jobs(cookie, changed_token)
-    monkeypatch.setattr("jobcast.service.web.session_cookie.LASTS_S", -1)
-    assert not shows_jobs(present(token, web.cookies["jobcast_form"]).headers["Set-Cookie"].partition(";")[0])
+    tomorrow = time.time() + 86400
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert not shows_jobs(cookie)
 
 
 def sent(web, run):

@@ -1,6 +1,5 @@
 """`jobcast agent`."""
 
-import re
 import signal
 import sys
 import time
@@ -12,7 +11,7 @@ import typer
 from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
 from jobcast.core.durations import format_duration
-from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.errors import JobcastError
 from jobcast.core.systems import check_system_name
 
 
@@ -26,16 +25,15 @@ def agent(
     once: Annotated[bool, typer.Option("--once", help="Push once and stop, as from cron.")] = False,
 ) -> None:
     """Push this cluster's queue and history to a jobcast service."""
-    if not re.fullmatch(r"https?://[^@\s]+", server):
-        raise UsageError("--server takes an address such as https://queues.example.org, without a login")
     check_system_name(system)
     token, interval_s = read_token(token_file), parse_interval_s(interval)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     from jobcast.backends.slurm.scheduler import Slurm
     from jobcast.client.agent import Agent, open_spool, sender
 
+    send = sender(server, system, token, ca_file)
     with open_spool(spool) as opened:
-        pusher = Agent(Slurm(), opened, system, sender(server, system, token, ca_file), say)
+        pusher = Agent(Slurm(), opened, system, send, say)
         if once:
             pusher.push()
         while not once:

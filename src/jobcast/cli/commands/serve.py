@@ -1,5 +1,6 @@
 """`jobcast serve`."""
 
+import os
 import secrets
 import tempfile
 import threading
@@ -8,7 +9,7 @@ from contextlib import ExitStack
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +18,7 @@ from jobcast.core.errors import JobcastError, UsageError
 from jobcast.runtime.libraries import missing_extra
 
 if TYPE_CHECKING:
+    from jobcast.core.statuses import SystemStatus
     from jobcast.service.settings import ServiceSettings
     from jobcast.store.store import Store
 
@@ -52,7 +54,7 @@ def serve(
     """Run the service: feeds, forecasts, web pages and the API."""
     if check and role is Role.COLLECTOR:
         raise UsageError("--check reads from the web side, which --role collector does not run")
-    _need("server", "pydantic_settings", "fastapi", "uvicorn", "defusedxml", "prometheus_client")
+    _need("server", "pydantic_settings", "fastapi", "uvicorn", "defusedxml", "itsdangerous", "prometheus_client")
     from jobcast.service.settings import load_settings
 
     settings = load_settings(config, database=db, host=host, port=port, workers=workers)
@@ -74,6 +76,8 @@ def serve(
             raise UsageError(f"there is no system {unknown[0]!r} in the settings or the database")
         if store.database.name in ("memory", ":memory:"):
             raise UsageError("the service cannot use a database in memory; name a file")
+        if role is Role.ALL:
+            store.database.use_write_ahead_log()
         start_logging(settings)
         if listener is None:
             processes.collect(settings, store, stop, system or ())
@@ -86,16 +90,15 @@ def serve(
             say(f"The database also has {', '.join(unserved)}. Only the systems in the settings are served.")
         elif not known:
             say("There are no systems yet: name them in the settings, run jobcast import, or try --demo.")
-        served: list[dict[str, Any]] = []
+        served: list[SystemStatus] = []
         if check:
             threading.Thread(target=_await_forecasts, args=(address, stop, served), daemon=True).start()
+        os.environ["PYTHONSAFEPATH"] = "1"  # Children must not import from the working folder.
         if role is Role.ALL and store.database.is_sqlite and settings.workers == 1:
             stack.enter_context(processes.collecting(settings, store, stop, system or ()))
-        else:
-            stack.enter_context(
-                processes.children(settings, listener, stop, None if role is Role.WEB else system or ())
-            )
-        processes.serve_web(settings, store, listener, stop)
+        elif role is Role.ALL:
+            stack.enter_context(processes.collecting_in_child(settings, stop, system or ()))
+        processes.serve_web(settings, listener, stop)
     if check:
         _show_served(served)
     processes.exit_at_once()
@@ -140,27 +143,27 @@ def _address(settings: "ServiceSettings", port: int) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.path_prefix}"
 
 
-def _await_forecasts(address: str, stop: threading.Event, served: list[dict[str, Any]]) -> None:
-    import httpx
+def _await_forecasts(address: str, stop: threading.Event, served: "list[SystemStatus]") -> None:
+    from jobcast.client.remote import Client
 
     deadline = time.monotonic() + _CHECK_PATIENCE_S
     try:
         while not stop.wait(1) and time.monotonic() < deadline:
-            served[:] = httpx.get(f"{address}/api/v1/systems", timeout=60, trust_env=False).raise_for_status().json()
-            if all(system["trained_at"] for system in served):
+            served[:] = Client(address, headers={}, timeout_s=60).systems()
+            if all(system.trained_at for system in served):
                 break
-    except httpx.HTTPError as error:
-        say(f"The service did not answer: {str(error).splitlines()[0] if str(error) else type(error).__name__}")
+    except JobcastError as error:
+        say(f"The service did not answer: {error}")
     finally:
         stop.set()
 
 
-def _show_served(served: list[dict[str, Any]]) -> None:
-    if lacking := [system["name"] for system in served if not system["counts"]] or ["any system"] * (not served):
+def _show_served(served: "list[SystemStatus]") -> None:
+    if lacking := [system.name for system in served if not system.counts] or ["any system"] * (not served):
         raise JobcastError(f"no forecasts were served for {', '.join(lacking)}")
     counts = ("running", "waiting", "used_cpus")
     rows = (
-        [one["title"], *(f"{one['counts'][name]:,}" for name in counts), "stale" if one["stale"] else "live"]
+        [one.title, *(f"{getattr(one.counts, name):,}" for name in counts), "stale" if one.stale else "live"]
         for one in served
     )
     show_table(("System", "Running", "Waiting", "CPUs in use", "Feed"), rows)

@@ -1,6 +1,6 @@
 """Folding GLUE2 messages into the stored jobs, in whatever order, and however often, they come.
 
-A file is read whole and sorted (`sources.glue2`). A feed cannot be, so each rule here compares a message's own time
+A file is read whole and sorted (`activities`). A feed cannot be, so each rule here compares a message's own time
 with the times that are stored.
 """
 
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -18,11 +18,11 @@ from jobcast.core.durations import DAY_S
 from jobcast.core.errors import InputError, JobcastError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.karnak.glue2.activities import Observation, parse_glue2_message
-from jobcast.karnak.glue2.limits import QueueLimits, parse_glue2_limits, published_at
+from jobcast.karnak.glue2.limits import parse_glue2_limits, published_at
+from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
 from jobcast.service.archive.reports import ended_unseen
 from jobcast.store.store import Blob, Change, Store
 
-HEARD, QUEUE_ORDER, QUEUE_LIMITS = "heard", "queue order", "queue limits"
 MAX_EARLY_EVENTS = 10_000
 
 _EARLY_EVENTS = "early events"
@@ -31,7 +31,6 @@ _MAX_ID_LENGTH = 200
 _LIVE = (JobState.PENDING, JobState.RUNNING)
 _DETAILS = ("user", "account", "queue", "name", "cpus", "limit_s")
 _Attempt = dict[str, Any]
-Kept = TypeVar("Kept")
 
 log = logging.getLogger(__name__)
 
@@ -98,15 +97,6 @@ def _archive_together(store: Store, system: str, messages: Sequence[Message]) ->
             _archive_activities(change, system, snapshot)
         if activities:
             _keep_if_newer(change, HEARD, None, max(message.time for message in activities))
-
-
-def unpacked(system: str, blob: Blob | None, kind: type[Kept]) -> Kept | None:
-    """What cannot be read is passed over, as later messages bring it again."""
-    try:
-        return msgspec.msgpack.decode(blob.data, type=kind) if blob else None
-    except msgspec.DecodeError as error:
-        log.warning("part of what earlier messages said cannot be read", extra={"system": system, "cause": str(error)})
-        return None
 
 
 def _keep_if_newer(change: Change, name: str, value: object, time: float) -> None:

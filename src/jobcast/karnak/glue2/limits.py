@@ -1,20 +1,13 @@
 """The limits of queues, from the GLUE2 description of a whole cluster (the exchange `glue2.compute`)."""
 
 import math
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
 from jobcast.core.cluster import Partition
 from jobcast.core.errors import InputError
-
-
-@dataclass(frozen=True)
-class QueueLimits:
-    time: float
-    partitions: dict[str, Partition]
-    total_cpus: float | None
+from jobcast.service.archive.listings import QueueLimits
 
 
 class _Entity(msgspec.Struct, rename="pascal"):

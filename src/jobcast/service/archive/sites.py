@@ -9,9 +9,8 @@ from jobcast.client.feed_reports import decode_report
 from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
 from jobcast.core.columns import conform
 from jobcast.core.jobs import JobState
-from jobcast.karnak.glue2.archive import HEARD, QUEUE_LIMITS, QUEUE_ORDER, unpacked
-from jobcast.karnak.glue2.limits import QueueLimits
 from jobcast.login_node.session import FORECAST_REACH
+from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
 from jobcast.service.archive.reports import SNAPSHOT
 from jobcast.store.store import Store
 from jobcast.waits.cluster.state import ClusterState

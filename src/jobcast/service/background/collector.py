@@ -9,30 +9,21 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from jobcast.core.durations import DAY_S, HOUR_S
 from jobcast.core.errors import JobcastError
-from jobcast.karnak.glue2.amqp_feed import AmqpFeed
-from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.feeds.protocol import Feed, FeedContext
-from jobcast.service.background.feeds.slurm import SlurmFeed
-from jobcast.service.background.feeds.synthetic import SyntheticFeed
 from jobcast.service.background.refresher import Refresher
+from jobcast.service.extensions import FEEDS
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.locks import CollectorLock
 from jobcast.store.store import Store
 from jobcast.waits.answers.saved_forecaster import current_forecaster
 
-FEEDS: dict[str, type[Feed]] = {
-    "amqp": AmqpFeed,
-    "files": FileFeed,
-    "slurm": SlurmFeed,
-    "slurmrestd": SlurmFeed,
-    "synthetic": SyntheticFeed,
-}
 _TICK_S = 0.5
-_LONGEST_RETRY_S = 30
+_MAX_RETRY_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +51,10 @@ class Collector:
         self._states: dict[str, _SystemState] = {}
 
     def start(self) -> list[threading.Thread]:
-        fed = [name for name, own in self._settings.systems.items() if own.feed in FEEDS and self._is_chosen(name)]
-        threads = [threading.Thread(target=self._feed, args=(name, self._state(name)), daemon=True) for name in fed]
+        systems = self._settings.systems
+        places = {name: FEEDS[own.feed].place for name, own in systems.items() if self._is_chosen(name)}
+        fed = [(name, resolve_name(place), self._state(name)) for name, place in places.items() if place]
+        threads = [threading.Thread(target=self._feed, args=feed, daemon=True) for feed in fed]
         threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]
         for thread in threads:
             thread.start()
@@ -79,9 +72,9 @@ class Collector:
             )
         return self._states[system]
 
-    def _feed(self, system: str, state: _SystemState) -> None:
+    def _feed(self, system: str, kind: type[Feed], state: _SystemState) -> None:
         context, retry_s = FeedContext(system, self._settings, self._store, self._stop), _TICK_S
-        feed, poll_s = FEEDS[context.own.feed](context), context.own.poll_s
+        feed, poll_s = kind(context), context.own.poll_s
         while not self._stop.is_set():
             began, succeeded = time.monotonic(), False
             with _logged("the feed failed", system):
@@ -89,7 +82,7 @@ class Collector:
                     feed.collect()
                     succeeded = True
             spent_s = time.monotonic() - began
-            retry_s = _TICK_S if succeeded or spent_s > _LONGEST_RETRY_S else min(2 * retry_s, _LONGEST_RETRY_S)
+            retry_s = _TICK_S if succeeded or spent_s > _MAX_RETRY_S else min(2 * retry_s, _MAX_RETRY_S)
             self._stop.wait(max(poll_s - spent_s, poll_s / 2) if succeeded else min(retry_s, poll_s))
 
     def _forecast(self) -> None:
@@ -108,7 +101,7 @@ class Collector:
             for system, state in list(self._states.items()):
                 if not state.wants_training.is_set() or (began := time.monotonic()) < state.training_due:
                     continue
-                state.training_due = began + _LONGEST_RETRY_S
+                state.training_due = began + _MAX_RETRY_S
                 log.info("training", extra={"system": system})
                 with _logged("the training failed", system):
                     if site := latest_site(self._store, system):

@@ -13,7 +13,7 @@ from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.read_model.views import Location
 from jobcast.service.web import bodies
 from jobcast.service.web.context import SCOPE_KEY, Context, RequestContext
-from jobcast.service.web.limits import LATEST_TIME, LONGEST_NAME, check_length
+from jobcast.service.web.limits import LATEST_TIME, MAX_NAME_LENGTH, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.options import ForecastOptions
@@ -110,7 +110,7 @@ async def waiting_jobs(
     context: Context,
     system: str,
     queue: str | None = None,
-    search: Annotated[str, Query(max_length=LONGEST_NAME, description="Part of an id or a queue.")] = "",
+    search: Annotated[str, Query(max_length=MAX_NAME_LENGTH, description="Part of an id or a queue.")] = "",
     mine: Annotated[bool, Query(description="Only your own jobs. It needs an identity.")] = False,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int | None, Query(ge=1, description="The length of the page: 100 by default.")] = None,

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -11,12 +12,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from starlette.routing import BaseRoute
 
-from jobcast.karnak import routes as karnak
+from jobcast.service.extensions import PROTOCOLS
 from jobcast.service.read_model.model import ReadModel
 from jobcast.service.settings import ServiceSettings
 from jobcast.service.watched.jobs import WatchedJobs
-from jobcast.service.web import api, gauges, pages, watched_api, watched_pages
-from jobcast.service.web import private_api as private_api
+from jobcast.service.web import api, gauges, pages, private_api, watched_api, watched_pages
 from jobcast.service.web.error_handlers import EXPECTED, error_response
 from jobcast.service.web.middleware import RequestMiddleware
 from jobcast.store.store import Store
@@ -26,7 +26,9 @@ _DESCRIPTION = (
     "seconds, and chances are shares of 1. No public reply names a user, a project or a job."
 )
 _FORGETTING_S = 600
-ROUTES = [route for part in (api, gauges, karnak, pages, watched_api, watched_pages) for route in part.router.routes]
+_PARTS = (api, gauges, pages, watched_api, watched_pages, private_api)
+_PROTOCOLS = [import_module(f"{package}.routes") for package in PROTOCOLS]
+ROUTES = [route for part in (*_PARTS, *_PROTOCOLS) for route in part.router.routes]
 
 
 def create_app(settings: ServiceSettings, store: Store, read_model: ReadModel) -> FastAPI:
@@ -47,7 +49,7 @@ def create_app(settings: ServiceSettings, store: Store, read_model: ReadModel) -
         lifespan=lifespan,
         openapi_url=None,  # FastAPI's own pages load their scripts from another site.
         redirect_slashes=False,
-        routes=[*ROUTES, *private_api.router.routes],
+        routes=ROUTES,
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
     app.state.traffic = gauges.Traffic(read_model)

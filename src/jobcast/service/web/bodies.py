@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobcast.core.requests import Request
-from jobcast.service.web.limits import LATEST_TIME, LONGEST_LIMIT_S, LONGEST_NAME, MAX_CPUS, MAX_GROUPS
+from jobcast.service.web.limits import LATEST_TIME, MAX_CPUS, MAX_GROUPS, MAX_LIMIT_S, MAX_NAME_LENGTH
 
 PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
 """These name people and projects, or would let a stranger find out which exist."""
@@ -13,7 +13,7 @@ PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
 CONFIDENCE_MEANS = "The chance that the interval holds the outcome."
 BY_MEANS = "Also give the chance of each start and finish by this time, in epoch seconds."
 
-Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 _Count = Annotated[float, Field(ge=1, le=MAX_CPUS)]
 _Amount = Annotated[float, Field(ge=0, le=MAX_CPUS)]
 _Megabytes = Annotated[float, Field(ge=0, le=10**12)]
@@ -42,7 +42,7 @@ class JobShape(_Body):
     memory_per_node_mb: _Megabytes | None = None
     memory_per_cpu_mb: _Megabytes | None = None
     memory_per_gpu_mb: _Megabytes | None = None
-    limit_s: float | None = Field(default=None, ge=1, le=LONGEST_LIMIT_S)
+    limit_s: float | None = Field(default=None, ge=1, le=MAX_LIMIT_S)
     exclusive: bool = False
     constraint: Name | None = None
     reservation: Name | None = None

@@ -6,13 +6,12 @@ from collections.abc import Sized
 from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.errors import UsageError
 
-LONGEST_TARGET = 8000  # Characters of path and query.
-LONGEST_NAME = 200
+MAX_TARGET_LENGTH = 8000  # Characters of path and query.
+MAX_NAME_LENGTH = 200
 MAX_GROUPS = 100
 MAX_CPUS = 10**9
-LONGEST_LIMIT_S = 3650 * DAY_S
+MAX_LIMIT_S = 3650 * DAY_S
 LATEST_TIME = 2**33  # The year 2242.
-MAX_JOBS_IN_KARNAK_LIST = 50_000
 MAX_CLIENTS = 50_000
 
 

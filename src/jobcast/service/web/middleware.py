@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from jobcast.client import protocol
 from jobcast.core.watched import EVENTS_PATH, MAX_BYTES
 from jobcast.service.read_model.model import ReadModel
 from jobcast.service.settings import ServiceSettings
@@ -17,14 +18,14 @@ from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.context import SCOPE_KEY, Limiters, RequestContext
 from jobcast.service.web.error_handlers import error_response
 from jobcast.service.web.gauges import Traffic
-from jobcast.service.web.limits import LONGEST_NAME, LONGEST_TARGET, RateLimit
+from jobcast.service.web.limits import MAX_NAME_LENGTH, MAX_TARGET_LENGTH, RateLimit
 from jobcast.store.store import Store
 
 _log = logging.getLogger("jobcast.web")
 
 _ALWAYS_OPEN = ("/healthz", "/readyz", "/static/")
 _REPORTS = re.compile(r"/api/v1/systems/([^/]+)/reports")
-_HEADERS = [(b"x-content-type-options", b"nosniff")]
+_HEADERS = [(b"x-content-type-options", b"nosniff"), (protocol.HEADER.lower().encode(), protocol.VERSION.encode())]
 _NOT_STORED = [*_HEADERS, (b"cache-control", b"no-store")]
 
 
@@ -78,8 +79,8 @@ class RequestMiddleware:
 
     def _admit(self, scope: Scope, receive: Receive, address: str, user: str | None, now: float) -> Receive:
         path, limits = scope["path"], self._settings.limits
-        if len(path) + len(scope["query_string"]) > LONGEST_TARGET:
-            raise HTTPException(414, f"the address is longer than {LONGEST_TARGET} characters")
+        if len(path) + len(scope["query_string"]) > MAX_TARGET_LENGTH:
+            raise HTTPException(414, f"the address is longer than {MAX_TARGET_LENGTH} characters")
         if path.startswith(_ALWAYS_OPEN):
             return receive
         is_post = scope["method"] == "POST"
@@ -120,7 +121,7 @@ class RequestMiddleware:
         # Of two names, one came from the client itself.
         names = [value for name, value in scope["headers"] if name == self._identity_header]
         user = names[0].decode(errors="replace").strip() if len(names) == 1 else ""
-        return address, user if 0 < len(user) <= LONGEST_NAME and "," not in user else None
+        return address, user if 0 < len(user) <= MAX_NAME_LENGTH and "," not in user else None
 
     def _is_trusted(self, address: str) -> bool:
         try:
@@ -139,10 +140,10 @@ def _bearer_token(scope: Scope) -> str:
     return ""
 
 
-def _bounded(scope: Scope, receive: Receive, most_bytes: int) -> Receive:
-    too_large = HTTPException(413, f"the body is larger than {most_bytes} bytes")
+def _bounded(scope: Scope, receive: Receive, max_bytes: int) -> Receive:
+    too_large = HTTPException(413, f"the body is larger than {max_bytes} bytes")
     stated = dict(scope["headers"]).get(b"content-length", b"")
-    if stated.isdigit() and (len(stated) > 18 or int(stated) > most_bytes):
+    if stated.isdigit() and (len(stated) > 18 or int(stated) > max_bytes):
         raise too_large
     received = 0
 
@@ -150,7 +151,7 @@ def _bounded(scope: Scope, receive: Receive, most_bytes: int) -> Receive:
         nonlocal received
         message = await receive()
         received += len(message.get("body", b""))
-        if received > most_bytes:
+        if received > max_bytes:
             raise too_large
         return message
 

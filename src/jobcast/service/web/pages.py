@@ -30,7 +30,7 @@ _CHANCES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 class _JobForm(BaseModel):
     cpus: int | None = Field(default=None, ge=1, le=limits.MAX_CPUS)  # None until the form is sent.
     gpus: int = Field(default=0, ge=0, le=limits.MAX_CPUS)
-    hours: int = Field(default=1, ge=0, lt=limits.LONGEST_LIMIT_S // HOUR_S)
+    hours: int = Field(default=1, ge=0, lt=limits.MAX_LIMIT_S // HOUR_S)
     minutes: int = Field(default=0, ge=0, le=59)
     confidence: int = Field(default=90, ge=1, le=99)
     format: Literal["raw", "group", "labels", "colour"] = "raw"
@@ -75,7 +75,7 @@ async def waiting_jobs(
     context: Context,
     name: str,
     queue: str = "",
-    search: Annotated[str, Query(max_length=limits.LONGEST_NAME)] = "",
+    search: Annotated[str, Query(max_length=limits.MAX_NAME_LENGTH)] = "",
     mine: bool = False,
     number: Annotated[int, Query(alias="page", ge=1, le=10**6)] = 1,
 ) -> Response:

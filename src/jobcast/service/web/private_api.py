@@ -1,11 +1,11 @@
-"""The routes of jobcast's own commands and agent. They are not public, but must go on serving earlier releases."""
+"""The routes of jobcast's own commands and agent. They are not public, and may change in any release."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from jobcast.client.feed_reports import decode_report
-from jobcast.core.answers import JobsAnswer, OffersAnswer
+from jobcast.client import protocol
+from jobcast.client.feed_reports import ReportFormatError, decode_report
 from jobcast.service.archive.reports import archive
 from jobcast.service.web import api, bodies
 from jobcast.service.web.api import as_json
@@ -15,15 +15,15 @@ from jobcast.waits.answers.options import ForecastOptions
 
 ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
 
-router = APIRouter(prefix=api.ROOT, responses=api.router.responses)
+router = APIRouter(prefix=f"{api.ROOT}/systems/{{system}}", include_in_schema=False)
 
 
-@dataclass(frozen=True)
-class Receipt:
-    jobs: int
+async def _check_protocol(request: Request) -> None:
+    if request.headers.get(protocol.HEADER) != protocol.VERSION:
+        raise HTTPException(426, protocol.MISMATCH)
 
 
-@router.post("/systems/{system}/answers/wait", response_model=JobsAnswer)
+@router.post("/answers/wait", dependencies=[Depends(_check_protocol)])
 async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
     """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
@@ -37,7 +37,7 @@ async def answer_wait(context: Context, system: str, question: bodies.WaitQuesti
     return as_json(answer)
 
 
-@router.post("/systems/{system}/answers/would", response_model=OffersAnswer)
+@router.post("/answers/would", dependencies=[Depends(_check_protocol)])
 async def answer_would(context: Context, system: str, question: bodies.WouldQuestion) -> Response:
     """What `jobcast would --json` prints. It is personal if there is an identity."""
     check_length("partitions", question.partitions, context.settings.limits.list_length)
@@ -50,18 +50,14 @@ async def answer_would(context: Context, system: str, question: bodies.WouldQues
     return as_json(replace(answer, notes=(*answer.notes, *left_out)))
 
 
-@router.post(
-    "/systems/{system}/reports",
-    response_model=Receipt,
-    openapi_extra={
-        "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}},
-    },
-)
+@router.post("/reports")
 async def report(request: Request, context: Context, system: str) -> Response:
     """Store a report from `jobcast agent`. It needs the token of this system."""
     if not context.settings.may_write(system, context.token):
         raise needs_token("the token of this system")
     body = await request.body()
-    return as_json(
-        Receipt(await context.limiters.reports.run(lambda: archive(context.store, system, decode_report(body))))
-    )
+    try:
+        jobs = await context.limiters.reports.run(lambda: archive(context.store, system, decode_report(body)))
+    except ReportFormatError:  # With this status the agent keeps the report, and sends it again.
+        raise HTTPException(426, protocol.MISMATCH) from None
+    return as_json({"jobs": jobs})

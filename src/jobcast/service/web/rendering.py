@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse
 from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S, format_duration
 from jobcast.core.text import printable
 from jobcast.reports.page import environment
+from jobcast.service.extensions import PROTOCOLS
 from jobcast.service.web.context import RequestContext
 from jobcast.service.web.limits import LATEST_TIME
 
@@ -48,7 +49,7 @@ def instant(moment: float) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    loaders = [jinja2.PackageLoader(package) for package in ("jobcast.service.web", "jobcast.reports")]
+    loaders = [jinja2.PackageLoader(package) for package in ("jobcast.service.web", "jobcast.reports", *PROTOCOLS)]
     pages = environment().overlay(loader=jinja2.ChoiceLoader(loaders))
     pages.filters = pages.filters | {
         "instant": instant,

@@ -1,34 +1,35 @@
-"""How a browser holds a watch token: as a signed pass in a cookie, which reads that token's jobs and cannot post.
+"""How a browser holds a watch token: as a signed session cookie, which reads that token's jobs and cannot post.
 
-The token itself signs the pass, so every web process accepts it, and a change of token ends it.
+The token itself signs it, so every web process accepts it, and a change of token ends it.
 """
 
+import hashlib
 import hmac
 import secrets
-import time
 
 from fastapi import HTTPException, Request, Response
+from itsdangerous import TimestampSigner
 
 from jobcast.core.durations import HOUR_S
 from jobcast.service.web.context import RequestContext
 
 LASTS_S = 12 * HOUR_S
-_PASS, _NONCE = "jobcast_watch", "jobcast_form"
+_SESSION, _NONCE = "jobcast_watch", "jobcast_form"
 
 
 def holder_of(request: Request, context: RequestContext) -> str | None:
-    holder, expiry, signature = [*request.cookies.get(_PASS, "").split(":"), "", ""][:3]
-    is_ours = holder in context.settings.watch.tokens and _is_same(signature, _signature(context, holder, expiry))
-    return holder if is_ours and time.time() < int(expiry) else None
+    cookie = request.cookies.get(_SESSION, "")
+    holder = cookie.rsplit(".", 2)[0]
+    is_valid = holder in context.settings.watch.tokens and _signer(context, holder).validate(cookie, LASTS_S)
+    return holder if is_valid else None
 
 
 def give(request: Request, reply: Response, context: RequestContext, holder: str) -> None:
-    expiry = str(round(time.time() + LASTS_S))
-    _set(request, reply, context, _PASS, f"{holder}:{expiry}:{_signature(context, holder, expiry)}", LASTS_S)
+    _set(request, reply, context, _SESSION, _signer(context, holder).sign(holder).decode(), LASTS_S)
 
 
 def withdraw(request: Request, reply: Response, context: RequestContext) -> None:
-    _set(request, reply, context, _PASS, "", 0)
+    _set(request, reply, context, _SESSION, "", 0)
 
 
 def nonce_for(request: Request) -> str:
@@ -44,17 +45,13 @@ def remember(request: Request, reply: Response, context: RequestContext, nonce: 
 def check_form(request: Request, nonce: str) -> None:
     """A neighbouring host could set the cookie, so a browser's own word on where the form was counts too."""
     is_from_here = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
-    if not (is_from_here and _is_same(nonce, nonce_for(request))):
+    if not (is_from_here and hmac.compare_digest(nonce.encode(errors="replace"), nonce_for(request).encode())):
         raise HTTPException(403, "this form did not come from this site, or cookies are off; open its page again")
 
 
-def _signature(context: RequestContext, holder: str, expiry: str) -> str:
-    key = context.settings.watch.tokens[holder].get_secret_value().encode()
-    return hmac.new(key, f"pass:{holder}:{expiry}:{context.user or ''}".encode(errors="replace"), "sha256").hexdigest()
-
-
-def _is_same(given: str, known: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), known.encode())
+def _signer(context: RequestContext, holder: str) -> TimestampSigner:
+    token = context.settings.watch.tokens[holder].get_secret_value()
+    return TimestampSigner(token, salt=f"session of {context.user or ''}", digest_method=hashlib.sha256)
 
 
 def _set(request: Request, reply: Response, context: RequestContext, name: str, value: str, age_s: int | None) -> None:

@@ -11,7 +11,7 @@ from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
 from jobcast.service.web import api
 from jobcast.service.web.context import Context, RequestContext, needs_token
-from jobcast.service.web.limits import LONGEST_NAME
+from jobcast.service.web.limits import MAX_NAME_LENGTH
 from jobcast.store.watched_jobs import StoredJob
 
 _SECURITY: dict[str, object] = {"security": [{"watchToken": []}]}
@@ -94,7 +94,7 @@ class TaskAttempt:
 async def post_events(
     request: Request,
     context: Context,
-    run: Annotated[str, Query(max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f\x7f]*$", description=_RUN_MEANS)] = "",
+    run: Annotated[str, Query(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]*$", description=_RUN_MEANS)] = "",
 ) -> Response:
     """Store task events, one JSON object a line. A line that is already stored is not stored again."""
     holder, body = _holder(context), await request.body()

@@ -13,7 +13,7 @@ from jobcast.core.flags import Cause
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.watched.jobs import CatchingUpError
 from jobcast.service.watched.playback import Picture
-from jobcast.service.web import session_cookie as session_cookie
+from jobcast.service.web import session_cookie
 from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import page
 from jobcast.service.web.timeline import timeline
@@ -57,7 +57,7 @@ async def watched_job(request: Request, context: Context, job_id: str) -> Respon
 
 @router.post("/session")
 async def session(request: Request, context: Context) -> Response:
-    """Trade a token for a pass, or give the pass back."""
+    """Trade a token for a session cookie, or end the session."""
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
     session_cookie.check_form(request, form.get("nonce", ""))
     job_id = form.get("job", "")

@@ -10,7 +10,7 @@ from jobcast.client.feed_reports import Report
 from jobcast.core.cluster import Partition
 from jobcast.core.durations import DAY_S, HOUR_S
 from jobcast.core.jobs import JobState
-from jobcast.karnak.glue2.limits import QueueLimits
+from jobcast.service.archive.listings import QueueLimits
 from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster
 from jobcast.service.background.feeds.protocol import FeedContext
@@ -27,7 +27,7 @@ DEMO_SYSTEMS = {
 
 _PACE = 6  # Workdays pass this many times faster, so that a visitor sees the queues move.
 _PAST_DAYS, _ALL_DAYS = 16.6, 60  # The demo opens on a Wednesday afternoon, when queues are long.
-_REHEARSED_S, _REHEARSALS = 8 * HOUR_S, 16
+_REPLAYED_S, _REPLAYED_POLLS = 8 * HOUR_S, 16
 _OPENED = "opened"
 
 
@@ -59,18 +59,18 @@ class SyntheticFeed:
         jobs = synthetic_jobs(days=_ALL_DAYS, seed=zlib.crc32(system.encode())).jobs
         jobs = jobs.with_columns(times.round(), pl.col("limit_s") / _PACE)
         if not opened:
-            self._rehearse(jobs, now)
+            self._replay(jobs, now)
             store.save_blob(system, _OPENED, Blob(b"", now))
         return jobs
 
-    def _rehearse(self, jobs: pl.DataFrame, now: float) -> None:
+    def _replay(self, jobs: pl.DataFrame, now: float) -> None:
         """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
         from jobcast.service.background.refresher import Refresher
         from jobcast.waits.answers.saved_forecaster import current_forecaster
 
         store, system = self._context.store, self._context.system
         refresher = Refresher(store, system)
-        for then in np.linspace(now - _REHEARSED_S, now, _REHEARSALS, endpoint=False).tolist():
+        for then in np.linspace(now - _REPLAYED_S, now, _REPLAYED_POLLS, endpoint=False).tolist():
             site = self._site(jobs, then)
             refresher.forecast_pending(Outlook(site, current_forecaster(store, system, site)), keep=True)
 

@@ -29,14 +29,17 @@ public final class JobcastClient {
     private final Duration timeout;
     private final HttpClient http;
 
-    /** The address may have a path, as in {@code https://hpc.example.org/jobcast}. */
+    /** As in {@code https://hpc.example.org/jobcast}. Without a scheme it is https, except on loopback. */
     public JobcastClient(URI address) {
         this(address, Map.of(), DEFAULT_TIMEOUT);
     }
 
     /** The headers go with every request, to sign in at the site's proxy. No redirect is followed. */
     public JobcastClient(URI address, Map<String, String> headers, Duration timeout) {
-        this.root = address.toString().replaceAll("/+$", "") + "/api/v1/";
+        String written = address.toString();
+        boolean isLoopback = written.matches("(localhost|127(\\.[0-9]+){3})(:[0-9]+)?(/.*)?");
+        String scheme = written.contains("://") ? "" : isLoopback ? "http://" : "https://";
+        this.root = scheme + written.replaceAll("/+$", "") + "/api/v1/";
         this.headers = Map.copyOf(headers);
         this.timeout = timeout;
         this.http = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).connectTimeout(timeout).build();

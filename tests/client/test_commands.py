@@ -8,7 +8,6 @@ from subprocess import CompletedProcess
 import pytest
 
 from jobcast.cli.main import main
-from jobcast.client import site
 from tests.support.command import assert_refused
 from tests.support.web import HELD, OWNER, PENDING, RUNNING, WAITING_JOBS, serving
 
@@ -16,7 +15,7 @@ from tests.support.web import HELD, OWNER, PENDING, RUNNING, WAITING_JOBS, servi
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(site, "SITE_FILES", [str(tmp_path / "client.toml")])
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setattr(gc, "set_threshold", lambda _: None)
 
     def run(*arguments):
@@ -30,7 +29,8 @@ def run(monkeypatch, capsys, tmp_path):
 
 @pytest.fixture
 def site_file(tmp_path, url):
-    path = tmp_path / "client.toml"
+    path = tmp_path / "etc" / "jobcast" / "client.toml"
+    path.parent.mkdir(parents=True)
     path.write_text(f'server = "{url}"\nsystem = "oak"\n')
     return path
 

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.client import feed_reports
 from jobcast.client.feed_reports import Report, decode_report, encode_report
 from jobcast.core.errors import InputError, UnavailableError
 from jobcast.core.forecasts import LEVELS, Distributions
@@ -30,7 +29,7 @@ from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import current_forecaster
 from jobcast.waits.answers.starts import forecast_starts
 from jobcast.waits.live.forecaster import Forecaster
-from tests.support.service import demo_catalog
+from tests.support.service import demo_read_model
 
 T = 1_700_000_000.0
 
@@ -42,7 +41,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def read_model(folder):
-    return demo_catalog(folder)
+    return demo_read_model(folder)
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_mo
 def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypatch):
     for owner, name in ((Forecaster, "train"), (Forecaster, "prepared"), (Store, "jobs")):
         monkeypatch.delattr(owner, name)
-    fresh = demo_catalog(folder)
+    fresh = demo_read_model(folder)
     job = fresh.waiting("alder").jobs[-1]
     (answer,) = fresh.answer_jobs("alder", [job.job], ForecastOptions(), finishes=True).jobs
     assert answer.finish == ForecastOptions().moment(job.time, job.finish)
@@ -225,9 +224,8 @@ def test_a_damaged_report_is_read_or_refused(data):
         assert store.jobs("oak").height == count
 
 
-def test_reports_have_limits_and_a_version(monkeypatch):
+def test_reports_have_limits_and_a_version():
     with pytest.raises(InputError, match="format 2"):
         decode_report(encode_report(Report("of another shape", version=2)))
-    monkeypatch.setattr(feed_reports, "MAX_UNPACKED_BYTES", 2**20)
-    with pytest.raises(InputError, match="more than 1 MiB"):
-        decode_report(zstd.compress(bytes(2**23)))
+    with pytest.raises(InputError, match="more than 128 MiB"):
+        decode_report(zstd.compress(bytes(2**27 + 2**21)))

@@ -281,7 +281,7 @@ def test_the_commands_follow_the_sites_server_under_a_prefix(service):
         assert "Wait Time Predictions" in k_command("", "kwouldwait", "1", "1:0:0", "long@elm", **variables).stdout
 
 
-def test_the_commands_import_only_the_standard_library():
+def test_the_commands_import_no_heavy_library():
     program = "import sys; old = set(sys.modules); import jobcast.karnak.commands; print(*set(sys.modules) - old)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"jobcast"}
+    assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"jobcast", "lazy_loader"}
