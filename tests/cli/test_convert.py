@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from jobcast import ReadOptions, UsageError, read_jobs, read_tasks
+from jobcast import ReadOptions, read_jobs, read_tasks
 from jobcast.cli.main import app
 from jobcast.io.conversion import Conversion
 from jobcast.io.read import Reading
@@ -91,16 +91,23 @@ def test_strict_failure_is_one_line_and_leaves_no_output(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["in.csv"]
 
 
-@pytest.mark.parametrize("suffix", ["log", "csv", "parquet"])
-def test_a_forgotten_output_does_not_destroy_the_last_log(tmp_path, suffix):
-    first, last, output = (tmp_path / f"{name}.{suffix}" for name in "abc")
-    for path in (first, last):
-        path.write_text(JOB_TABLE)
-    refusal = CliRunner().invoke(app, ["convert", str(first), str(last)]).exception
-    assert isinstance(refusal, UsageError)
-    assert "will not overwrite" in str(refusal)
-    assert last.read_text() == JOB_TABLE
-    assert [CliRunner().invoke(app, ["convert", str(first), str(output)]).exit_code for _ in range(2)] == [0, 0]
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_anonymize_keeps_only_times_and_known_metrics_and_says_so(tmp_path, output):
+    kept, gone = ["cpu_time_s", "input_bytes", "MaxRSS"], ["uid", "patient_id", "user", "birth_time", "age"]
+    (tmp_path / "in").write_text(f"job,task,start,end,{','.join(kept + gone)}\nj,1,0,9,1,2,3{',4711' * 5}\n")
+    result = CliRunner().invoke(app, ["convert", f"{tmp_path}/in", f"{tmp_path}/{output}", "--anonymize"])
+    written = read_tasks(tmp_path / output)
+    assert (written.tasks.columns[7:], written.samples.columns[3:]) == (["input_bytes"], ["cpu_time_s", "MaxRSS"])
+    assert f"not known to be times or metrics: {', '.join(map(repr, gone))}" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["spark", "nextflow", "alibaba-2018"])
+def test_anonymize_keeps_all_metrics_of_the_engines(tmp_path, name):
+    written, original = (
+        read_tasks(convert(tmp_path, SAMPLES[name], "set/", "--anonymize")),
+        read_tasks(tmp_path / "input"),
+    )
+    assert (written.tasks.columns, written.samples.columns) == (original.tasks.columns, original.samples.columns)
 
 
 def test_a_trace_that_is_too_large_to_hold_goes_through_the_disk(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from jobcast.core.errors import InputError
 from jobcast.core.reading import ReadOptions
-from jobcast.io.read import Reading
+from jobcast.io.read import read_jobs
 from jobcast.store.importing import import_jobs
 from jobcast.store.store import Store
 from tests.support import postgres
@@ -30,10 +30,9 @@ def test_overlapping_files_add_nothing_twice_and_undo_nothing(store, tmp_path):
     assert (store.jobs("oak").height, store.jobs("oak")["end"].count()) == (12, 10)
 
 
-def test_a_failure_after_the_first_batch_leaves_nothing(store, tmp_path):
+def test_a_failure_in_a_later_file_leaves_nothing(store, tmp_path):
     (tmp_path / "b.csv").write_text("this is no log")
     files = [log(tmp_path / "a.csv", range(10)), str(tmp_path / "b.csv")]
-    assert next(Reading(files).job_batches()).height == 10
     with pytest.raises(InputError, match=r"b\.csv"):
         import_jobs(store, "oak", files, ReadOptions())
     assert store.systems() == []
@@ -64,3 +63,49 @@ def test_the_command_counts_what_it_added_and_refuses_odd_names(tmp_path):
     assert result.stdout == "Read 3 jobs: 3 new, 0 already known. oak now has 3 in oak.sqlite.\n"
     assert (tmp_path / "oak.sqlite").exists()
     assert_refused(jobcast("import", file, "--system", "../oak", cwd=tmp_path), "'../oak'", exit_code=2)
+
+
+OSLO = ReadOptions(timezone="Europe/Oslo")
+LOCAL_LOG = """\
+JobID|Submit|Start|End|State
+1|2025-03-29T08:00:00|2025-03-29T08:15:00|2025-03-29T09:00:00|REQUEUED
+1|2025-03-29T09:00:00|2025-03-29T09:15:00|2025-03-29T10:00:00|COMPLETED
+2|2025-03-30T01:00:00|2025-03-30T04:00:00|2025-03-30T05:00:00|COMPLETED
+3|2025-03-30T09:00:00|Unknown|Unknown|PENDING
+"""
+
+
+def test_times_without_a_zone_are_stored_only_once_it_is_known(write, tmp_path):
+    arguments = ("import", write(LOCAL_LOG), "--system", "oak")
+    assert_refused(jobcast(*arguments, cwd=tmp_path), "nothing was stored", "--timezone")
+    with Store(tmp_path / "jobcast.sqlite") as store:
+        assert store.systems() == []
+        jobcast(*arguments, "--config", write('[systems.oak]\ntimezone = "Europe/Oslo"'), cwd=tmp_path)
+        assert store.jobs("oak").equals(read_jobs(arguments[1], OSLO).jobs)
+
+
+@pytest.mark.parametrize("first_zone", [None, "UTC", "America/Chicago", "Asia/Kolkata"])
+def test_a_second_import_corrects_the_zone_of_the_first(store, write, first_zone):
+    file = write(LOCAL_LOG)
+    if first_zone:
+        import_jobs(store, "oak", file, ReadOptions(timezone=first_zone))
+    else:
+        store.add_jobs("oak", read_jobs(file).jobs)  # As the first release did.
+    assert [import_jobs(store, "oak", file, OSLO).added for _ in range(2)] == [0, 0]
+    assert store.jobs("oak").equals(read_jobs(file, OSLO).jobs)
+
+
+def test_an_attempt_one_hour_after_another_is_not_taken_for_a_misread_one(store, write):
+    header, first, second, *_ = LOCAL_LOG.splitlines()
+    for row in (second, first):
+        import_jobs(store, "oak", write(f"{header}\n{row}\n"), OSLO)
+    assert store.jobs("oak")["state"].to_list() == ["requeued", "completed"]
+
+
+def test_of_several_clusters_only_the_systems_own_is_stored(store, write):
+    file = write("JobID|Cluster|Submit|Start\n1|oak|1700000000|1700000005\n2|elm|1700000000|1700009000\n")
+    import_jobs(store, "oak", file, ReadOptions())
+    with pytest.raises(InputError, match="'oak', 'elm'; choose one with --cluster"):
+        import_jobs(store, "ash", file, ReadOptions())
+    import_jobs(store, "ash", file, ReadOptions(cluster="elm"))
+    assert [store.jobs(system)["job"].to_list() for system in ("oak", "ash")] == [["1"], ["2"]]

@@ -226,5 +226,5 @@ def test_numbered_steps_are_no_jobs_beside_named_ones(log_of):
 
 
 def test_a_table_of_tasks_says_which_metrics_a_replay_will_see_from_the_start(tasks_of):
-    (remark,) = tasks_of("task,start,end,cpu_time\n1,0,9,8\n").notes.remarks
-    assert remark.startswith("taken as known when each task starts: 'cpu_time'")
+    (remark,) = tasks_of("task,start,end,rows\n1,0,9,8\n").notes.remarks
+    assert remark.startswith("taken as known when each task starts: 'rows'")

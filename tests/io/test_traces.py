@@ -64,11 +64,11 @@ def test_nextflow_run_time_excludes_the_queue_and_cached_tasks_are_not_runs(task
     assert "cached" in found.notes.left_out[0].reason
 
 
-def test_nextflow_raw_trace_is_in_milliseconds(tasks_of):
+def test_nextflow_raw_trace_is_in_milliseconds_and_an_end_noticed_late_adds_nothing(tasks_of):
     found = tasks_of(
         f"task_id,process,status,start,complete,realtime,hostname\n1,A:B,COMPLETED,{T0}000,{T0 + 9}500,7000,n1\n"
     )
-    assert found.tasks.rows() == [("A:B", "1", T0, T0 + 9.5, 9.5, "succeeded", "n1")]
+    assert found.tasks.rows() == [("A:B", "1", T0, T0 + 7, 7, "succeeded", "n1")]
 
 
 def test_nextflow_without_clock_times_has_only_durations(tasks_of):

@@ -75,6 +75,9 @@ def _read_options(
     delimiter: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The text between columns.  [default: found from the file]")
     ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a log that holds several clusters, read only this one.")
+    ] = None,
     paper_subset: Annotated[
         bool, typer.Option("--paper-subset", help="Of Google's and Alibaba's traces, keep the jobs that Agatha uses.")
     ] = False,
@@ -88,6 +91,7 @@ def _read_options(
         date_order=date_order,
         decimal_mark=decimal_mark,
         delimiter="\t" if delimiter == r"\t" else delimiter,
+        cluster=cluster,
         paper_subset=paper_subset,
     )
 

@@ -32,6 +32,8 @@ class ReadOptions:
     """`.` or `,`, for numbers such as 1,234."""
     delimiter: str | None = None
     """The text between columns, where it cannot be found from the file."""
+    cluster: str | None = None
+    """Of a log that holds several clusters, the one to read."""
     paper_subset: bool = False
     """Keep only the part of Google's and Alibaba's traces that the Agatha paper uses."""
     batch_rows: int = 200_000

@@ -1,6 +1,6 @@
 """Reading job logs and task traces from files, folders, archives and standard input, in any known format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
@@ -16,19 +16,25 @@ from jobcast.core.tasks import TASK_SCHEMA, TaskSet
 from jobcast.io.formats import Format, formats_of
 from jobcast.io.logs.overlaps import without_overlaps
 from jobcast.io.parsing.buckets import Buckets
-from jobcast.io.parsing.checks import checked_jobs, joined
+from jobcast.io.parsing.checks import checked_jobs, joined, of_cluster
 from jobcast.io.parsing.files import Paths, describe, open_sources
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
+from jobcast.io.parsing.vocabulary import listed
 from jobcast.io.refusals import refusal
 
-__all__ = ["Paths", "Reading", "add_task_set", "read_jobs", "read_tasks", "task_set_of"]
+__all__ = ["Paths", "Reading", "add_task_set", "check_one_cluster", "read_jobs", "read_tasks", "task_set_of"]
 
 
 def read_jobs(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> JobLog:
     """Read one or more job logs into one table, in the order of the files."""
     files = Reading(paths, reading, progress)
     return JobLog(files.name, pl.concat(files.job_batches()), files.notes())
+
+
+def check_one_cluster(source: str, clusters: Iterable[str | None]) -> None:
+    if len(names := [name for name in clusters if name]) > 1:
+        raise InputError(source, f"it holds the separate queues of {listed(names)}; choose one with --cluster")
 
 
 def read_tasks(paths: Paths, reading: ReadOptions | None = None, *, progress: Progress = silent) -> TaskSet:
@@ -41,10 +47,10 @@ def add_task_set(buckets: Buckets, task_set: TaskSet) -> None:
         buckets.add(table, getattr(task_set, table))
 
 
-def task_set_of(source: str, tables: Mapping[str, pl.DataFrame]) -> TaskSet:
+def task_set_of(source: str, tables: Mapping[str, pl.DataFrame], report: ReadReport | None = None) -> TaskSet:
     """From the tables that `add_task_set` filled."""
     blank = TaskSet(source, pl.DataFrame(schema=TASK_SCHEMA))
-    return joined(source, [replace(blank, **tables)], ReadReport())  # type: ignore[arg-type]
+    return joined(source, [replace(blank, **tables)], report or ReadReport())  # type: ignore[arg-type]
 
 
 class Reading:
@@ -54,9 +60,11 @@ class Reading:
         self.options = options = options or ReadOptions()
         self.name = describe(paths)
         self.format_names: list[str] = []
+        self.clusters: dict[str, None] = {}  # Those that the jobs name. All are known by the first batch.
+        self._cluster = options.cluster
         self.applications: list[Application] = []
-        self._report = ReadReport(strict=options.strict)
-        self._sources: Iterator[Source] = open_sources(paths, options, self._report, progress)
+        self.report = ReadReport(strict=options.strict)
+        self._sources: Iterator[Source] = open_sources(paths, options, self.report, progress)
         self._passed_over: list[InputError] = []
 
     def holds_tasks(self) -> bool:
@@ -71,15 +79,11 @@ class Reading:
 
         Every job has a submit time, unless `keep_timeless` also lets through failures that were given none.
         """
-        found = self._recognised(wants_tasks=False)
         jobs = 0
-        if first := next(found, None):
-            batches = self._checked_jobs(chain([first], found), keep_timeless)
-            for batch in batches if first[1].alone else without_overlaps(batches, self._report):
-                jobs += batch.height
-                if batch.height:
-                    yield batch
-        self._report.accept(0)
+        for batch in without_overlaps(self._checked_jobs(keep_timeless), self.report):
+            jobs += batch.height
+            if batch.height:
+                yield batch
         if not jobs:
             raise self._nothing("jobs")
 
@@ -92,24 +96,29 @@ class Reading:
                     self.applications.append(batch.application)
                 tasks += batch.tasks.height
                 yield batch
-        self._report.accept(0)
+        self.report.accept(0)
         if not tasks:
             raise self._nothing("tasks")
 
     def tasks(self) -> TaskSet:
-        return replace(joined(self.name, list(self.task_batches()), self._report), notes=self.notes())
+        return replace(joined(self.name, list(self.task_batches()), self.report), notes=self.notes())
 
     def notes(self) -> ReadingNotes:
-        notes = self._report.notes()
+        notes = self.report.notes()
         if self._passed_over:
             more = f", and {len(self._passed_over) - 1:,} more files" if len(self._passed_over) > 1 else ""
             notes.remarks.append(f"passed over {self._passed_over[0]}{more}")
         return notes
 
-    def _checked_jobs(self, found: Iterator[tuple[Format, Source]], keep_timeless: bool) -> Iterator[pl.DataFrame]:
-        for format_, group in groupby(found, itemgetter(0)):
+    def _checked_jobs(self, keep_timeless: bool) -> Iterator[pl.DataFrame]:
+        for format_, group in groupby(self._recognised(wants_tasks=False), itemgetter(0)):
             for rows in format_.jobs(map(itemgetter(1), group)):
-                yield checked_jobs(rows, self._report, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+                jobs = checked_jobs(rows, self.report, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+                self.clusters |= dict.fromkeys(jobs["cluster"].drop_nulls().unique(maintain_order=True))
+                yield of_cluster(jobs, self._cluster, self.report)
+        self.report.accept(0)
+        if self._cluster and self.clusters and self._cluster not in self.clusters:
+            raise InputError(self.name, f"it has no cluster {self._cluster!r}, only {listed(list(self.clusters))}")
 
     def _recognised(self, wants_tasks: bool | None) -> Iterator[tuple[Format, Source]]:
         """A folder or archive may hold other files too, but each file that the user names must be of use."""
@@ -127,6 +136,6 @@ class Reading:
     def _nothing(self, what: str) -> InputError:
         if self._passed_over and not self.format_names:
             return self._passed_over[0]
-        notes = self._report.notes()
+        notes = self.report.notes()
         causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
         return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))

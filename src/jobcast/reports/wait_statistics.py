@@ -13,8 +13,10 @@ _QUEUES_DRAWN = 12
 
 
 def statistics_table(statistics: pl.DataFrame) -> Table:
+    apart = ["cluster"] if statistics["cluster"].n_unique() > 1 else []
     rows = [
         [
+            *(row[name] or "(unnamed)" for name in apart),
             row["queue"] or _WHOLE_SYSTEM,
             format_duration(row["window_s"]),
             f"{row['jobs']:,}",
@@ -26,21 +28,23 @@ def statistics_table(statistics: pl.DataFrame) -> Table:
         ]
         for row in statistics.iter_rows(named=True)
     ]
-    headings = ["queue", "last", "jobs", *(f"p{percentile}" for percentile in PERCENTILES), "fit"]
-    return Table(headings, rows, left=(0, len(headings) - 1))
+    headings = [*apart, "queue", "last", "jobs", *(f"p{percentile}" for percentile in PERCENTILES), "fit"]
+    return Table(headings, rows, left=(0, len(apart), len(headings) - 1))
 
 
 def statistics_page(log: JobLog, statistics: pl.DataFrame) -> str:
     from jobcast.reports.page import render
     from jobcast.reports.wait_plots import wait_distributions
 
-    now = end_of(log.jobs)
+    has_several = statistics["cluster"].n_unique() > 1
     plots = []
-    queues = sorted(statistics.partition_by("queue"), key=lambda windows: -windows["jobs"][-1])
+    queues = sorted(statistics.partition_by("cluster", "queue"), key=lambda windows: -windows["jobs"][-1])
     for windows in queues[:_QUEUES_DRAWN]:
-        queue = windows["queue"][0]
-        jobs = log.jobs if queue is None else log.jobs.filter(queue=queue)
+        cluster, queue = windows.select("cluster", "queue").row(0)
+        jobs = log.jobs.filter(pl.col("cluster").eq_missing(cluster)) if has_several else log.jobs
+        now, jobs = end_of(jobs), jobs if queue is None else jobs.filter(queue=queue)
+        title = ("All queues" if queue is None else f"Queue {queue}") + (f" of {cluster}" if has_several else "")
         waits_s = [recent_waits(jobs, now, window_s)["wait_s"].to_numpy() for window_s in windows["window_s"]]
-        plots.append(wait_distributions("All queues" if queue is None else f"Queue {queue}", windows, waits_s))
+        plots.append(wait_distributions(title, windows, waits_s))
     table = statistics_table(statistics)
     return render("wait_statistics.html", log=log, statistics=table, fit_note=FIT_NOTE, plots=plots)

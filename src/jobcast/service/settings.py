@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -15,7 +16,6 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
-    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -26,6 +26,7 @@ from jobcast.core.systems import SYSTEM_NAME
 from jobcast.service.extensions import FEEDS
 
 SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
+Timezone = Annotated[str, AfterValidator(lambda name: ReadOptions(timezone=name).timezone)]
 Token = Annotated[SecretStr, Field(min_length=16)]
 
 
@@ -56,6 +57,7 @@ class Privacy(_Section):
 class SystemSettings(_Section):
     feed: str = "agent"
     title: str | None = None
+    timezone: Timezone | None = None  # Of the logs that are imported, where their times have none.
     token: Token | None = None  # Lets an agent write this system, and no other.
     poll_s: PositiveFloat = 60
     stale_after_s: PositiveFloat = 600
@@ -122,7 +124,7 @@ class ServiceSettings(_Storage):
     port: int = Field(default=8080, ge=0, le=65535)
     path_prefix: str = Field(default="", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     title: str = "jobcast"
-    karnak_timezone: str = "America/Chicago"  # Of the times in Karnak's plain text.
+    karnak_timezone: Timezone = "America/Chicago"  # Of the times in Karnak's plain text.
     workers: PositiveInt = 1
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     refresh_s: PositiveFloat = 30
@@ -132,12 +134,6 @@ class ServiceSettings(_Storage):
     watch: WatchSettings = WatchSettings()
     amqp: Broker | None = None
     systems: dict[SystemName, SystemSettings] = {}
-
-    @field_validator("karnak_timezone")
-    @classmethod
-    def _is_a_zone(cls, name: str) -> str:
-        ReadOptions(timezone=name)
-        return name
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -172,9 +168,15 @@ def load_settings(path: Path | None = None, **flags: Any) -> ServiceSettings:
     return _load(ServiceSettings, path, {name: value for name, value in flags.items() if value is not None})
 
 
-def load_database(path: Path | None = None) -> str:
-    """That setting alone, for a command that has none of the feeds' secrets."""
-    return _load(_Storage, path, {}).database.get_secret_value()
+class _ImportSettings(_Storage):
+    systems: dict[str, dict[str, Any]] = {}
+
+
+def load_import_settings(path: Path | None, system: str) -> tuple[str, str | None]:
+    """The database and the system's time zone alone, for a command that has none of the feeds' secrets."""
+    settings = _load(_ImportSettings, path, {})
+    zone = settings.systems.get(system, {}).get("timezone")
+    return settings.database.get_secret_value(), zone and str(zone)
 
 
 def _load(kind: type[Loaded], path: Path | None, flags: dict[str, Any]) -> Loaded:

@@ -45,6 +45,11 @@ class Change:
         if fetched:
             _add_span(self._connection, self._system_id, fetched)
 
+    def remove_jobs(self, jobs: pl.DataFrame) -> None:
+        if keys := jobs.select(gone="job", at="submit").to_dicts():
+            same = {"system_id": self._system_id, "job": sa.bindparam("gone"), "submit": sa.bindparam("at")}
+            self._connection.execute(tables.jobs.delete().filter_by(**same), keys)
+
     def job_count(self) -> int:
         query = sa.select(sa.func.count()).where(tables.jobs.c.system_id == self._system_id)
         return self._connection.execute(query).scalar_one()

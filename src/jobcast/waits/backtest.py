@@ -16,7 +16,7 @@ from jobcast.core.forecasts import check_confidence
 from jobcast.core.jobs import JobLog
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
-from jobcast.io.read import Paths, read_jobs
+from jobcast.io.read import Paths, check_one_cluster, read_jobs
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
 from jobcast.waits.asks import Asks
 from jobcast.waits.evaluation.backtest import Trial, asks_after_warmup, try_model
@@ -57,6 +57,7 @@ def backtest(
     _check(names, chosen_target, moment, warmup_s, confidence)
     with open_workers(jobs, scheduler) as workers:
         job_log = log if isinstance(log, JobLog) else read_jobs(log, reading or ReadOptions())
+        check_one_cluster(job_log.source, job_log.jobs["cluster"].unique(maintain_order=True))
         timeline = timeline_of(job_log.jobs)
         asks = asks_after_warmup(timeline, moment, warmup_s, seed)
         if not np.isfinite(outcomes_of(timeline, asks, chosen_target).ends_at).any():

@@ -170,12 +170,12 @@ def test_a_requeued_attempt_in_json_keeps_its_start():
 
 def test_queue_json_has_no_projected_times(log_of):
     held = SLURM_QUEUED | {"eligible_time": {"set": True, "number": 0}, "array_job_id": 10, "array_task_string": "0x1E"}
-    withdrawn = SLURM_QUEUED | {"job_state": ["CANCELLED"], "end_time": T0 + 9000}
+    withdrawn = SLURM_QUEUED | {"job_id": 11, "job_state": ["CANCELLED"], "end_time": T0 + 9000}
     jobs = log_of(json.dumps({"jobs": [SLURM_QUEUED, held, withdrawn]})).jobs
     assert jobs.select("job", "start", "end", "held", "gpus", "limit_s").rows() == [
         ("10", None, None, False, 4, math.inf),
         ("10_[1-4]", None, None, True, 4, math.inf),
-        ("10", None, T0 + 9000, False, 4, math.inf),
+        ("11", None, T0 + 9000, False, 4, math.inf),
     ]
 
 

@@ -19,9 +19,9 @@ def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
 
 def _formats() -> "list[Format]":
     from jobcast.backends.nextflow.trace import is_nextflow, nextflow_tasks
-    from jobcast.io.formats import Format, each_file
+    from jobcast.io.formats import Format
 
-    return [Format("a Nextflow trace", is_nextflow, tasks=each_file(nextflow_tasks))]
+    return [Format("a Nextflow trace", is_nextflow, tasks=nextflow_tasks)]
 
 
 BACKEND = Backend(watch=_watch, watch_targets=("TRACE", "URL"), formats=_formats)

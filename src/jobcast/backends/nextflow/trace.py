@@ -1,13 +1,16 @@
 """Nextflow's trace file, raw or human-readable, with any fields. Each process is a job."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 
 from jobcast.core.reading import ReadOptions
 from jobcast.core.tasks import TaskSet, TaskState
 from jobcast.io.parsing.cells import Cells, Conventions
-from jobcast.io.parsing.checks import joined, with_final_samples
+from jobcast.io.parsing.checks import joined, with_final_samples, with_prefix
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import InputTable, find_table, name_key
@@ -45,14 +48,41 @@ def parse_nextflow(
     source = Source.of("\n".join(line.rstrip("\r\n") for line in (header, *lines)), name, options)
     if not is_nextflow(source):
         raise source.error("this is not the header of a Nextflow trace", 1)
-    return joined(name, list(nextflow_tasks(source)), source.report)
+    return joined(name, [batch for _, batch in _batches(source)], source.report)
 
 
 def is_nextflow(source: Source) -> bool:
     return not source.options.map and _table(source) is not None
 
 
-def nextflow_tasks(source: Source) -> Iterator[TaskSet]:
+def nextflow_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
+    """Each trace is a run, unless it is a copy of another. With several, each job's name begins like `run-2/`."""
+    runs: list[TaskSet] = []
+    for source in sources:
+        for line, batches in groupby(_batches(source), itemgetter(0)):
+            name = f"{source.name} from line {line}" if line else source.name
+            trace = joined(name, [batch for _, batch in batches], source.report)
+            if (same := next((n for n, run in enumerate(runs) if _is_same_run(run, trace)), None)) is not None:
+                runs[same] = joined(runs[same].source, [runs[same], trace], source.report)
+            elif trace.tasks.height:
+                runs.append(trace)
+    if len(runs) == 1:
+        yield runs[0]
+        return
+    for number, run in enumerate(runs, 1):
+        source.report.remark(f"run-{number} is {run.source}")
+        yield with_prefix(run, f"run-{number}/")
+
+
+def _is_same_run(one: TaskSet, other: TaskSet) -> bool:
+    """Every run numbers its tasks from 1, so two runs tell different things of the same ids."""
+    shared = other.tasks.join(one.tasks, on=["job", "task"], how="semi")
+    differing = shared.join(one.tasks, on=["job", "task", "start", "duration"], how="anti", nulls_equal=True)
+    return not shared.is_empty() and differing.is_empty()
+
+
+def _batches(source: Source) -> Iterator[tuple[int, TaskSet]]:
+    """Traces may be joined end to end, so each batch comes with the line of its header, or 0 for the first."""
     table, conventions = _table(source), Conventions.of(source)
     assert table is not None
     keys = set(map(name_key, table.names))
@@ -67,7 +97,10 @@ def nextflow_tasks(source: Source) -> Iterator[TaskSet]:
         return FREE_TEXT if name_key(name) in ("name", "tag", "script", "env") else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
-        yield _tasks(Cells(rows, source, conventions))
+        headers = pl.Series([0, *source.report.repeated_headers])
+        header = headers.gather(headers.search_sorted(rows[LINE]) - 1)
+        for line in header.unique(maintain_order=True):
+            yield line, _tasks(Cells(rows.filter(header == line), source, conventions))
 
 
 def _table(source: Source) -> InputTable | None:
@@ -85,7 +118,8 @@ def _tasks(cells: Cells) -> TaskSet:
     realtime_s = cells.duration_s("realtime", "ms", essential=True)
     if "start" in cells or "complete" in cells:
         start, end = read_timestamps(cells, ["start", "complete"], realtime_s)
-        start = start.fill_null(end - realtime_s)
+        # These are when Nextflow noticed, which can be minutes late. Only `realtime` was measured beside the task.
+        start = pl.select(pl.min_horizontal(start, end - realtime_s)).to_series()
     else:
         # `duration` runs from the submission, and so includes the time in the queue.
         (submit,) = read_timestamps(cells, ["submit"])
@@ -101,8 +135,8 @@ def _tasks(cells: Cells) -> TaskSet:
         job=cells.label("process").fill_null(names.str.replace(r"(?s) \(.*\)$", "")),
         task=cells.label("task_id").fill_null(names).fill_null(cells.label("hash")),
         start=start,
-        end=end,
-        duration=(end - start).round(3).fill_null(realtime_s),
+        end=(start + realtime_s).fill_null(end),
+        duration=realtime_s.fill_null((end - start).round(3)),
         state=cells.text("status").str.normalize("NFKC").str.to_lowercase().str.strip_chars("."),
         machine=hosts.replace("-", None),
         **asked,

@@ -57,7 +57,7 @@ def pbs_jobs(sources: Iterator[Source]) -> Iterator[pl.DataFrame]:
             yield _attempts(records.filter(~is_open))
     if waiting is not None and source is not None:
         if offset_s is None and source.options.timezone is None and waiting["submit"].has_nulls():
-            source.report.remark("times without a zone were read as UTC; --timezone sets another zone")
+            source.report.note_local_times(None)
         rest = _attempts(waiting)
         source.report.count("deletions of jobs that the log says nothing else about", rest["submit"].null_count())
         yield rest.drop_nulls("submit")

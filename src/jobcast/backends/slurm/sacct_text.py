@@ -27,13 +27,8 @@ _JOB_FIELDS = (
 )  # fmt: skip
 _USAGE_FIELDS = ("TotalCPU", "MaxRSS", "MaxDiskRead", "MaxDiskWrite")
 _LABELS = {
-    "User": "user",
-    "Account": "account",
-    "Partition": "queue",
-    "QOS": "qos",
-    "JobName": "name",
-    "Cluster": "cluster",
-}
+    "User": "user", "Account": "account", "Partition": "queue", "QOS": "qos", "JobName": "name", "Cluster": "cluster",
+}  # fmt: skip
 _FREE_FIELDS = re.compile("jobname|.*comment|constraints|submitline|workdir|extra|std(in|out|err)|container|wckey")
 _VALUE_PATTERNS = {
     "jobid(raw)?": r"\d[\w.+\[\]%:,-]*",
@@ -125,7 +120,19 @@ def _batches(source: Source, needed: Sequence[str], more: Sequence[str] = ()) ->
         return dict(found)
 
     conventions = Conventions.of(source)
-    return (Cells(_with_whole_ids(rows, source), source, conventions) for rows in table.batches(choose, _shape))
+    batches = _with_integer_ids(_with_whole_ids(rows, source) for rows in table.batches(choose, _shape))
+    return (Cells(rows, source, conventions) for rows in batches)
+
+
+def _with_integer_ids(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """A spreadsheet may save job 12 as `12.0`, the id of its first step. But sacct prints no step before its job."""
+    job, are_floats = pl.col("JobID").cast(pl.String), None
+    for rows in batches:
+        if are_floats is None and rows.height:
+            are_floats = rows.select(job.first().str.ends_with(".0") & ~job.str.contains(r"^\d+$").any()).item()
+        number = job.str.extract(r"^(\d+)\.0$")
+        is_step = job.shift().is_in(pl.concat_list(number + ".batch", number + ".extern")).fill_null(False)
+        yield rows.with_columns(JobID=pl.when(~is_step).then(number).fill_null(job)) if are_floats else rows
 
 
 def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
@@ -137,15 +144,14 @@ def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
 
 
 def _attempts(cells: Cells) -> pl.DataFrame:
-    # Elapsed has many distinct values, so it is read only where it tells something.
-    elapsed_s = cells.duration_s("ElapsedRaw", "s") if cells.source.options.timezone else None
+    elapsed_s = cells.duration_s("ElapsedRaw", "s") + cells.duration_s("Suspended", "s").fill_null(0)
     submit, eligible, start, end = read_timestamps(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
     state = cells.parsed("State", lambda text: fields.parse_state(text).value, pl.String, "a state")
     on_hold = cells.parsed("Reason", lambda text: text.lower() in fields.HOLD_REASONS, pl.Boolean, "a reason")
     if (start.is_not_null() & end.is_null() & state.ne_missing(JobState.RUNNING.value)).any() and (
         "State" in cells or "End" not in cells
     ):
-        end = end.fill_null(start + (cells.duration_s("ElapsedRaw", "s") if elapsed_s is None else elapsed_s))
+        end = end.fill_null(start + elapsed_s)
     rows = cells.frame(
         job=cells.text("JobID"),
         submit=submit,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +14,7 @@ from jobcast.backends.spark.post_mortem import describe_stage
 from jobcast.core.post_mortems import ApplicationTaskSet
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.checks import clean_label, joined, with_final_samples
+from jobcast.io.parsing.checks import clean_label, joined, with_final_samples, with_prefix
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
@@ -39,6 +40,7 @@ class SparkStage:
     """The key of its SQL query in the application's `queries`."""
     submitted: float | None = None
     completed: float | None = None
+    has_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ class SparkApplication:
         stage = SparkStage(info.stage_name, info.number_of_tasks, info.details, joins)
         stage = self.stages.setdefault(stage_job(info.stage_id, info.stage_attempt_id), stage)
         stage.submitted, stage.completed = _seconds(info.submission_time), _seconds(info.completion_time)
+        stage.has_failed = info.failure_reason is not None
         if event.properties:
             stage.query, stage.description = event.properties.query, event.properties.description
             stage.call_site = stage.call_site or event.properties.call_site or ""
@@ -177,16 +180,19 @@ def is_spark(source: Source) -> bool:
 
 def spark_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
     """With several applications, each job's name begins with its application's id."""
-    runs = list(_runs(sources))
+    fullest: dict[object, tuple[SparkApplication, TaskSet]] = {}
+    for number, run in enumerate(_runs(sources)):
+        # A log may be given twice, or beside a copy that was made while it ran.
+        key = (run[0].id, run[0].start) if run[0].start else number
+        fullest[key] = max(fullest.get(key, run), run, key=lambda each: each[0].latest)
+    runs = list(fullest.values())
     ids = [application.id for application, _ in runs]
     for number, (application, found) in enumerate(runs, 1):
         name = clean_label(application.id if ids.count(application.id) == 1 else f"{application.id}#{number}")
         prefix = f"{name}/" if len(runs) > 1 else ""
         application.stages = {prefix + job: stage for job, stage in application.stages.items()}
-        tasks, samples, expected = (
-            table.with_columns(job=prefix + pl.col("job")) for table in (found.tasks, found.samples, found.expected)
-        )
-        yield ApplicationTaskSet(found.source, tasks, samples, expected, application=application)
+        named = with_prefix(found, prefix)
+        yield ApplicationTaskSet(named.source, named.tasks, named.samples, named.expected, application=application)
 
 
 def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet]]:
@@ -253,14 +259,35 @@ class _Run:
         source.report.accept(0)
 
     def finish(self, source: Source) -> tuple[SparkApplication, TaskSet]:
-        self.ended += self.running.values()
+        lost = self._close_running(source)
         self.flush(source)
         found = joined(source.name, self.parts, source.report)
-        sizes = [(job, stage.tasks) for job, stage in self.application.stages.items() if 0 < (stage.tasks or 0) < 2**31]
+        counts = ((job, (stage.tasks or 0) - lost[job]) for job, stage in self.application.stages.items())
+        sizes = [(job, count) for job, count in counts if 0 < count < 2**31]
         tasks = found.tasks.sort("start", maintain_order=True)
         return self.application, replace(
             found, tasks=tasks, expected=pl.DataFrame(sizes, EXPECTED_SCHEMA, orient="row")
         )
+
+    def _close_running(self, source: Source) -> Counter[str]:
+        """No task outlasts its stage, but a busy driver drops events. Gives each stage's number of lost tasks."""
+        if not self.running:
+            return Counter()
+        self.flush(source)
+        succeeded = pl.col("state") == TaskState.SUCCEEDED.value
+        done = {row for part in self.parts for row in part.tasks.filter(succeeded).select("job", "task").iter_rows()}
+        lost = set()
+        for line, attempt in self.running.values():
+            stage = self.application.stages.get(attempt.job)
+            if not (stage and stage.completed):
+                self.ended.append((line, attempt))
+            elif stage.has_failed or (attempt.job, attempt.task) in done:
+                end = max(stage.completed, attempt.start)
+                self.ended.append((line, replace(attempt, end=end, state=TaskState.KILLED)))
+            else:
+                lost.add((attempt.job, attempt.task))
+                source.report.leave_out("Spark lost the task's end, as it does when its event queue is full", line)
+        return Counter(job for job, _ in lost)
 
 
 def task_totals(metrics: events.TaskMetrics | None) -> dict[str, float | None]:

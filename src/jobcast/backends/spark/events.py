@@ -94,6 +94,7 @@ class StageInfo(_Part):
     rdds: list[RddInfo] = field(default_factory=list, name="RDD Info")
     submission_time: float | None = None
     completion_time: float | None = None
+    failure_reason: str | None = None
 
 
 class Properties(Struct):

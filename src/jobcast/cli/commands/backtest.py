@@ -7,7 +7,7 @@ import typer
 
 from jobcast.cli.forecast_options import Confidence
 from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_job_logs
-from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.outputs import Force, check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.core.backtests import Backtest, Moment, Target
 from jobcast.core.errors import UsageError
@@ -39,6 +39,7 @@ def backtest(
         Path | None, typer.Option(metavar="OUT.csv", help="Write job,low,wait,high, in seconds.")
     ] = None,
     report: Report = None,
+    force: Force = False,
     as_json: Json = False,
     seed: Seed = 0,
     cores: Cores = None,
@@ -50,7 +51,7 @@ def backtest(
     models = model or ["default"]
     if forecasts and len(set(models)) > 1:
         raise UsageError("--forecasts takes one model only")
-    check_outputs(forecasts, report, inputs=list(map(str, log or ())))
+    check_outputs(forecasts, report, inputs=list(map(str, log or ())), force=force)
     from jobcast.reports.backtest import backtest_page, forecast_file
     from jobcast.reports.csv import write_csv
     from jobcast.waits import backtest as api

@@ -8,20 +8,19 @@ import typer
 from jobcast.cli.commands.backtest import show_backtest
 from jobcast.cli.commands.replay import show_replay
 from jobcast.cli.options import Seed
-from jobcast.cli.outputs import writing
+from jobcast.cli.outputs import Force, check_outputs, make_folder, writing
 from jobcast.cli.terminal import progress_bars, say, show
-from jobcast.core.errors import JobcastError
 
 
 def demo(
     output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the reports go.")] = Path("jobcast-demo"),
+    force: Force = False,
     seed: Seed = 0,
 ) -> None:
     """Backtest a synthetic workload and replay a synthetic trace, beside the published methods."""
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise JobcastError(f"cannot make the folder {output}: {error.strerror}") from error
+    make_folder(output)
+    reports = (output / "waits.html", output / "stragglers.html")
+    check_outputs(*reports, inputs=[], force=force)
     say("Running on synthetic data.")
     from jobcast.reports.backtest import backtest_page
     from jobcast.reports.replay import replay_page
@@ -40,7 +39,7 @@ def demo(
         stragglers = replay(trace, model=["default", "agatha", "spark3"], threshold="p90", seed=seed, progress=progress)
     show_replay(stragglers)
     show()
-    for name, page in (("waits.html", backtest_page(waits)), ("stragglers.html", replay_page(stragglers))):
-        with writing(output / name) as file:
+    for report, page in zip(reports, (backtest_page(waits), replay_page(stragglers)), strict=True):
+        with writing(report) as file:
             file.write(page.encode())
-        show(f"Report: {output / name}")
+        show(f"Report: {report}")

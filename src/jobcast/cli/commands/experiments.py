@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jobcast.cli.options import Cores, Json, Report, Scheduler, Seed, reads_files
-from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.outputs import Force, check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.core.reading import ReadOptions
 
@@ -18,6 +18,7 @@ def experiments(
         int, typer.Option(min=1, metavar="N", help="Jobs to draw from each trace. Each is replayed about 40 times.")
     ] = 10,
     report: Report = None,
+    force: Force = False,
     as_json: Json = False,
     seed: Seed = 0,
     cores: Cores = None,
@@ -26,7 +27,7 @@ def experiments(
     reading: ReadOptions,
 ) -> None:
     """Rerun the experiments of the Agatha paper on recorded traces."""
-    check_outputs(report, inputs=list(map(str, traces)))
+    check_outputs(report, inputs=list(map(str, traces)), force=force)
     from jobcast.experiments.report import as_table, study_page
     from jobcast.experiments.study import draw_sample, run_study
     from jobcast.runtime.workers import open_workers

@@ -1,10 +1,11 @@
 """`jobcast import`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from jobcast.cli.commands.serve import Config, DatabaseUrl, configured_database
+from jobcast.cli.commands.serve import Config, DatabaseUrl, import_settings
 from jobcast.cli.options import reads_job_logs
 from jobcast.cli.terminal import progress_bars, say, show
 from jobcast.core.reading import ReadOptions
@@ -22,11 +23,12 @@ def import_(
 ) -> None:
     """Load history into the service's database: all of it or nothing, and no job twice."""
     check_system_name(system)
-    database = db or configured_database(config)
+    database, zone = (db, None) if db and not config else import_settings(config, system)
+    reading = replace(reading, timezone=reading.timezone or zone)
     from jobcast.store.importing import import_jobs
     from jobcast.store.store import Store
 
-    with Store(database) as store, progress_bars() as progress:
+    with Store(db or database) as store, progress_bars() as progress:
         result = import_jobs(store, system, files, reading, progress)
     for line in result.notes.lines():
         say(line)

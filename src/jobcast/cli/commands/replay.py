@@ -10,7 +10,7 @@ import typer
 
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Cores, Json, OptionalSeed, Report, Scheduler, reads_files
-from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.outputs import Force, check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
@@ -48,6 +48,7 @@ def replay(
         Path | None, typer.Option(metavar="OUT.csv", help="Write job,task,time: the first flag of each task.")
     ] = None,
     report: Report = None,
+    force: Force = False,
     as_json: Json = False,
     seed: OptionalSeed = None,
     cores: Cores = None,
@@ -61,7 +62,7 @@ def replay(
     """
     if flags and len(set(model or ())) > 1:
         raise UsageError("--flags takes one model only")
-    check_outputs(flags, report, inputs=list(map(str, [*trace, *(earlier or ())])))
+    check_outputs(flags, report, inputs=list(map(str, [*trace, *(earlier or ())])), force=force)
     from jobcast.reports.replay import replay_page
     from jobcast.runs.replaying import replay as api
 

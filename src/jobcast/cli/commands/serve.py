@@ -104,11 +104,11 @@ def serve(
     processes.exit_at_once()
 
 
-def configured_database(config: Path | None) -> str:
+def import_settings(config: Path | None, system: str) -> tuple[str, str | None]:
     _need("server", "pydantic_settings")
-    from jobcast.service.settings import load_database
+    from jobcast.service.settings import load_import_settings
 
-    return load_database(config)
+    return load_import_settings(config, system)
 
 
 def _need(extra: str, *modules: str) -> None:

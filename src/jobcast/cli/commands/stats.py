@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jobcast.cli.options import Json, Report, reads_job_logs
-from jobcast.cli.outputs import check_outputs, writing
+from jobcast.cli.outputs import Force, check_outputs, writing
 from jobcast.cli.terminal import say, show, show_json, show_table
 from jobcast.core.reading import ReadOptions
 
@@ -15,12 +15,13 @@ from jobcast.core.reading import ReadOptions
 def stats(
     log: Annotated[list[Path], typer.Argument(metavar="LOG", help="A job log, in any known format.")],
     report: Report = None,
+    force: Force = False,
     as_json: Json = False,
     *,
     reading: ReadOptions,
 ) -> None:
     """Show how long jobs waited at the end of a log, per queue and window."""
-    check_outputs(report, inputs=list(map(str, log)))
+    check_outputs(report, inputs=list(map(str, log)), force=force)
     from jobcast.io.read import read_jobs
     from jobcast.reports.wait_statistics import FIT_NOTE, statistics_page, statistics_table
     from jobcast.waits.log_statistics import wait_statistics

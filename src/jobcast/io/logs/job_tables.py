@@ -112,8 +112,7 @@ def _table(source: Source) -> InputTable | None:
 def _jobs(cells: Cells) -> pl.DataFrame:
     cells.learn_decimal_mark([*JOB_VOCABULARY.measured, *_COUNTS])
     wait_s = _span_s(cells, "wait", essential=True) if "start" not in cells else cells.nulls()
-    needs_run = "end" not in cells or not ("start" in cells or "wait" in cells) or cells.source.options.timezone
-    run_s = _span_s(cells, "run") if needs_run else cells.nulls()
+    run_s = _span_s(cells, "run")
     submit, eligible, start, end = _without_placeholders(read_timestamps(cells, _TIMES, run_s))
     if "start" not in cells:
         start = submit + wait_s if "wait" in cells else end - run_s
@@ -135,6 +134,8 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     )
     if "cpus" not in cells:
         rows = rows.with_columns(cpus="allocated_cpus")
+    if "cluster" in cells:  # A number is no name of a site: HTCondor calls each submission a cluster.
+        rows = rows.with_columns(pl.when(~pl.col("cluster").str.contains(r"^\d+$")).then("cluster"))
     if "held" in cells:  # Only jobcast's own tables have this column, and their starts are all real.
         return rows
     # Only beside Slurm's named steps is 12.3 a step, and not a task of Grid Engine's.

@@ -1,81 +1,82 @@
-"""Counting a job once although several files hold it, as exports of overlapping periods do."""
+"""Counting a job once although the input holds it again, as exports of overlapping periods do."""
 
-from collections.abc import Iterator
+import io
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.read_report import ReadReport
 
-_FILE = "#file"
+_MAX_HELD_ROWS = 1_000_000
 
 
-def without_overlaps(batches: Iterator[pl.DataFrame], report: ReadReport) -> Iterator[pl.DataFrame]:
-    """Drop what an earlier file has told. Jobs without an end come last, if no other file knows more about them.
-
-    Rows of one file are never compared with each other: a table may well hold equal jobs.
-    """
-    attempts, submissions, unfinished = _Keys(), _Keys(), []
-    for batch in batches:
-        attempts.begin(report.file_number)
-        submissions.begin(report.file_number)
-        is_over = batch["end"].is_not_null()
-        unfinished.append(batch.filter(~is_over).with_columns(pl.lit(report.file_number).alias(_FILE)))
-        over = batch.filter(is_over)
-        keys = _keys(over, "start")
-        is_new = ~attempts.hold(keys)
-        attempts.add(keys[is_new])
-        # After a requeue the job may wait again under the same submit time, so that ends only its own wait.
-        is_requeued = (over["state"] == JobState.REQUEUED.value).to_numpy()
-        submissions.add(np.where(is_requeued, _keys(over, "eligible"), _keys(over))[is_new])
-        _count(report, len(keys) - int(is_new.sum()))
-        yield over.filter(is_new)
-    if not unfinished:
-        return
-    attempts.begin(-1)
-    submissions.begin(-1)
-    rest, file = pl.concat(unfinished), pl.col(_FILE)
-    is_waiting = rest["start"].is_null().to_numpy()
-    has_left = submissions.hold(_keys(rest)) | submissions.hold(_keys(rest, "eligible"))
-    has_ended = np.where(is_waiting, has_left, attempts.hold(_keys(rest, "start")))
-    best_file = file.sort_by(pl.col("start").is_not_null(), file).last().over("job", "submit")
-    kept = rest.filter(~has_ended).filter(file == best_file)
-    _count(report, rest.height - kept.height)
-    yield kept.drop(_FILE)
+def without_overlaps(batches: Iterable[pl.DataFrame], report: ReadReport) -> Iterator[pl.DataFrame]:
+    """Keep the row that knows most about each attempt. Any later row may, so all are read before the first is given."""
+    with tempfile.SpooledTemporaryFile(1) as file:
+        spool, hashes, first_cluster = _Spool(file), [np.zeros(0, np.uint64)], None
+        for batch in batches:
+            # An export that names no cluster is taken to be of the same one as the others.
+            first_cluster = first_cluster or batch["cluster"].drop_nulls().first()
+            other_cluster = pl.when(pl.col("cluster") != (first_cluster or "")).then("cluster")
+            hashes.append(batch.select("job", "submit", other_cluster).hash_rows().to_numpy())
+            spool.add(batch)
+        ordered = np.concatenate(hashes)
+        ordered.sort()
+        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode()
+        del ordered
+        if not shared.list.len().item():
+            yield from (batch.drop("index") for batch in spool)
+            return
+        is_shared = pl.col("submission").is_in(shared)
+        suspects = (
+            batch.select("index", "eligible", "start", "end", "state", submission=keys).filter(is_shared)
+            for batch, keys in zip(spool, hashes[1:], strict=True)
+        )
+        repeats = _repeats(pl.concat(suspects))
+        report.count("rows that repeat a job, which counts once", len(repeats))
+        yield from (batch.filter(~pl.col("index").is_in(repeats.implode())).drop("index") for batch in spool)
 
 
-def _count(report: ReadReport, rows: int) -> None:
-    report.count("rows that repeat a job from another file, and count once", rows)
+def _repeats(rows: pl.DataFrame) -> pl.Series:
+    """The indices of the rows that tell nothing new."""
+    has_started, has_ended = pl.col("start").is_not_null(), pl.col("end").is_not_null()
+    # After a requeue the job may wait again under the same submit time, so that ends only its own wait.
+    has_left = has_started | has_ended
+    is_final = has_left & (pl.col("state") != JobState.REQUEUED.value)
+    is_over = is_final.any().over("submission") | has_left.any().over("submission", "eligible")
+    is_stale = pl.when(has_started).then(has_ended.any().over("submission", "start")).otherwise(is_over)
+    attempt = pl.struct("submission", "start", "end")
+    is_repeat = pl.when(has_ended).then(~attempt.is_first_distinct()).otherwise(is_stale | ~attempt.is_last_distinct())
+    return rows.filter(is_repeat)["index"]
 
 
-def _keys(jobs: pl.DataFrame, *more: str) -> NDArray[np.uint64]:
-    return jobs.select("job", "submit", *more).hash_rows().to_numpy()
+class _Spool:
+    """Batches that can be gone through again, each row with its `index`. Those of a long log wait on disk."""
 
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._held: list[pl.DataFrame] = []
+        self._sizes: list[int] = []
+        self._rows = 0
 
-class _Keys:
-    """The hashes from the files before this one, at eight bytes each, in sorted runs that halve in length."""
+    def add(self, batch: pl.DataFrame) -> None:
+        batch = batch.with_row_index(offset=self._rows)
+        self._rows += batch.height
+        if self._rows <= _MAX_HELD_ROWS:
+            self._held.append(batch)
+            return
+        try:
+            self._sizes.append(self._file.write(batch.write_ipc_stream(None, compression="lz4").getvalue()))
+            self._file.flush()
+        except OSError as error:
+            raise UnavailableError(f"cannot spool the log ({error.strerror}); set TMPDIR to another folder") from error
 
-    def __init__(self) -> None:
-        self._runs: list[NDArray[np.uint64]] = []
-        self._this_file: list[NDArray[np.uint64]] = []
-        self._file_number = 0
-
-    def begin(self, file_number: int) -> None:
-        if file_number != self._file_number and self._this_file:
-            parts, self._this_file = self._this_file, []
-            while self._runs and len(self._runs[-1]) <= 2 * sum(map(len, parts)):
-                parts.append(self._runs.pop())
-            self._runs.append(np.sort(np.concatenate(parts)))
-        self._file_number = file_number
-
-    def add(self, keys: NDArray[np.uint64]) -> None:
-        if len(keys):
-            self._this_file.append(keys)
-
-    def hold(self, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        found = np.zeros(len(keys), np.bool_)
-        for run in self._runs:
-            found |= run.take(run.searchsorted(keys), mode="clip") == keys
-        return found
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        yield from self._held
+        self._file.seek(0)
+        yield from (pl.read_ipc_stream(io.BytesIO(self._file.read(size))) for size in self._sizes)

@@ -51,6 +51,13 @@ def checked_jobs(rows: pl.DataFrame, report: ReadReport, *, keep_timeless: bool 
     return jobs
 
 
+def of_cluster(jobs: pl.DataFrame, cluster: str | None, report: ReadReport) -> pl.DataFrame:
+    """Without the jobs that name another cluster."""
+    kept = jobs.filter(pl.col("cluster").fill_null(cluster) == cluster) if cluster else jobs
+    report.count(f"rows of other clusters than {cluster}, which are left out", jobs.height - kept.height)
+    return kept
+
+
 def checked_log(source: Source, batches: Iterable[pl.DataFrame]) -> JobLog:
     """All the jobs of a reply, which unlike a file may have none."""
     jobs = [checked_jobs(rows, source.report).select(*JOB_SCHEMA) for rows in batches]
@@ -105,10 +112,21 @@ def with_final_samples(source: Source, rows: pl.DataFrame, totals: Collection[st
 def joined(name: str, parts: Sequence[TaskSet], report: ReadReport) -> TaskSet:
     report.accept(0)
     parts = [TaskSet(name, pl.DataFrame(schema=TASK_SCHEMA)), *parts]
-    return TaskSet(
-        name,
-        pl.concat([part.tasks for part in parts], how="diagonal"),
-        pl.concat([part.samples for part in parts], how="diagonal"),
-        pl.concat([part.expected for part in parts]).unique("job", keep="last", maintain_order=True),
-        report.notes(),
-    )
+    tasks = pl.concat([part.tasks for part in parts], how="diagonal")
+    samples = pl.concat([part.samples for part in parts], how="diagonal")
+    expected = pl.concat([part.expected for part in parts]).unique("job", keep="last", maintain_order=True)
+    if tasks.select("job", "task", "start").hash_rows().n_unique() < tasks.height:
+        # The same trace was given again, perhaps as it stood while some of its tasks still ran.
+        has_ended = pl.col("duration").is_not_null()
+        is_first = pl.struct("job", "task", "start", "duration", "machine").is_first_distinct()
+        kept = tasks.filter(is_first, has_ended | ~has_ended.any().over("job", "task", "start"))
+        report.count("rows that repeat an attempt of a task, which counts once", tasks.height - kept.height)
+        tasks, samples = kept, samples.unique(maintain_order=True)
+    return TaskSet(name, tasks, samples, expected, report.notes())
+
+
+def with_prefix(task_set: TaskSet, prefix: str) -> TaskSet:
+    """Set the jobs of one run apart from those of the same name in others."""
+    tables = (task_set.tasks, task_set.samples, task_set.expected)
+    tasks, samples, expected = (table.with_columns(job=prefix + pl.col("job")) for table in tables)
+    return TaskSet(task_set.source, tasks, samples, expected)

@@ -63,7 +63,7 @@ def _without_headers(rows: pl.DataFrame, source: Source, layout: TextLayout, wan
         raise source.error(
             "another table begins here, with other columns; give it as a file of its own", differing[LINE][0]
         )
-    source.report.remark("the header is repeated; if the parts overlap, give them as separate files to count rows once")
+    source.report.repeated_headers += headers[LINE].to_list()
     return rows.filter(~pl.col(LINE).is_in(headers[LINE].implode()))
 
 

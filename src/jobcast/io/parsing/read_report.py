@@ -31,6 +31,8 @@ class _Tally:
 class ReadReport:
     def __init__(self, *, strict: bool = False) -> None:
         self.file_number = 0
+        self.assumed_utc = False  # For times without a zone.
+        self.repeated_headers: list[int] = []  # Their lines in the present file.
         self._strict = strict
         self._file = ""
         self._names_files = False
@@ -47,6 +49,7 @@ class ReadReport:
         """Book what follows to this file."""
         self.accept(0)
         self.file_number += 1
+        self.repeated_headers = []
         self._file, self._names_files, self._unit = file, not alone, "line" if has_lines else "row"
         self._good_rows = self._bad_rows = 0
         self._first_fault, self._streak = None, range(0)
@@ -88,6 +91,10 @@ class ReadReport:
 
     def remark(self, text: str) -> None:
         self._remarks[text] = None
+
+    def note_local_times(self, zone: str | None) -> None:
+        self.assumed_utc = not zone
+        self.remark(f"times without a zone were read as {zone or 'UTC; --timezone sets another zone'}")
 
     def count(self, what: str, number: int) -> None:
         """Add to a remark of the form `what: number`."""

@@ -43,10 +43,15 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
         _reject_cut_time(cells, present, *cells.source.open_line)
     if any(column["local"].count() for column in columns.values()):
         zone = cells.source.options.timezone
-        advice = "" if zone else "; --timezone sets another zone"
-        cells.source.report.remark(f"times without a zone were read as {zone or 'UTC'}{advice}")
+        cells.source.report.note_local_times(zone)
+        elapsed_s = elapsed_s if present[-2:] == list(names[-2:]) else None
         if zone not in (None, "UTC"):
-            _localize(columns, str(zone), elapsed_s if present[-2:] == list(names[-2:]) else None)
+            _localize(columns, str(zone), elapsed_s)
+        elif elapsed_s is not None:
+            # Where the clocks changed in between, the two times differ from the elapsed time by an hour.
+            start, end = (columns[name]["local"] for name in names[-2:])
+            is_bent = (((end - start - elapsed_s).abs() - TIME_UNITS_S["h"]).abs() < 1).fill_null(False)
+            columns[names[-1]]["local"] = (start + elapsed_s).zip_with(is_bent, end)
     times = {name: _either(column["fixed"], column["local"]) for name, column in columns.items()}
     return [times[name] if name in times else cells.nulls() for name in names]
 

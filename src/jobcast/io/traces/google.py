@@ -73,6 +73,7 @@ def google_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
 
 
 def _task_set(events: pl.DataFrame, usage: pl.DataFrame | None, source: Source) -> TaskSet:
+    events = events.unique([*_IDS, "time", "event"], keep="first", maintain_order=True)  # A file may be given twice.
     tasks, samples = _attempts(events, source), pl.DataFrame()
     tasks = large_jobs(tasks) if source.options.paper_subset else tasks
     labels = pl.col(*_IDS).cast(pl.Int64).cast(pl.String)

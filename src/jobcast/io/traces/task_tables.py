@@ -8,7 +8,7 @@ import polars as pl
 from jobcast.core.columns import conform
 from jobcast.core.tasks import EXPECTED_SCHEMA, TASK_SCHEMA, TaskSet, TaskState, sample_table
 from jobcast.io.parsing.cells import Cells, Conventions, unguarded
-from jobcast.io.parsing.checks import checked_tasks, clean_label, clean_labels
+from jobcast.io.parsing.checks import clean_label, clean_labels, with_final_samples
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import ONE_LINE, QUANTITY
 from jobcast.io.parsing.source import Source
@@ -16,6 +16,7 @@ from jobcast.io.parsing.tables import InputTable, find_table, name_key
 from jobcast.io.parsing.timestamps import read_timestamps
 from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, plain
 from jobcast.io.parsing.vocabulary import Vocabulary, listed
+from jobcast.io.traces.metric_names import is_total
 from jobcast.io.traces.task_states import STATE_WORDS
 
 TASK_VOCABULARY = Vocabulary(
@@ -70,7 +71,7 @@ def table_tasks(source: Source) -> Iterator[TaskSet]:
         cells.learn_decimal_mark(name for name in rows.columns if name not in (LINE, "job", "task", "machine"))
         job = cells.label("job") if "job" in cells else cells.nulls(pl.String).fill_null(_ONLY_JOB)
         if kind == "tasks":
-            yield TaskSet(source.name, _tasks(cells, job))
+            yield _tasks(cells, job)
         elif kind == "samples":
             (time,) = read_timestamps(cells, ["time"])
             samples = _whole(cells, cells.frame(job=job, task=cells.label("task"), time=time, **_metrics(cells)), kind)
@@ -94,12 +95,15 @@ def _table(source: Source) -> InputTable | None:
     return find_table(source, lambda names: _kind(source, names) is not None)
 
 
-def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
+def _tasks(cells: Cells, job: pl.Series) -> TaskSet:
     report, duration_s = cells.source.report, cells.duration_s("duration", essential=True)
     start, end = read_timestamps(cells, ["start", "end"], duration_s)
-    if (metrics := _metrics(cells)) and cells.source.was_named:
+    metrics = _metrics(cells)
+    if totals := list(filter(is_total, metrics)):
+        report.remark(f"taken as totals, known when each task ends: {listed(totals)}")
+    if (others := [name for name in metrics if name not in totals]) and cells.source.was_named:
         advice = "what is known only later belongs in a table of samples"
-        report.remark(f"taken as known when each task starts: {listed(list(metrics))}; {advice}")
+        report.remark(f"taken as known when each task starts: {listed(others)}; {advice}")
     tasks = cells.frame(
         job=job,
         task=cells.label("task"),
@@ -118,7 +122,8 @@ def _tasks(cells: Cells, job: pl.Series) -> pl.DataFrame:
     tasks = report.without(tasks, "the task has no start", is_timeless & state.is_null())
     tasks = report.without(tasks, "duration is not a duration", pl.col("duration").is_infinite())
     so_far = pl.col("end", "duration")
-    return checked_tasks(tasks.with_columns(pl.when(state.ne_missing(TaskState.RUNNING.value)).then(so_far)), report)
+    tasks = tasks.with_columns(pl.when(state.ne_missing(TaskState.RUNNING.value)).then(so_far))
+    return with_final_samples(cells.source, tasks, totals)
 
 
 def _state(text: str) -> str | None:

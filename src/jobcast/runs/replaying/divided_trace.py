@@ -56,7 +56,7 @@ def divided_trace(
                 add_task_set(buckets, batch)
             if buckets.on_disk:
                 buckets.spill()
-            held = replace(task_set_of(files.name, buckets.held()), notes=files.notes())
+            held = replace(task_set_of(files.name, buckets.held(), files.report), notes=files.notes())
             return held, buckets, files.applications
 
         task_set, buckets, applications = read(trace)

@@ -22,7 +22,8 @@ def earlier_runs(task_set: TaskSet) -> dict[str, EarlierRun]:
     """By job name. A task that ran several times counts with its median."""
     usable = (pl.col("state") == TaskState.SUCCEEDED.value) & pl.col("duration").is_between(SHORTEST_S, MAX_MAGNITUDE)
     runs = {}
-    for (job,), tasks in task_set.tasks.filter(usable).partition_by("job", as_dict=True).items():
+    of_any_run = task_set.tasks.with_columns(pl.col("job").str.replace(r"^run-\d+/", ""))
+    for (job,), tasks in of_any_run.filter(usable).partition_by("job", as_dict=True).items():
         kept = tasks.sort("duration", "task").gather_every(len(tasks) // _KEPT + 1)
         metrics = {column.name: column.to_numpy() for column in kept if column.name not in TASK_SCHEMA}
         runs[job] = EarlierRun(
