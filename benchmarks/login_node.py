@@ -84,7 +84,7 @@ def slurm_calls():
     from jobcast.login_node.session import LoginNode
 
     calls = []
-    LoginNode(slurm=Slurm(lambda command: calls.append(command) or run_command(command))).site()
+    LoginNode(scheduler=Slurm(lambda command: calls.append(command) or run_command(command))).site()
     return calls
 
 

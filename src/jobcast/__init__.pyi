@@ -14,6 +14,9 @@ from .core.replays import Replay as Replay
 from .core.tasks import TaskSet as TaskSet
 from .io.read import read_jobs as read_jobs
 from .io.read import read_tasks as read_tasks
+from .login_node.questions import finish as finish
+from .login_node.questions import wait as wait
+from .login_node.questions import would as would
 from .runs.replaying.replay import replay as replay
 from .stragglers.watching.watch import Watch as Watch
 from .waits.backtest import backtest as backtest

@@ -1,6 +1,6 @@
-"""The types that `jobcast.Client` returns. Their fields are those of the service's JSON."""
+"""The types that `wait`, `would`, `finish` and `Client` return. Their fields are those of the JSON."""
 
-from jobcast.core.answers import Advice, TimeForecast
+from jobcast.core.answers import Advice, JobAnswer, JobsAnswer, Offer, OffersAnswer, TimeForecast
 from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, QueueForecast, Ranking, Wait
 from jobcast.core.statuses import (
     Counts,
@@ -17,11 +17,15 @@ __all__ = [
     "Advice",
     "Counts",
     "Errors",
+    "JobAnswer",
     "JobForecast",
     "JobForecasts",
     "JobMeans",
     "JobStatistics",
+    "JobsAnswer",
     "MissingJob",
+    "Offer",
+    "OffersAnswer",
     "QueueForecast",
     "QueueStatus",
     "Ranking",

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from jobcast.backends.slurm.commands import SlurmError, run_command
-from jobcast.backends.slurm.scheduler import Slurm, read_policies
+from jobcast.backends.slurm.scheduler import Slurm
 from jobcast.backends.slurm.slurmrestd import SlurmRest
 from jobcast.core.cluster import Policies
 from jobcast.store.store import Store
@@ -44,7 +44,7 @@ def cluster():
 def test_slurmrestd_tells_the_same_as_the_commands(cluster):
     commands = Slurm(partial(run_command, slurm_conf=cluster.environment()["SLURM_CONF"]))
     rest = SlurmRest(cluster.rest_url, lambda: cluster.jwt.strip().removeprefix("SLURM_JWT="), "root")
-    told, expected = (slurm.cluster(slurm.settings(), Policies()) for slurm in (rest, commands))
+    told, expected = (slurm.snapshot(slurm.settings(), Policies()) for slurm in (rest, commands))
     moving = ("priority", "estimate", "reason")
     assert_frame_equal(told.queue.drop(moving), expected.queue.drop(moving))
     assert (told.nodes, told.reservations, told.notes) == (expected.nodes, expected.reservations, ())
@@ -54,7 +54,7 @@ def test_slurmrestd_tells_the_same_as_the_commands(cluster):
         ]
 
     def ended_in_the_last_hour(slurm):
-        return slurm.ended_jobs(slurm.settings(), time.time() - 3600, time.time()).jobs.drop_nulls("end")
+        return slurm.history(slurm.settings(), time.time() - 3600, time.time()).jobs.drop_nulls("end")
 
     # The span is in whole seconds, and job 1 may have ended within this one.
     wait_until(lambda: all(len(ended_in_the_last_hour(slurm)) for slurm in (rest, commands)), "job 1 to be listed")
@@ -73,7 +73,7 @@ def test_slurmrestd_tells_the_same_limits_as_sacctmgr(cluster):
     cluster.run("sacctmgr", "--immediate", "add", "user", "nobody", "account=limited")
     commands = Slurm(partial(run_command, slurm_conf=cluster.environment()["SLURM_CONF"]))
     rest = SlurmRest(cluster.rest_url, lambda: cluster.jwt.strip().removeprefix("SLURM_JWT="), "root")
-    told, expected = (read_policies(slurm.policy_replies(slurm.settings())) for slurm in (rest, commands))
+    told, expected = (slurm.policies(slurm.settings()) for slurm in (rest, commands))
     assert expected.qos["strict"].limits.per_user == {"jobs": 4, "nodes": 3}
     assert (told.qos, told.associations) == (expected.qos, expected.associations)
     assert told.default_accounts == expected.default_accounts
@@ -82,7 +82,7 @@ def test_slurmrestd_tells_the_same_limits_as_sacctmgr(cluster):
 def test_a_wrong_jwt_is_a_failure_and_no_empty_queue(cluster):
     rest = SlurmRest(cluster.rest_url, lambda: "a.b.c", "root")
     with pytest.raises(SlurmError, match="slurmrestd"):
-        rest.cluster(rest.settings(), Policies())
+        rest.snapshot(rest.settings(), Policies())
 
 
 def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(cluster, tmp_path):

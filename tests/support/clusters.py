@@ -40,7 +40,9 @@ def running(job, hosts, **facts):
 def cluster(*jobs, nodes=NODES, partitions=PARTITIONS, down=(), **facts):
     return Cluster(
         now=NOW,
-        settings=facts.pop("settings", Settings("oak", enforced=frozenset({"associations", "limits", "qos"}))),
+        settings=facts.pop(
+            "settings", Settings("oak", enforced=frozenset({"associations", "limits", "qos"}), scheduler="Slurm")
+        ),
         nodes=tuple(replace(node, up=node.name not in down) for node in nodes),
         partitions={partition.name: partition for partition in partitions},
         queue=with_blockers(pl.DataFrame(jobs, schema=QUEUE_SCHEMA)),

@@ -3,12 +3,14 @@
 Another package adds a back end with an entry point in the group `jobcast.backends` that names its `Backend`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from jobcast.core.errors import UnavailableError
+from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
     from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
@@ -33,6 +35,8 @@ class Backend:
     """Opens the task feed of `jobcast watch NAME:TARGET`, given the target."""
     watch_targets: tuple[str, ...] = ()
     """What a target looks like, for messages: `JOBID`."""
+    schedulers: Mapping[str, Callable[[SchedulerOptions], Scheduler]] = field(default_factory=dict)
+    """Each way to ask a batch scheduler, by its name as a service's `feed`. A login node uses the first."""
     formats: "Callable[[], Sequence[Format]] | None" = None
 
 
@@ -54,3 +58,20 @@ def backends() -> Iterator[tuple[str, Backend]]:
 
 def backend_named(name: str) -> Backend | None:
     return next((backend for known, backend in backends() if known == name), None)
+
+
+def schedulers() -> dict[str, Callable[[SchedulerOptions], Scheduler]]:
+    return {feed: make for _, backend in backends() for feed, make in backend.schedulers.items()}
+
+
+def local_scheduler() -> Scheduler:
+    """The one that `JOBCAST_SCHEDULER` names, or the first that is installed, or else the first, which will say so."""
+    chosen, others = os.environ.get("JOBCAST_SCHEDULER"), {}
+    for name, backend in backends():
+        if make := next(iter(backend.schedulers.values()), None):
+            others[name] = scheduler = make(SchedulerOptions())
+            if name == chosen if chosen else scheduler.is_installed():
+                return scheduler
+    if chosen:
+        raise UsageError(f"JOBCAST_SCHEDULER must be one of {', '.join(others)}, not {chosen!r}")
+    return next(iter(others.values()))

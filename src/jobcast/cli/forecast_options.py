@@ -14,6 +14,6 @@ Why = Annotated[bool, typer.Option("--why", help="Give the reasons for every for
 Timezone = Annotated[str | None, typer.Option(metavar="NAME", help="The zone of times.  [default: this host's]")]
 Server = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="Ask this jobcast service, or with 'none' Slurm itself.  [default: the site's]"),
+    typer.Option(metavar="URL", help="Ask this jobcast service, or with 'none' the scheduler.  [default: the site's]"),
 ]
 System = Annotated[str | None, typer.Option(metavar="NAME", help="The cluster's name at that service.")]

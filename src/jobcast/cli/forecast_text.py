@@ -10,10 +10,10 @@ from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, Ti
 from jobcast.core.durations import format_duration
 from jobcast.core.text import printable
 
-MOST_EXPLAINED = 3
+MAX_EXPLAINED = 3
 """The reasons are printed unasked for up to this many jobs."""
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _NONE = "-"
 
 
@@ -45,8 +45,8 @@ def show_starts(answer: JobsAnswer, clock: Clock, *, why: bool) -> None:
             if job.last_start:
                 yield ["  last task", "", "", *text.cells(job.last_start), ""]
 
-    _table(["JOB", "PARTITION", "STATUS", *text.headings("START", "IN"), "SLURM SAYS"], rows())
-    _explain_jobs(answer.jobs, in_full=why or len(answer.jobs) <= MOST_EXPLAINED)
+    _table(["JOB", "PARTITION", "STATUS", *text.headings("START", "IN"), f"{answer.scheduler.upper()} SAYS"], rows())
+    _explain_jobs(answer.jobs, in_full=why or len(answer.jobs) <= MAX_EXPLAINED)
 
 
 def show_finishes(answer: JobsAnswer, clock: Clock) -> None:
@@ -129,8 +129,8 @@ def _explain_jobs(jobs: Sequence[JobAnswer], *, in_full: bool) -> None:
     if alike:
         show()
     for words, ids in alike.items():
-        more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
-        show(f"{', '.join(ids[:_MOST_NAMED])}{more}: {words}")
+        more = f" and {len(ids) - _MAX_NAMED:,} more" if len(ids) > _MAX_NAMED else ""
+        show(f"{', '.join(ids[:_MAX_NAMED])}{more}: {words}")
 
 
 def _describe(job: JobAnswer) -> list[str]:

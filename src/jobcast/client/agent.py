@@ -1,4 +1,4 @@
-"""The agent: it polls the Slurm of this host, and pushes what it sees to a remote service.
+"""The agent: it polls the scheduler of this host, and pushes what it sees to a remote service.
 
 Ended jobs wait in a spool on disk until the service has stored them. Snapshots do not: only the newest is of use.
 """
@@ -18,9 +18,10 @@ from jobcast.client.feed_reports import Report, encode_report
 from jobcast.client.transport import is_loopback, server_url
 from jobcast.core.errors import JobcastError, UnavailableError
 from jobcast.core.jobs import JOB_SCHEMA
+from jobcast.core.scheduler import Scheduler
 from jobcast.store.files import create_private, private_lock
 from jobcast.store.store import Span, Store
-from jobcast.store.sync import SERVICE_REACH, Scheduler, SlurmSync
+from jobcast.store.sync import SERVICE_REACH, SchedulerSync
 
 MAX_SPOOL_BYTES = 1024**3
 _JOBS_PER_REPORT = 50_000
@@ -80,17 +81,22 @@ def open_spool(folder: Path) -> Iterator[Spool]:
 
 class Agent:
     def __init__(
-        self, slurm: Scheduler, spool: Spool, system: str, send: Callable[[bytes], None], remark: Callable[[str], None]
+        self,
+        scheduler: Scheduler,
+        spool: Spool,
+        system: str,
+        send: Callable[[bytes], None],
+        remark: Callable[[str], None],
     ) -> None:
-        self._slurm, self._spool, self._system, self._send, self._remark = slurm, spool, system, send, remark
+        self._scheduler, self._spool, self._system, self._send, self._remark = scheduler, spool, system, send, remark
 
     def push(self) -> None:
-        """One round. It gathers even if the service is away, and sends even if Slurm is. Then it raises."""
+        """One round. It gathers even if the service is away, and sends even if the scheduler is. Then it raises."""
         cluster, failure = None, None
         try:
-            sync = SlurmSync(self._slurm, self._slurm.settings(), self._system)
+            sync = SchedulerSync(self._scheduler, self._scheduler.settings(), self._system)
             cluster = sync.cluster(self._spool)
-            # Slurm's accounting trails its queue, and a snapshot that is never sent must not take ended jobs with it.
+            # Accounting trails the queue, and a snapshot that is never sent must not take ended jobs with it.
             self._spool.add_jobs(self._system, cluster.queue.drop_nulls("end"))
             sync.fetch_history(self._spool, cluster, SERVICE_REACH)
             self._spool.forget_before(self._system, cluster.now - SERVICE_REACH.age_s)

@@ -23,7 +23,7 @@ class JobAnswer:
     status: str  # What a pending job waits for, or else its state.
     tasks: int = 1
     why: str | None = None  # In plain words.
-    slurm_reason: str | None = None
+    slurm_reason: str | None = None  # This and the next are the scheduler's own, whichever it is.
     slurm_start: float | None = None
     started: float | None = None
     ended: float | None = None
@@ -64,6 +64,7 @@ class Advice:
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     system: str
+    scheduler: str = "scheduler"  # Its name, where that is known.
     time: float
     confidence: float
     by: float | None = None
@@ -79,6 +80,7 @@ class JobsAnswer(Answer):
 class OffersAnswer(Answer):
     offers: tuple[Offer, ...] = ()  # Soonest first, and then those that are unavailable.
     advice: Advice | None = None
+    best: str | None = None  # The first partition with a start and no caution, or that the user named.
 
 
 @dataclass(frozen=True)

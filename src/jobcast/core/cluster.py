@@ -182,7 +182,8 @@ class Settings:
     total_cpus: float | None = None  # Where no nodes are known.
     default_memory_per_cpu_mb: float | None = None
     default_memory_per_node_mb: float | None = None
-    scheduler: str = "Slurm"  # As its users write it.
+    scheduler: str = "scheduler"  # Its name, as its users write it.
+    privacy_setting: str = "a setting of the scheduler"  # What makes things `private`, for messages.
 
 
 @dataclass(frozen=True)
@@ -196,3 +197,4 @@ class Cluster:
     policies: Policies = field(default_factory=Policies)
     hides_jobs: bool = False  # The queue lacks other people's jobs.
     notes: tuple[str, ...] = ()  # What could not be read.
+    unseen: Mapping[str, str] = field(default_factory=dict)  # Those on `nodes`, `partitions` and `reservations`.

@@ -1,6 +1,7 @@
 """What a job asks for, before a partition's defaults fill in the rest."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,8 @@ class Request:
     name: str | None = None
     user: str | None = None
     groups: frozenset[str] | None = None  # The user's Unix groups, where they are known.
+
+
+class ParsedRequest(NamedTuple):
+    request: Request
+    remarks: tuple[str, ...] = ()  # On what the script asks for and the forecast leaves out.

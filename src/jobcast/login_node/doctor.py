@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from jobcast.backends import local_scheduler
 from jobcast.core.answers import Finding
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
 from jobcast.core.progress import Progress, silent
 from jobcast.core.requests import Request
-from jobcast.login_node.session import HIDDEN_JOBS_NOTE, LoginNode
+from jobcast.login_node.session import LoginNode, hidden_jobs_note
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
@@ -22,10 +23,11 @@ OK, LIMITED, FAILED = "ok", "limited", "failed"
 
 def examine(progress: Progress = silent) -> list[Finding]:
     """Does all that a forecast would, and so also fills the cache."""
+    scheduler = local_scheduler()
     try:
-        node = LoginNode(progress)
+        node = LoginNode(progress, scheduler)
     except UnavailableError as error:
-        return [Finding("Slurm", FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
+        return [Finding(scheduler.name, FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
     site = node.site()
     findings = [*_cluster(node), _limits(node), _history(node, site), _model(node)]
     return [*findings, _finding("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
@@ -37,32 +39,32 @@ def _finding(subject: str, seen: str, cost: str | None) -> Finding:
 
 def _cluster(node: LoginNode) -> Iterator[Finding]:
     cluster, settings = node.cluster, node.cluster.settings
-    no_backfill = "Slurm does not backfill here, but the plan does, so small jobs start later than it expects."
+    no_backfill = "It does not backfill here, but the plan does, so small jobs start later than it expects."
     yield _finding(
-        "Slurm", f"{settings.version} on cluster {settings.name}", None if settings.backfills else no_backfill
+        settings.scheduler,
+        f"{settings.version} on cluster {settings.name}",
+        None if settings.backfills else no_backfill,
     )
 
     pending, running = cluster.queue.filter(IS_PENDING), cluster.queue.filter(IS_RUNNING)
     users = pl.concat([pending["user"], running["user"]]).n_unique()
     seen = f"{pending.height:,} pending and {running.height:,} running jobs of {users:,} user{'s' * (users != 1)}"
-    costs = [HIDDEN_JOBS_NOTE] * cluster.hides_jobs
-    yield _finding("Queue", seen, " ".join(costs + [note for note in cluster.notes if "cannot be seen" not in note]))
+    costs = [hidden_jobs_note(cluster)] * cluster.hides_jobs
+    yield _finding(
+        "Queue", seen, " ".join(costs + [note for note in cluster.notes if note not in cluster.unseen.values()])
+    )
 
     up = [one.hardware for one in cluster.nodes if one.up]
     cpus, gpus = sum(one.cpus for one in up), sum(one.gpus_of(None) for one in up)
     seen = f"{len(up):,} of {len(cluster.nodes):,} up, with {cpus:,.0f} CPUs and {gpus:,.0f} GPUs"
     guessed = sum(one.hardware.guessed for one in cluster.nodes)
     cost = f"{guessed:,} are hidden, and taken to be up and average; their features are not checked."
-    yield _finding("Nodes", seen, cost if guessed else _note_on(node, "nodes"))
-    yield _finding("Partitions", ", ".join(cluster.partitions) or "none", _note_on(node, "partitions"))
+    yield _finding("Nodes", seen, cost if guessed else cluster.unseen.get("nodes"))
+    yield _finding("Partitions", ", ".join(cluster.partitions) or "none", cluster.unseen.get("partitions"))
 
-    hidden = "Other people's are hidden (PrivateData), so maintenance may delay a job unforeseen."
-    cost = hidden if "reservations" in settings.private else _note_on(node, "reservations") or ""
+    hidden = f"Other people's are hidden ({settings.privacy_setting}), so maintenance may delay a job unforeseen."
+    cost = hidden if "reservations" in settings.private else cluster.unseen.get("reservations") or ""
     yield _finding("Reservations", f"{len(cluster.reservations):,} present or to come", cost)
-
-
-def _note_on(node: LoginNode, subject: str) -> str | None:
-    return next((note for note in node.cluster.notes if note.startswith(f"The {subject} ")), None)
 
 
 def _limits(node: LoginNode) -> Finding:
@@ -72,10 +74,11 @@ def _limits(node: LoginNode) -> Finding:
     seen = f"{len(policies.qos):,} QOSs and {len(policies.associations):,} associations"
     if not policies.qos:
         return _finding(
-            "Limits", "sacctmgr does not answer", "A job that a limit holds back will start later than forecast."
+            "Limits", "they cannot be read", "A job that a limit holds back will start later than forecast."
         )
     hidden = (
-        "Other people's limits are hidden (PrivateData), so jobs that they hold back are counted as ahead of yours."
+        f"Other people's limits are hidden ({settings.privacy_setting}), so jobs that they hold back are counted as "
+        "ahead of yours."
     )
     return _finding("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
 
@@ -91,7 +94,7 @@ def _history(node: LoginNode, site: ClusterState) -> Finding:
     elif node.cluster.hides_jobs:
         cost = "Only your own jobs can be learned from."
     else:
-        cost = " ".join(note for note in node.sync.notes if "sacct," in note)
+        cost = " ".join(node.sync.history_notes)
         cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
     return _finding("History", seen, cost)
 

@@ -1,4 +1,4 @@
-"""The Slurm of this host, as the user who runs jobcast sees it, with their own cache."""
+"""The scheduler of this host, as the user who runs jobcast sees it, with their own cache."""
 
 import grp
 import os
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from jobcast.backends.slurm.scheduler import Slurm
+from jobcast.backends import local_scheduler
 from jobcast.core.cluster import Cluster
 from jobcast.core.durations import WEEK_S
 from jobcast.core.errors import UnavailableError
@@ -18,10 +18,11 @@ from jobcast.core.jobs import JOB_SCHEMA, JobLog
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes
 from jobcast.core.requests import Request
-from jobcast.runtime.libraries import import_lightgbm_alone
+from jobcast.core.scheduler import Scheduler
+from jobcast.runtime.libraries import IS_COMMAND, import_lightgbm_alone
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
-from jobcast.store.sync import Reach, SlurmSync
+from jobcast.store.sync import Reach, SchedulerSync
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.state import ClusterState
 
@@ -30,25 +31,21 @@ Result = TypeVar("Result")
 FORECAST_REACH = Reach(8 * WEEK_S, 60_000)
 BACKTEST_REACH = Reach(26 * WEEK_S, 500_000)
 
-HIDDEN_JOBS_NOTE = (
-    "This cluster hides other people's jobs (PrivateData), so the forecast rests on your own jobs and on how busy the "
-    "nodes are. It cannot see the jobs ahead of yours, and is likely to be early."
-)
 NO_ACCOUNTING_NOTE = (
     "This cluster keeps no accounting records, so the only history is what jobcast has seen in the queue itself."
 )
 
 
 class LoginNode:
-    """Making one asks Slurm for its present state. History is fetched only when it is needed."""
+    """Making one asks the scheduler for its present state. History is fetched only when it is needed."""
 
-    def __init__(self, progress: Progress = silent, slurm: Slurm | None = None) -> None:
-        slurm = slurm or Slurm()
-        settings = slurm.settings()
+    def __init__(self, progress: Progress = silent, scheduler: Scheduler | None = None) -> None:
+        scheduler = scheduler or local_scheduler()
+        settings = scheduler.settings()
         self.user = _user_name()
         self.cache_path = cache_path(settings.name)
         self.cache_remarks: list[str] = []
-        self.sync = SlurmSync(slurm, settings, settings.name)
+        self.sync = SchedulerSync(scheduler, settings, settings.name)
         self._progress = progress
         self.cluster: Cluster = self._with_cache(self.sync.cluster)
 
@@ -59,7 +56,8 @@ class LoginNode:
         return self._with_cache(lambda store: self._site(store, FORECAST_REACH))
 
     def outlook(self) -> Outlook:
-        import_lightgbm_alone()
+        if IS_COMMAND.get():
+            import_lightgbm_alone()
         from jobcast.waits.answers.saved_forecaster import current_forecaster
 
         def build(store: Store) -> Outlook:
@@ -83,9 +81,9 @@ class LoginNode:
 
     def notes(self) -> tuple[str, ...]:
         """What is missing, so far."""
-        notes = [*self.cache_remarks, *self.cluster.notes, *self.sync.notes]
+        notes = [*self.cache_remarks, *self.cluster.notes, *self.sync.notes, *self.sync.history_notes]
         if self.cluster.hides_jobs:
-            notes.append(HIDDEN_JOBS_NOTE)
+            notes.append(hidden_jobs_note(self.cluster))
         if not self.cluster.settings.has_accounting:
             notes.append(NO_ACCOUNTING_NOTE)
         if failure := self.sync.accounting_failure:
@@ -99,6 +97,13 @@ class LoginNode:
 
     def _with_cache(self, work: Callable[[Store], Result]) -> Result:
         return with_cache(self.cache_path, work, self.cache_remarks.append, self._progress)
+
+
+def hidden_jobs_note(cluster: Cluster) -> str:
+    return (
+        f"This cluster hides other people's jobs ({cluster.settings.privacy_setting}), so the forecast rests on your "
+        "own jobs and on how busy the nodes are. It cannot see the jobs ahead of yours, and is likely to be early."
+    )
 
 
 def warmup_for(history: JobLog) -> float:

@@ -9,9 +9,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from jobcast.core.errors import UnavailableError
+
+IS_COMMAND = ContextVar("is_command", default=False)
+"""The process is jobcast's own, so short cuts may be taken that would harm a user's program."""
 
 _POLARS_WARNING = "Missing required CPU features"
 
@@ -70,6 +74,7 @@ def _how_to_install(*requirements: str) -> str:
 
 def hurry() -> None:
     """For commands that live a second or two, much of which would go on searching the libraries' objects for cycles."""
+    IS_COMMAND.set(True)
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
 

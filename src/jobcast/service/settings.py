@@ -23,7 +23,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.reading import ReadOptions
 from jobcast.core.systems import SYSTEM_NAME
-from jobcast.service.extensions import FEEDS
+from jobcast.service.extensions import feed_kinds
 
 SystemName = Annotated[str, Field(pattern=f"^{SYSTEM_NAME}$")]
 Timezone = Annotated[str, AfterValidator(lambda name: ReadOptions(timezone=name).timezone)]
@@ -73,9 +73,9 @@ class SystemSettings(_Section):
 
     @model_validator(mode="after")
     def _has_what_its_feed_needs(self) -> Self:
-        if self.feed not in FEEDS:
-            raise ValueError(f"the feed must be one of {', '.join(FEEDS)}")
-        for need in FEEDS[self.feed].needs:
+        if self.feed not in (kinds := feed_kinds()):
+            raise ValueError(f"the feed must be one of {', '.join(kinds)}")
+        for need in kinds[self.feed].needs:
             if not any(getattr(self, name) for name in need.split(" or ")):
                 raise ValueError(f"the feed {self.feed} needs {need}")
         return self

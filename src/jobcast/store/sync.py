@@ -1,25 +1,23 @@
-"""Keeping a store up to date with a running Slurm, at the least cost to Slurm."""
+"""Keeping a store up to date with a running scheduler, at the least cost to it."""
 
-import json
-from collections.abc import Callable
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
+import msgspec
 import polars as pl
 
-from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError
-from jobcast.backends.slurm.scheduler import read_policies
 from jobcast.core.cluster import Cluster, Policies, Settings
 from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
-from jobcast.core.errors import InputError
-from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.errors import InputError, UnavailableError
+from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.core.progress import Progress, silent
+from jobcast.core.scheduler import Scheduler, SchedulerTimeoutError, SpanTooLongError
 from jobcast.store.store import Blob, Span, Store
 
 POLICIES_KEPT_S = HOUR_S
 QUEUE_MEMORY_S = MINUTE_S
-"""squeue lists jobs for a while after they end, five minutes by default, so sacct can be spared for this long."""
+"""A snapshot lists jobs for some minutes after they end, so the accounting database can be spared for this long."""
 LATE_RECORDS_S = 15 * MINUTE_S
 """Records can reach the accounting database late, so the newest are asked for again."""
 
@@ -42,32 +40,19 @@ class Reach:
 SERVICE_REACH = Reach(8 * WEEK_S, 500_000)
 
 
-class Scheduler(Protocol):
-    """Slurm, through its commands or through slurmrestd."""
-
-    clock: Callable[[], float]
-
-    def settings(self) -> Settings: ...
-
-    def policy_replies(self, settings: Settings) -> dict[str, str]: ...
-
-    def cluster(self, settings: Settings, policies: Policies) -> Cluster: ...
-
-    def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog: ...
-
-
 @dataclass
-class SlurmSync:
+class SchedulerSync:
     """One round of questions. Once the accounting database has failed in a round, it is left alone."""
 
-    slurm: Scheduler
+    scheduler: Scheduler
     settings: Settings
     system: str
     accounting_failure: str | None = None
     notes: list[str] = field(default_factory=list)
+    history_notes: list[str] = field(default_factory=list)
 
     def cluster(self, store: Store) -> Cluster:
-        cluster = self.slurm.cluster(self.settings, self._policies(store))
+        cluster = self.scheduler.snapshot(self.settings, self._policies(store))
         return replace(cluster, settings=replace(self.settings, name=self.system))
 
     def fetch_history(self, store: Store, cluster: Cluster, reach: Reach, progress: Progress = silent) -> None:
@@ -86,17 +71,19 @@ class SlurmSync:
             progress(_FETCHING, round(now - gaps[0].until), round(now - since))
             span = Span(max(gaps[0].since - LATE_RECORDS_S, gaps[0].until - slice_s), gaps[0].until)
             try:
-                log = self.slurm.ended_jobs(self.settings, *span)
-            except (SlurmError, InputError) as error:
+                log = self.scheduler.history(self.settings, *span)
+            except (UnavailableError, InputError) as error:
                 # A database that never answered is down. One that did is slow, or has a limit on a query's range.
-                too_long = "range" in str(error).lower() or (answered and isinstance(error, SlurmTimeoutError))
+                too_long = isinstance(
+                    error, (SpanTooLongError, SchedulerTimeoutError) if answered else SpanTooLongError
+                )
                 if not too_long or slice_s <= _SHORTEST_SLICE_S:
                     self.accounting_failure = str(error)
                 slice_s = longest_s = max(slice_s / 4, _SHORTEST_SLICE_S)
                 continue
             answered = True
             store.add_jobs(self.system, log.jobs.drop_nulls(["job", "submit", "end"]), fetched=span)
-            self.notes += [f"From sacct, {left_out}." for left_out in log.notes.left_out]
+            self.history_notes += [f"From the accounting records, {left_out}." for left_out in log.notes.left_out]
             growth = min(_JOBS_PER_SLICE / max(log.jobs.height, 1), 4)
             slice_s = min(max(slice_s * growth, _SHORTEST_SLICE_S), longest_s)
         progress(_FETCHING, 1, 1)
@@ -104,20 +91,19 @@ class SlurmSync:
     def _policies(self, store: Store) -> Policies:
         if not self.settings.has_accounting:
             return Policies()
-        now, kept = self.slurm.clock(), None
-        if saved := store.blob(self.system, "sacctmgr"):
-            with suppress(ValueError, KeyError, SlurmError):  # Another version of jobcast asked for other columns.
-                kept = read_policies(json.loads(saved.data))
+        now, kept = time.time(), None
+        if saved := store.blob(self.system, "policies"):
+            with suppress(msgspec.MsgspecError):  # Another version of jobcast saved them.
+                kept = msgspec.msgpack.decode(saved.data, type=Policies)
                 if 0 <= now - saved.saved_at < POLICIES_KEPT_S:
                     return kept
         try:
-            replies = self.slurm.policy_replies(self.settings)
-            policies = read_policies(replies)
-        except SlurmError as error:
-            if isinstance(error, SlurmTimeoutError):
+            policies = self.scheduler.policies(self.settings)
+        except UnavailableError as error:
+            if isinstance(error, SchedulerTimeoutError):
                 self.accounting_failure = str(error)
             if kept is None:
                 self.notes.append(f"Limits on accounts and QOSs cannot be seen ({error}), so they are left out.")
             return kept or Policies()
-        store.save_blob(self.system, "sacctmgr", Blob(json.dumps(replies).encode(), now))
+        store.save_blob(self.system, "policies", Blob(msgspec.msgpack.encode(policies), now))
         return policies

@@ -1,12 +1,27 @@
 """Slurm."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from jobcast.backends import Backend
+from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
     from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
     from jobcast.io.formats import Format
+
+
+def _commands(options: SchedulerOptions) -> Scheduler:
+    from jobcast.backends.slurm.commands import run_command
+    from jobcast.backends.slurm.scheduler import Slurm
+
+    return Slurm(partial(run_command, slurm_conf=options.config_file))
+
+
+def _slurmrestd(options: SchedulerOptions) -> Scheduler:
+    from jobcast.backends.slurm.slurmrestd import SlurmRest
+
+    return SlurmRest(options.url, options.token, options.user, options.ca_file)
 
 
 def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
@@ -31,4 +46,6 @@ def _formats() -> "list[Format]":
     ]
 
 
-BACKEND = Backend(watch=_watch, watch_targets=("JOBID",), formats=_formats)
+BACKEND = Backend(
+    watch=_watch, watch_targets=("JOBID",), formats=_formats, schedulers={"slurm": _commands, "slurmrestd": _slurmrestd}
+)

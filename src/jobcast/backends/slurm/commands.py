@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.scheduler import SchedulerTimeoutError
 
 Runner = Callable[[Sequence[str]], str]
 """Gives a command's output, or raises `SlurmError`."""
@@ -25,7 +26,7 @@ class SlurmError(UnavailableError):
     """One of Slurm's commands is missing or failed."""
 
 
-class SlurmTimeoutError(SlurmError):
+class SlurmTimeoutError(SlurmError, SchedulerTimeoutError):
     """One of Slurm's commands did not answer in time."""
 
 

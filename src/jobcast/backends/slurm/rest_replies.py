@@ -1,4 +1,4 @@
-"""The controller's state from slurmrestd's JSON. Each record is respelled as the commands print it, and so read."""
+"""Records from slurmrestd's JSON, which is flat until v0.0.38 and nested since."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,16 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from jobcast.backends.slurm import scontrol
-from jobcast.backends.slurm.fields import parse_state
-from jobcast.backends.slurm.json_values import at, number
-from jobcast.backends.slurm.squeue import FIELDS, SEPARATOR, parse_squeue
-from jobcast.core.cluster import Node, Partition, Reservation, Settings
+from jobcast.backends.slurm import fields, sacctmgr, scontrol, squeue
+from jobcast.backends.slurm.hostlists import expand_hosts
+from jobcast.backends.slurm.json_values import at, number, tres_counts
+from jobcast.core.cluster import Access, Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
+from jobcast.core.durations import MINUTE_S
 from jobcast.core.jobs import JobState
 
 Record = Mapping[str, Any]
 
-_END_OF_JOB = "\x1e"
 _JOB_TEXTS = {
     "reason": "state_reason",
     "partitions": "partition",
@@ -38,117 +37,163 @@ _JOB_NUMBERS = {
 
 
 def parse_queue(jobs: Iterable[Record]) -> tuple[pl.DataFrame, list[str]]:
-    rows = (_squeue_cells(job) for job in jobs)
-    lines = (SEPARATOR.join(_plain(row[name]) for name in FIELDS.values()) for row in rows)
-    return parse_squeue("".join(f"{line}{_END_OF_JOB}\n" for line in lines), _END_OF_JOB)
+    """Even in JSON, a job's resources, hosts and tasks are strings in Slurm's own notation."""
+    schema = dict.fromkeys(squeue.FIELDS.values(), pl.String)
+    return squeue.queue_of(pl.DataFrame([_job_fields(job) for job in jobs], schema=schema))
 
 
-def parse_nodes(nodes: Iterable[Record]) -> list[Node]:
-    return scontrol.parse_nodes(
-        _lines(
-            {
-                "NodeName": node["name"],
-                "State": _joined([node.get("state"), node.get("state_flags")]).upper(),
-                "CPUTot": _whole(node.get("effective_cpus")) or _whole(node.get("cpus")),
-                "RealMemory": _whole(node.get("real_memory")),
-                "MemSpecLimit": _whole(node.get("specialized_memory")),
-                "Gres": node.get("gres"),
-                "AvailableFeatures": node.get("features"),
-                "Partitions": node.get("partitions"),
-                "CPUAlloc": _whole(node.get("alloc_cpus")),
-                "AllocMem": _whole(node.get("alloc_memory")),
-                "AllocTRES": node.get("tres_used"),
-            }
-            for node in nodes
-        )
+def parse_node(node: Record) -> Node:
+    hardware = Hardware(
+        cpus=_count(node.get("effective_cpus")) or _count(node.get("cpus")) or 0,
+        memory_mb=(_count(node.get("real_memory")) or 0) - (_count(node.get("specialized_memory")) or 0),
+        gpus=scontrol.gpus_by_type(node.get("gres") or ""),
+        features=_names(node.get("features")),
+    )
+    return Node(
+        node["name"],
+        hardware,
+        _names(node.get("partitions")),
+        up=scontrol.is_up(_joined([node.get("state"), node.get("state_flags")]).upper()),
+        busy_cpus=_count(node.get("alloc_cpus")) or 0,
+        busy_memory_mb=_count(node.get("alloc_memory")) or 0,
+        busy_gpus=fields.parse_gpus(node.get("tres_used") or "")[0],
     )
 
 
-def parse_partitions(partitions: Iterable[Record]) -> dict[str, Partition]:
-    """The default memory is often the cluster's, which slurmrestd does not give, so a job is taken to need little."""
-    return scontrol.parse_partitions(_lines(map(_partition, partitions)), Settings("", default_memory_per_cpu_mb=1))
+def parse_partition(partition: Record) -> Partition:
+    first = partial(at, partition)
 
+    def access(allowed: object, denied: object) -> Access:
+        return Access(_names(allowed) - {"ALL"} or None, _names(denied))
 
-def parse_reservations(reservations: Iterable[Record]) -> list[Reservation]:
-    return scontrol.parse_reservations(
-        _lines(
-            {
-                "ReservationName": one["name"],
-                "StartTime": _whole(one.get("start_time")),
-                "EndTime": _whole(one.get("end_time")),
-                "Nodes": one.get("node_list"),
-                "TRES": one.get("tres"),
-            }
-            for one in reservations
-        )
+    flags = _joined(first("flags", "partition.flags")).lower().split(",")
+    state, qos = _joined(first("partition.state", "state")).upper() or "UP", first("qos.assigned", "qos")
+    jobs_per_cpu = _count(first("maximums.oversubscribe.jobs"))
+    is_forced = "force" in _joined(first("maximums.oversubscribe.flags")).lower()
+    per_node_mb = _count(first("defaults.partition_memory_per_node")) or None
+    return Partition(
+        partition["name"],
+        is_default="default" in flags,
+        hidden="hidden" in flags,
+        takes_jobs=state in ("UP", "DOWN"),
+        starts_jobs=state in ("UP", "DRAIN"),
+        whole_nodes=jobs_per_cpu == 0,
+        jobs_per_cpu=int(jobs_per_cpu or 1) if is_forced else 1,
+        longest_s=_seconds(first("maximums.time", "max_time_limit")) or math.inf,
+        default_limit_s=_seconds(first("defaults.time", "default_time_limit")),
+        least_nodes=_count(first("minimums.nodes", "min nodes per job", "min_nodes_per_job")) or 0,
+        most_nodes=_count(first("maximums.nodes", "maximum_nodes_per_job")) or math.inf,
+        most_cpus_per_node=_count(first("maximums.cpus_per_node", "maximum_cpus_per_node")) or math.inf,
+        most_memory_per_node_mb=_count(first("maximums.partition_memory_per_node")) or math.inf,
+        # The default is often the cluster's, which slurmrestd does not give, so a job is then taken to need little.
+        default_memory_per_cpu_mb=_count(first("defaults.partition_memory_per_cpu")) or (None if per_node_mb else 1),
+        default_memory_per_node_mb=per_node_mb,
+        qos=qos if qos and isinstance(qos, str) else None,
+        accounts=access(first("accounts.allowed", "allowed_accounts"), first("accounts.deny", "denied_accounts")),
+        groups=access(first("groups.allowed", "allowed_groups"), None),
+        job_qos=access(first("qos.allowed", "allowed_qos"), first("qos.deny", "denied_qos")),
     )
 
 
-def _squeue_cells(job: Record) -> dict[str, str]:
+def parse_reservation(reservation: Record) -> Reservation:
+    return Reservation(
+        reservation["name"],
+        _count(reservation.get("start_time")) or 0,
+        _count(reservation.get("end_time")) or math.inf,
+        frozenset(expand_hosts(reservation.get("node_list") or "")),
+        fields.parse_tres(reservation.get("tres") or "").cpus,
+    )
+
+
+def parse_policies(qos: list[Record], associations: list[Record], users: list[Record]) -> Policies:
+    names = {str(one["id"]): one["name"] for one in qos if "id" in one}
+    return Policies(
+        qos={one["name"]: _qos(one) for one in qos},
+        associations={
+            (one.get("account") or "", one.get("user") or "", one.get("partition") or ""): _association(one, names)
+            for one in associations
+        },
+        default_accounts={user["name"]: account for user in users if (account := at(user, "default.account"))},
+    )
+
+
+def _qos(qos: Record) -> Qos:
+    most, flags = partial(at, at(qos, "limits.max")), qos.get("flags") or ()
+    limits = Limits(
+        longest_s=_seconds(most("wall_clock.per.job")),
+        per_job=_amounts(most("tres.per.job")),
+        least_per_job=_amounts(at(qos, "limits.min.tres.per.job")),
+        per_user=_amounts(most("tres.per.user"), most("jobs.active_jobs.per.user")),
+        per_account=_amounts(most("tres.per.account"), most("jobs.active_jobs.per.account")),
+        in_all=_amounts(most("tres.total"), most("active_jobs.count")),
+    )
+    return Qos(
+        Limits(limits.longest_s) if "RELATIVE" in flags else limits,  # Its amounts are percentages of the cluster.
+        overrides_partition_qos="OVERRIDE_PARTITION_QOS" in flags,
+        lifts_partition_time="PARTITION_TIME_LIMIT" in flags,
+        lifts_partition_nodes="PARTITION_MAXIMUM_NODE" in flags,
+    )
+
+
+def _association(association: Record, qos_names: Mapping[str, str]) -> Association:
+    """Older releases name a QOS by its number."""
+    most, default_qos = partial(at, association.get("max")), _joined(at(association, "default.qos"))
+    limits = Limits(
+        longest_s=_seconds(most("jobs.per.wall_clock")),
+        per_job=_amounts(most("tres.per.job")),
+        per_user=_amounts(None, most("jobs.active")),
+        in_all=_amounts(most("tres.total"), most("jobs.per.count")),
+    )
+    qos = frozenset(qos_names.get(name, name) for name in _names(at(association, "qos", "QOS")))
+    parent = association.get("parent_account") or None
+    return Association(limits, parent, qos, qos_names.get(default_qos, default_qos) or None)
+
+
+def _job_fields(job: Record) -> dict[str, str]:
     cells = {name: _joined(job.get(key)) for name, key in _JOB_TEXTS.items()}
-    cells |= {name: _whole(job.get(key)) for name, key in _JOB_NUMBERS.items()}
+    cells |= {name: _digits(job.get(key)) for name, key in _JOB_NUMBERS.items()}
     array, leader, throttle, eligible = (
-        _whole(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id", "array_max_tasks", "eligible_time")
+        _digits(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id", "array_max_tasks", "eligible_time")
     )
     name, tasks = cells["number"], ""
     if array:
         folded = _joined(job.get("array_task_string"))
-        tasks = folded or _whole(job.get("array_task_id"))
+        tasks = folded or _digits(job.get("array_task_id"))
         tasks += f"%{throttle}" if throttle and folded and "%" not in folded else ""
         name = f"{array}_{tasks}"
     elif leader:
-        name = f"{leader}+{_whole(job.get('het_job_offset'))}"
+        name = f"{leader}+{_digits(job.get('het_job_offset'))}"
     states = _joined(job.get("job_state")).split(",")
-    sharing = _joined([job.get("shared"), job.get("exclusive")]).split(",")
     return cells | {
         "job": name,
         "eligible": eligible,
         "array": array,
         "tasks": tasks,
-        "state": next((state for state in states if parse_state(state) != JobState.UNKNOWN), states[0]),
-        "limit": _minutes(job.get("time_limit")),
-        "user": job.get("user_name") or _whole(job.get("user_id")),
+        "state": next((state for state in states if fields.parse_state(state) != JobState.UNKNOWN), states[0]),
+        "limit": "UNLIMITED" if number(job.get("time_limit")) in (math.inf, -1) else _digits(job.get("time_limit")),
+        "user": job.get("user_name") or _digits(job.get("user_id")),
         "tres": job.get("tres_alloc_str") or job.get("tres_req_str") or "",
-        "sharing": "NO" if {"none", "true"} & set(sharing) else "OK",
+        "sharing": "NO" if {"none", "true"} & _names([job.get("shared"), job.get("exclusive")]) else "OK",
     }
 
 
-def _partition(one: Record) -> dict[str, object]:
-    """Flat until v0.0.38, and nested since."""
-    first = partial(at, one)
-    flags = _joined(first("flags", "partition.flags")).lower().split(",")
-    qos = first("qos.assigned", "qos")
-    return {
-        "PartitionName": one["name"],
-        "State": _joined(first("partition.state", "state")).upper() or "UP",
-        "Default": "YES" * ("default" in flags),
-        "Hidden": "YES" * ("hidden" in flags),
-        "MaxTime": _minutes(first("maximums.time", "max_time_limit")),
-        "DefaultTime": _minutes(first("defaults.time", "default_time_limit")),
-        "MinNodes": _whole(first("minimums.nodes", "min nodes per job", "min_nodes_per_job")),
-        "MaxNodes": _whole(first("maximums.nodes", "maximum_nodes_per_job")),
-        "MaxCPUsPerNode": _whole(first("maximums.cpus_per_node", "maximum_cpus_per_node")),
-        "DefMemPerCPU": _whole(first("defaults.partition_memory_per_cpu")),
-        "DefMemPerNode": _whole(first("defaults.partition_memory_per_node")),
-        "MaxMemPerNode": _whole(first("maximums.partition_memory_per_node")),
-        "OverSubscribe": _oversubscription(first("maximums.oversubscribe")),
-        "QoS": qos if isinstance(qos, str) else "",
-        "AllowAccounts": first("accounts.allowed", "allowed_accounts"),
-        "DenyAccounts": first("accounts.deny", "denied_accounts"),
-        "AllowQos": first("qos.allowed", "allowed_qos"),
-        "DenyQos": first("qos.deny", "denied_qos"),
-        "AllowGroups": first("groups.allowed", "allowed_groups"),
-    }
+def _amounts(tres: object, jobs: object = None) -> dict[str, float]:
+    counts = [("jobs", jobs), *((sacctmgr.resource_of(name), count) for name, count in tres_counts(tres))]
+    return {resource: amount for resource, count in counts if resource and (amount := _count(count)) is not None}
 
 
-def _oversubscription(setting: object) -> str:
-    jobs = _whole(at(setting, "jobs"))
-    return "EXCLUSIVE" if jobs == "0" else f"FORCE:{jobs}" if "force" in _joined(at(setting, "flags")).lower() else "NO"
+def _count(value: object) -> float | None:
+    """None if it is unset or unlimited."""
+    amount = number(value)
+    return amount if amount is not None and 0 <= amount < math.inf else None
 
 
-def _lines(records: Iterable[Mapping[str, object]]) -> str:
-    pairs = ((f"{key}={'_'.join(_joined(value).split())}" for key, value in one.items()) for one in records)
-    return "\n".join(" ".join(line) for line in pairs)
+def _seconds(minutes: object) -> float | None:
+    return None if (count := _count(minutes)) is None else count * MINUTE_S
+
+
+def _digits(value: object) -> str:
+    return "" if (count := _count(value)) is None else f"{count:.0f}"
 
 
 def _joined(value: object) -> str:
@@ -157,16 +202,5 @@ def _joined(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _whole(value: object) -> str:
-    amount = number(value)
-    return str(int(amount)) if amount is not None and 0 <= amount < math.inf else ""
-
-
-def _minutes(value: object) -> str:
-    if number(value) in (math.inf, -1):
-        return "UNLIMITED"
-    return f"{minutes}:00" if (minutes := _whole(value)) else ""
-
-
-def _plain(text: str) -> str:
-    return text.replace(SEPARATOR, " ").replace(_END_OF_JOB, " ")
+def _names(value: object) -> frozenset[str]:
+    return frozenset(filter(None, _joined(value).split(",")))

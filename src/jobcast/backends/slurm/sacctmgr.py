@@ -33,6 +33,11 @@ def parse_policies(replies: Mapping[str, str]) -> Policies:
     )
 
 
+def resource_of(tres: str) -> str | None:
+    """The name in `Amounts` of one of Slurm's resources, if forecasts allow for it."""
+    return tres.replace("gres/gpu", "gpus") if re.fullmatch("gres/gpu(:.+)?", tres) else _RESOURCES.get(tres)
+
+
 def _rows(replies: Mapping[str, str], table: str, keys: int) -> Iterator[list[str]]:
     """The keys of each row, and the rest of it in one piece: most of a large site's rows differ only in their keys."""
     return (line.split("|", keys) for line in replies[table].splitlines() if "|" in line)
@@ -72,6 +77,6 @@ def _amounts(tres: str, jobs: str = "") -> dict[str, float]:
     for name, _, amount in (part.partition("=") for part in tres.split(",")):
         if name == "mem":
             amounts["memory_mb"] = memory.mb if (memory := fields.parse_memory(amount)) else 0
-        elif name in _RESOURCES or re.fullmatch("gres/gpu(:.+)?", name):
-            amounts[_RESOURCES.get(name) or name.replace("gres/gpu", "gpus")] = fields.parse_count(amount) or 0
+        elif resource := resource_of(name):
+            amounts[resource] = fields.parse_count(amount) or 0
     return amounts

@@ -12,9 +12,9 @@ from jobcast.core.durations import MINUTE_S
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.requests import Request
 
-MOST_SCRIPT_BYTES = 4 * 2**20  # Slurm's own default limit.
-MOST_DIRECTIVE_CHARACTERS = 10_000
-MOST_OF_ANYTHING = 10**9
+MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own default limit.
+MAX_DIRECTIVE_CHARACTERS = 10_000
+MAX_COUNT = 10**9
 
 Options = dict[str, Any]
 """Values by sbatch's long name. `cpus`, the total, is jobcast's own."""
@@ -31,7 +31,7 @@ class _Gpus(NamedTuple):
 
 
 def _count(text: str) -> float:
-    if not (re.fullmatch(r"\d{1,10}[kK]?", text) and (count := fields.parse_count(text))) or count > MOST_OF_ANYTHING:
+    if not (re.fullmatch(r"\d{1,10}[kK]?", text) and (count := fields.parse_count(text))) or count > MAX_COUNT:
         raise ValueError("a whole number above 0")
     return count
 
@@ -99,7 +99,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "partition": lambda text: tuple(text.split(",")),
     "exclusive": lambda text: not text,  # `=user` and the like still share the node.
 }
-_UNHEEDED = ("array", "begin", "dependency", "exclude", "hold", "licenses", "nodelist", "time-min")
+_IGNORED = ("array", "begin", "dependency", "exclude", "hold", "licenses", "nodelist", "time-min")
 _NO_VALUE = ("exclusive", "hold")
 _SHORT_NAMES = dict(
     pair.split("=")
@@ -110,17 +110,17 @@ _SHORT_NAMES = dict(
     )
 )
 # The options that one on the command line replaces in a script.
-_RIVALS = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "gres": "gpus", "mem": "mem"}
+_REPLACES = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "gres": "gpus", "mem": "mem"}
 
 
 def read_script(path: Path) -> Script:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_SCRIPT_BYTES + 1)
+            data = file.read(MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise InputError(str(path), error.strerror or "cannot be read") from error
-    if len(data) > MOST_SCRIPT_BYTES:
-        raise InputError(str(path), f"it is too large for a batch script, at over {MOST_SCRIPT_BYTES // 2**20} MiB")
+    if len(data) > MAX_SCRIPT_BYTES:
+        raise InputError(str(path), f"it is too large for a batch script, at over {MAX_SCRIPT_BYTES // 2**20} MiB")
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     script = parse_script(text, str(path))
     return script._replace(options={"job-name": path.name} | script.options)
@@ -131,7 +131,7 @@ def parse_script(text: str, source: str) -> Script:
     if "\0" in text[:4096] or not (text.lstrip().startswith("#!") or "#SBATCH" in text):
         raise InputError(source, "it is not a batch script: it has neither a #! line nor #SBATCH lines")
     options: Options = {}
-    unheeded: set[str] = set()
+    ignored: set[str] = set()
     remarks, commands_began = [], False
     for number, line in enumerate(lines, start=1):
         if not line.startswith("#SBATCH"):
@@ -142,14 +142,14 @@ def parse_script(text: str, source: str) -> Script:
         else:
             try:
                 for name, value in _directives(line.removeprefix("#SBATCH")):
-                    if name in _UNHEEDED:
-                        unheeded.add(f"--{name}")
+                    if name in _IGNORED:
+                        ignored.add(f"--{name}")
                     else:
                         options[name] = _read(name, value)
             except ValueError as error:
                 raise InputError(source, str(error), number) from error
-    if unheeded:
-        remarks.append(f"The forecast is for one job that is free to start, without {', '.join(sorted(unheeded))}.")
+    if ignored:
+        remarks.append(f"The forecast is for one job that is free to start, without {', '.join(sorted(ignored))}.")
     return Script(options, remarks)
 
 
@@ -157,8 +157,10 @@ def build_request(flags: Mapping[str, str | None], script: Options | None = None
     """`flags` are the text of options on a command line, which take the place of the script's."""
     options = dict(script or {})
     for flag, text in flags.items():
+        if flag not in _READERS:
+            raise UsageError(f"there is no option {flag!r}; choose from {', '.join(sorted(_READERS))}")
         if text is not None:
-            options = {name: value for name, value in options.items() if not re.match(_RIVALS.get(flag, "$^"), name)}
+            options = {name: value for name, value in options.items() if not re.match(_REPLACES.get(flag, "$^"), name)}
             try:
                 options[flag] = _read(flag, text.strip())
             except ValueError as error:
@@ -175,15 +177,15 @@ def _read(name: str, text: str) -> object:
 
 def _directives(text: str) -> Iterator[tuple[str, str]]:
     """The options that bear on a job's start. Like sbatch, this takes any unique beginning of a name."""
-    if len(text) > MOST_DIRECTIVE_CHARACTERS:
-        raise ValueError(f"the line is longer than {MOST_DIRECTIVE_CHARACTERS:,} characters")
+    if len(text) > MAX_DIRECTIVE_CHARACTERS:
+        raise ValueError(f"the line is longer than {MAX_DIRECTIVE_CHARACTERS:,} characters")
     try:
         words = shlex.split(text, comments=True)
     except ValueError:
         raise ValueError("a quotation is not closed") from None
     if words[:1] in (["hetjob"], ["packjob"]):
         raise ValueError("heterogeneous jobs cannot be forecast before they are submitted")
-    known = [name for name in (*_READERS, *_UNHEEDED) if name != "cpus"]
+    known = [name for name in (*_READERS, *_IGNORED) if name != "cpus"]
     while words:
         word = words.pop(0)
         if word.startswith("--"):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from jobcast.backends.slurm import fields
@@ -55,26 +55,37 @@ def parse_settings(text: str) -> Settings:
         whole_nodes=values.get("SelectType", "").endswith("linear"),
         default_memory_per_cpu_mb=_number(values.get("DefMemPerCPU")),
         default_memory_per_node_mb=_number(values.get("DefMemPerNode")),
+        scheduler="Slurm",
+        privacy_setting="PrivateData",
     )
 
 
 def parse_nodes(text: str) -> list[Node]:
-    nodes = []
-    for name, record in _records(text, "NodeName"):
-        state = record.text("State") or ""
-        nodes.append(
-            Node(
-                name,
-                _hardware(*map(record.text, _NODE_KEYS)),
-                _names(record.text("Partitions")),
-                # A cloud node does not respond while it is off or starting, and yet takes jobs.
-                up=not _TAKES_NO_JOBS.search(state.replace("NOT_RESPONDING", "") if "POWER" in state else state),
-                busy_cpus=record.number("CPUAlloc") or 0,
-                busy_memory_mb=record.number("AllocMem") or 0,
-                busy_gpus=_gpus(record.text("AllocTRES") or "")[0],
-            )
+    return [
+        Node(
+            name,
+            _hardware(*map(record.text, _NODE_KEYS)),
+            _names(record.text("Partitions")),
+            up=is_up(record.text("State") or ""),
+            busy_cpus=record.number("CPUAlloc") or 0,
+            busy_memory_mb=record.number("AllocMem") or 0,
+            busy_gpus=_gpus(record.text("AllocTRES") or "")[0],
         )
-    return nodes
+        for name, record in _records(text, "NodeName")
+    ]
+
+
+def is_up(state: str) -> bool:
+    """A cloud node does not respond while it is off or starting, and yet takes jobs."""
+    return not _TAKES_NO_JOBS.search(state.replace("NOT_RESPONDING", "") if "POWER" in state else state)
+
+
+def gpus_by_type(gres: str) -> tuple[tuple[str, float], ...]:
+    gpus: dict[str, float] = defaultdict(float)
+    for count, gpu_type in map(_gpus, re.sub(r"\([^()]*\)", "", gres).split(",")):
+        if count:
+            gpus[gpu_type or ""] += count
+    return tuple(sorted(gpus.items()))
 
 
 def parse_partitions(text: str, settings: Settings) -> dict[str, Partition]:
@@ -152,18 +163,9 @@ def _records(text: str, key: str) -> Iterator[tuple[str, _Record]]:
 
 @lru_cache(maxsize=4096)
 def _hardware(*values: str | None) -> Hardware:
-    found: Mapping[str, str | None] = dict(zip(_NODE_KEYS, values, strict=True))
-    gpus: dict[str, float] = defaultdict(float)
-    for part in re.sub(r"\([^()]*\)", "", found["Gres"] or "").split(","):
-        count, gpu_type = _gpus(part)
-        if count:
-            gpus[gpu_type or ""] += count
-    return Hardware(
-        cpus=_number(found["CPUEfctv"] or found["CPUTot"]) or 0,
-        memory_mb=(_number(found["RealMemory"]) or 0) - (_number(found["MemSpecLimit"]) or 0),
-        gpus=tuple(sorted(gpus.items())),
-        features=_names(found["AvailableFeatures"]),
-    )
+    usable_cpus, cpus, memory, set_aside, gres, features = values
+    memory_mb = (_number(memory) or 0) - (_number(set_aside) or 0)
+    return Hardware(_number(usable_cpus or cpus) or 0, memory_mb, gpus_by_type(gres or ""), _names(features))
 
 
 @lru_cache(maxsize=4096)

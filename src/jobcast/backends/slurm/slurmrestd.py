@@ -1,6 +1,5 @@
 """Asking a running Slurm about itself through slurmrestd, with a JSON Web Token."""
 
-import math
 import re
 import ssl
 import time
@@ -18,7 +17,7 @@ from jobcast.backends.slurm import rest_replies
 from jobcast.backends.slurm.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
 from jobcast.backends.slurm.json_jobs import parse_slurm_json
 from jobcast.backends.slurm.json_values import at
-from jobcast.backends.slurm.rest_policies import as_sacctmgr_replies
+from jobcast.backends.slurm.scheduler import Slurm
 from jobcast.backends.slurm.squeue import time_of
 from jobcast.core.cluster import Cluster, Policies, Settings
 from jobcast.core.errors import InputError
@@ -35,13 +34,13 @@ class _NoSuchRouteError(SlurmError):
     pass
 
 
-class SlurmRest:
-    """The same questions as `Slurm` asks."""
+class SlurmRest(Slurm):
+    """For a service's feed. It runs no command for what slurmrestd can tell."""
 
     def __init__(
         self, url: str, token: Callable[[], str], user: str | None = None, ca_file: Path | None = None
     ) -> None:
-        self.clock: Callable[[], float] = time.time
+        super().__init__()
         self._url, self._token, self._user, self._ca_file = url.rstrip("/"), token, user, ca_file
         self._version = VERSIONS[0]
 
@@ -53,36 +52,42 @@ class SlurmRest:
                 continue
             slurm = meta.get("slurm") or meta.get("Slurm") or {}
             storage = meta.get("plugin", {}).get("accounting_storage", "slurmdbd")
-            return Settings(slurm.get("cluster", ""), slurm.get("release", ""), has_accounting="slurmdbd" in storage)
+            return Settings(
+                slurm.get("cluster", ""), slurm.get("release", ""), "slurmdbd" in storage, scheduler="Slurm"
+            )
         raise SlurmError(
             f"{self._url} offers no version of slurmrestd's API from v0.0.{VERSIONS[-1]} to v0.0.{VERSIONS[0]}"
         )
 
-    def policy_replies(self, settings: Settings) -> dict[str, str]:
+    def policies(self, settings: Settings) -> Policies:
         of_cluster = f"?{urlencode({'cluster': settings.name})}" if settings.name else ""
         with _reading_reply():
             qos = at(self._json("qos", "slurmdb"), "qos", "QOS")
             users = self._json("users", "slurmdb")["users"]
             associations = self._json(f"associations{of_cluster}", "slurmdb")["associations"]
-            return as_sacctmgr_replies(qos, associations, users)
+            return rest_replies.parse_policies(qos, associations, users)
 
-    def cluster(self, settings: Settings, policies: Policies) -> Cluster:
+    def snapshot(self, settings: Settings, policies: Policies) -> Cluster:
         with _reading_reply():
             queue, notes = rest_replies.parse_queue(self._json("jobs")["jobs"])
-            now = time_of(queue, self.clock())
-            nodes = rest_replies.parse_nodes(self._json("nodes")["nodes"])
-            partitions = rest_replies.parse_partitions(self._json("partitions")["partitions"])
-            reservations = rest_replies.parse_reservations(self._json("reservations").get("reservations") or [])
-        return Cluster(now, settings, (*nodes,), partitions, queue, (*reservations,), policies, notes=(*notes,))
+            now = time_of(queue)
+            nodes = tuple(map(rest_replies.parse_node, self._json("nodes")["nodes"]))
+            partitions = {
+                one["name"]: rest_replies.parse_partition(one) for one in self._json("partitions")["partitions"]
+            }
+            reservations = tuple(
+                map(rest_replies.parse_reservation, self._json("reservations").get("reservations") or [])
+            )
+        return Cluster(now, settings, nodes, partitions, queue, reservations, policies, notes=(*notes,))
 
-    def ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog:
-        now = self.clock()
+    def _ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog:
+        now = time.time()
 
         def stamp(moment: float) -> str:
             # Older releases take only the daemon's local time, whose zone is unknown, or a time before now.
             return str(round(moment)) if self._version >= _TAKES_EPOCH_SECONDS else f"now-{max(round(now - moment), 0)}"
 
-        query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(math.ceil(until) + _CLOCK_SLACK_S)}
+        query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(until + _CLOCK_SLACK_S)}
         query |= {"skip_steps": "true"} | ({"cluster": settings.name} if settings.name else {})
         if self._version >= _FORGETS_DEFAULT_FLAGS:
             # Any one flag turns these two off: starts would be cut to the window, and requeued attempts left out.

@@ -1,5 +1,6 @@
 """The queue, from squeue's text. Unlike its JSON, that is small, needs no plug-in, and is alike in every release."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from jobcast.core.cluster import QUEUE_SCHEMA
 from jobcast.core.columns import conform
 from jobcast.core.jobs import JobState
 
-MOST_TASKS_PER_ARRAY = 100_000
+MAX_TASKS_PER_ARRAY = 100_000
 SEPARATOR = "\x1f"
 
 # The name comes last, as it may hold any character.
@@ -62,13 +63,18 @@ def squeue_command(terminator: str) -> list[str]:
 def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
     """The queue, with a row for each pending task of an array, and notes on what could not be read."""
     *records, rest = text.split(f"{terminator}\n")
-    unreadable: set[str] = set()
     cells = (
         pl.Series(records, dtype=pl.String)
         .str.splitn(SEPARATOR, len(FIELDS))
         .struct.rename_fields(list(FIELDS.values()))
         .struct.unnest()
     )
+    return queue_of(cells, lost=int(bool(rest.strip()) and not rest.startswith("CLUSTER:")))
+
+
+def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str]]:
+    """`cells` has the text of each of `FIELDS`. `lost` jobs could not even be split into those."""
+    unreadable: set[str] = set()
     coded = pl.exclude("name")
     cells = cells.with_columns(pl.when(~coded.is_in(["", "N/A", "(null)", "NOT_SET", "INVALID"])).then(coded))
     cells = cells.with_columns(
@@ -91,17 +97,17 @@ def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
         ranges=read("tasks", _parse_ranges, _RANGES),
     )
     notes = [f"Could not read these values from squeue: {', '.join(sorted(unreadable)[:3])}."] if unreadable else []
-    if lost := len(records) - whole.height + bool(rest.strip() and not rest.startswith("CLUSTER:")):
+    if lost := lost + cells.height - whole.height:
         notes.append(f"Could not read {lost:,} of squeue's jobs, so they are left out.")
     jobs, cut = _unfold(_interpret(rows))
     if cut:
-        notes.append(f"Only the first {MOST_TASKS_PER_ARRAY:,} pending tasks of an array are counted.")
+        notes.append(f"Only the first {MAX_TASKS_PER_ARRAY:,} pending tasks of an array are counted.")
     return with_blockers(conform(jobs, QUEUE_SCHEMA)), notes
 
 
-def time_of(queue: pl.DataFrame, now: float) -> float:
+def time_of(queue: pl.DataFrame) -> float:
     """The controller's clock may be ahead of this host's."""
-    return float(max(now, queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0))
+    return float(max(time.time(), queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0))
 
 
 def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
@@ -139,9 +145,9 @@ def _unfold(jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     is_folded = (pl.col("state") == JobState.PENDING.value) & pl.col("ranges").is_not_null()
     bounds = [pl.col("ranges").struct.field(name) for name in ("first", "stop", "step")]
     tasks = jobs.filter(is_folded).explode("ranges").with_columns(task=pl.int_ranges(*bounds)).explode("task")
-    cut = bool(tasks.select((pl.len().over("number") > MOST_TASKS_PER_ARRAY).any()).item())
+    cut = bool(tasks.select((pl.len().over("number") > MAX_TASKS_PER_ARRAY).any()).item())
     if cut:
-        tasks = tasks.filter(pl.int_range(pl.len()).over("number") < MOST_TASKS_PER_ARRAY)
+        tasks = tasks.filter(pl.int_range(pl.len()).over("number") < MAX_TASKS_PER_ARRAY)
     # Slurm has one estimate for all the folded tasks, so it is kept once.
     tasks = tasks.with_columns(
         job=pl.format("{}_{}", "array", "task"), estimate=pl.when(pl.col("number").is_first_distinct()).then("estimate")
@@ -156,7 +162,7 @@ def _parse_gpus(text: str) -> dict[str, object]:
 
 
 def _parse_ranges(text: str) -> list[dict[str, int]]:
-    ranges, room = [], MOST_TASKS_PER_ARRAY + 1
+    ranges, room = [], MAX_TASKS_PER_ARRAY + 1
     for tasks in fields.parse_task_ranges(text.partition("%")[0]):
         if kept := tasks[:room]:
             ranges.append({"first": kept.start, "stop": kept[-1] + 1, "step": kept.step})

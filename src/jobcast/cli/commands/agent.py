@@ -28,12 +28,12 @@ def agent(
     check_system_name(system)
     token, interval_s = read_token(token_file), parse_interval_s(interval)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from jobcast.backends.slurm.scheduler import Slurm
+    from jobcast.backends import local_scheduler
     from jobcast.client.agent import Agent, open_spool, sender
 
     send = sender(server, system, token, ca_file)
     with open_spool(spool) as opened:
-        pusher = Agent(Slurm(), opened, system, send, say)
+        pusher = Agent(local_scheduler(), opened, system, send, say)
         if once:
             pusher.push()
         while not once:

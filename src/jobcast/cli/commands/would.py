@@ -1,7 +1,6 @@
 """`jobcast would`: a job that has not been submitted."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +11,9 @@ from jobcast.cli.clock import Clock
 from jobcast.cli.forecast_options import By, Confidence, Server, System, Timezone, Why
 from jobcast.cli.forecast_text import say_notes, show_groups, show_offers
 from jobcast.cli.options import Json
-from jobcast.cli.service_choice import choose_service
 from jobcast.cli.terminal import progress_bars, show, show_json
-from jobcast.core.answers import OffersAnswer
 from jobcast.core.errors import JobcastError, UsageError
-from jobcast.core.requests import Request
+from jobcast.login_node import questions
 from jobcast.runtime.libraries import hurry
 
 
@@ -44,9 +41,7 @@ def would(
     form: Annotated[str, _flag("--format", metavar="FORM", means="raw, group, labels or colour.")] = "raw",
     groups: Annotated[int | None, typer.Option(min=1, max=100, metavar="N", help="For group.  [default: 3]")] = None,
     labels: Annotated[str | None, _flag(metavar="A,B", means="For labels.  [default: Fast,Medium,Slow]")] = None,
-    best: Annotated[
-        bool, typer.Option("--best", help="Print only the name of the partition that starts first.")
-    ] = False,
+    best: Annotated[bool, typer.Option("--best", help="Print only the name of the best partition.")] = False,
     by: By = None,
     confidence: Confidence = 90,
     why: Why = False,
@@ -55,57 +50,44 @@ def would(
     system: System = None,
     as_json: Json = False,
 ) -> None:
-    """Forecast when a job would start in each Slurm partition, if you submitted it now."""
-    hurry()
-    from jobcast.backends.slurm.sbatch import Script, build_request, read_script
-    from jobcast.waits.answers.groups import COLOURS, group_names
-
+    """Forecast when a job would start in each partition, if you submitted it now."""
     if best and (as_json or form != "raw"):
         raise UsageError("--best prints only a name, so it does not go with --json or --format")
-    names = group_names(form, groups, [] if labels is None else [label.strip() for label in labels.split(",")])
     clock = Clock(timezone)
-    deadline = None if by is None else clock.read(by, time.time())
-    options, remarks = read_script(script) if script else Script({}, [])
-    named = options.pop("partition", ())  # The question is which partition to name.
-    sizes = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory, "constraint": constraint}
-    sizes |= {"ntasks": tasks, "cpus-per-task": task_cpus, "gres": gres}
-    request = build_request(sizes | {"partition": partition, "qos": qos, "account": account, "job-name": name}, options)
-    service = choose_service(server, system)
-    answer = (service.answer_request if service else _ask_slurm)(request, confidence / 100, deadline, names)
-
+    options: dict[str, Any] = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory}
+    options |= {"constraint": constraint, "ntasks": tasks, "cpus_per_task": task_cpus, "gres": gres}
+    options |= {"partition": partition, "qos": qos, "account": account, "job_name": name}
+    hurry()
+    with progress_bars() as progress:
+        answer = questions.would(
+            script,
+            format=form,
+            groups=groups,
+            labels=[] if labels is None else [label.strip() for label in labels.split(",")],
+            confidence=confidence / 100,
+            by=None if by is None else clock.read(by, time.time()),
+            server=server,
+            system=system,
+            progress=progress,
+            **options,
+        )
+    fits = any(offer.start for offer in answer.offers)
+    if best and not answer.best:
+        reasons = "; ".join(f"{offer.partition}: {offer.unavailable or offer.caution}" for offer in answer.offers)
+        where = "only partitions that you must name yourself, with --partition" if fits else "no partition"
+        raise JobcastError(f"the job fits {where} ({reasons})")
     if best:
-        show(_best(answer, (*named, *request.partitions)))
+        show(answer.best or "")
     elif as_json:
         show_json(asdict(answer))
     else:
-        if names:
-            show_groups(answer, clock, in_colour=names is COLOURS)
-        else:
+        if form.lower() == "raw":
             show_offers(answer, clock, why=why)
+        else:
+            show_groups(answer, clock, in_colour=form.lower() in ("colour", "color"))
         if answer.advice:
             show()
             show(answer.advice.words)
-    say_notes([*remarks, *answer.notes])
-    if not any(offer.start for offer in answer.offers):
+    say_notes(answer.notes)
+    if not fits:
         raise JobcastError("the job fits no partition")
-
-
-def _ask_slurm(request: Request, confidence: float, by: float | None, groups: Sequence[str]) -> OffersAnswer:
-    from jobcast.login_node.session import LoginNode
-    from jobcast.waits.answers.offers import answer_request, check_request
-    from jobcast.waits.answers.options import ForecastOptions
-
-    with progress_bars() as progress:
-        node = LoginNode(progress)
-        check_request(node.cluster, request)
-        return answer_request(node.outlook(), node.as_mine(request), ForecastOptions(confidence, by), groups)
-
-
-def _best(answer: OffersAnswer, named: Sequence[str]) -> str:
-    for offer in answer.offers:
-        if offer.start and (not offer.caution or offer.partition in named):
-            return offer.partition
-    reasons = "; ".join(f"{offer.partition}: {offer.unavailable or offer.caution}" for offer in answer.offers)
-    if any(offer.start for offer in answer.offers):
-        raise JobcastError(f"the job fits only partitions that you must name yourself, with --partition ({reasons})")
-    raise JobcastError(f"the job fits no partition ({reasons})")

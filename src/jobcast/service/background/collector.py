@@ -16,7 +16,7 @@ from jobcast.core.errors import JobcastError
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.feeds.protocol import Feed, FeedContext
 from jobcast.service.background.refresher import Refresher
-from jobcast.service.extensions import FEEDS
+from jobcast.service.extensions import feed_kinds
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.locks import CollectorLock
 from jobcast.store.store import Store
@@ -52,7 +52,7 @@ class Collector:
 
     def start(self) -> list[threading.Thread]:
         systems = self._settings.systems
-        places = {name: FEEDS[own.feed].place for name, own in systems.items() if self._is_chosen(name)}
+        places = {name: feed_kinds()[own.feed].place for name, own in systems.items() if self._is_chosen(name)}
         fed = [(name, resolve_name(place), self._state(name)) for name, place in places.items() if place]
         threads = [threading.Thread(target=self._feed, args=feed, daemon=True) for feed in fed]
         threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]

@@ -13,7 +13,7 @@ from jobcast.core.columns import conform
 from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.forecasts import LEVELS
 from jobcast.core.statuses import TrackRecord
-from jobcast.login_node.session import FORECAST_REACH, HIDDEN_JOBS_NOTE
+from jobcast.login_node.session import FORECAST_REACH, hidden_jobs_note
 from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
 from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
@@ -81,7 +81,7 @@ class Refresher:
             site.cluster,
             forecaster.trained_at if forecaster else None,
             queue_statistics.total_cpus(site, None),
-            (UNTRAINED_NOTE,) * (forecaster is None) + (HIDDEN_JOBS_NOTE,) * site.cluster.hides_jobs,
+            (UNTRAINED_NOTE,) * (forecaster is None) + (hidden_jobs_note(site.cluster),) * site.cluster.hides_jobs,
             queue_statistics.queue_statuses(site, self._eight_weeks(site)),
             self._track_record.get(lambda: track_record(store, system, site.now)),
             SavedOutlook.of(outlook),

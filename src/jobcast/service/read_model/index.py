@@ -71,7 +71,7 @@ class IndexedSnapshot:
             rows = [self._rows[job] for job in chosen["job"]]
             return Distributions(np.maximum(self._finishes_s[rows] - (now - self.as_of), 0))
 
-        return QueueForecasts(self.system, now, jobs, jobs.clear(), starts, ends, notes=notes)
+        return QueueForecasts(self.published.cluster.settings, now, jobs, jobs.clear(), starts, ends, notes=notes)
 
     def _status(self, row: int, values: tuple[Any, ...], now: float) -> ServedJob:
         job, queue, state, standing, position, submit, cpus, nodes, gpus, limit_s, *later = values

@@ -36,4 +36,4 @@ def _states_its_privacy(cluster: Cluster, system: str, settings: ServiceSettings
         return not cluster.settings.version
     feed = settings.systems[system].feed
     # Until the feed first reports, there is only an imported log, which has no nodes.
-    return bool(cluster.nodes) if feed in ("slurm", "agent") else feed != "slurmrestd"
+    return feed in ("amqp", "files", "synthetic") or (bool(cluster.nodes) and feed != "slurmrestd")

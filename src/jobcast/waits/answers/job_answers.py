@@ -1,6 +1,5 @@
 """When jobs that are in the queue will start and finish."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from jobcast.core.answers import JobAnswer, JobsAnswer, TimeForecast
-from jobcast.core.cluster import Blocker, Cluster
+from jobcast.core.cluster import Blocker, Cluster, Settings
 from jobcast.core.columns import conform
-from jobcast.core.errors import JobcastError, UsageError
+from jobcast.core.errors import JobcastError
 from jobcast.core.forecasts import Distributions
 from jobcast.core.jobs import SUBMISSION
 from jobcast.waits.answers.options import ForecastOptions
@@ -20,8 +19,6 @@ from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import forecast_ends, forecast_starts
 from jobcast.waits.cluster.dependencies import LAST_TASKS
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
-
-_JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
 
 
 class StartForecast(NamedTuple):
@@ -34,7 +31,7 @@ class StartForecast(NamedTuple):
 class QueueForecasts:
     """A queue and its forecasts: made on demand on a login node, and looked up in the service."""
 
-    system: str
+    settings: Settings
     now: float
     queue: pl.DataFrame  # As `ClusterState.queue`.
     jobs: pl.DataFrame  # Where to look for an id that is not in the queue.
@@ -58,18 +55,8 @@ def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
 
     ends = partial(forecast_ends, given)
     return QueueForecasts(
-        cluster.settings.name, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
+        cluster.settings, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
     )
-
-
-def check_job_ids(ids: Sequence[str]) -> list[str]:
-    """Ids may be joined by commas. A folded one, as squeue prints it, stands for its whole array."""
-    checked = []
-    for text in (part for given in ids for part in ([given] if "[" in given else given.split(","))):
-        if not (parsed := _JOB_ID.fullmatch(text)):
-            raise UsageError(f"{text!r} is not a job id; write it like 1234, or 1234_5 for one task of an array")
-        checked.append(parsed[1] if parsed[2] else text)
-    return list(dict.fromkeys(checked))
 
 
 def pending_ids(cluster: Cluster, user: str) -> list[str]:
@@ -108,7 +95,13 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view:
 def _answer(source: QueueForecasts, view: ForecastOptions, jobs: list[JobAnswer]) -> JobsAnswer:
     notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
     return JobsAnswer(
-        system=source.system, time=source.now, confidence=view.confidence, by=view.by, notes=notes, jobs=(*jobs,)
+        system=source.settings.name,
+        scheduler=source.settings.scheduler,
+        time=source.now,
+        confidence=view.confidence,
+        by=view.by,
+        notes=notes,
+        jobs=(*jobs,),
     )
 
 

@@ -124,6 +124,7 @@ def answer_request(
     )
     return OffersAnswer(
         system=cluster.settings.name,
+        scheduler=cluster.settings.scheduler,
         time=now,
         confidence=view.confidence,
         by=view.by,

@@ -5,11 +5,12 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError
 from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import JobLog, job_table
+from jobcast.core.scheduler import SchedulerTimeoutError, SpanTooLongError
 from jobcast.store.store import Store
-from jobcast.store.sync import LATE_RECORDS_S, Reach, SlurmSync
+from jobcast.store.sync import LATE_RECORDS_S, Reach, SchedulerSync
 from tests.support.clusters import HOUR, NOW, cluster
 
 REACH = Reach(4 * WEEK_S, 10_000)
@@ -21,7 +22,7 @@ class Accounting:
     def __init__(self, refusal=lambda span_s, calls: None):
         self.calls, self._refusal = [], refusal
 
-    def ended_jobs(self, settings, since, until):
+    def history(self, settings, since, until):
         self.calls.append((since, until))
         if error := self._refusal(until - since, len(self.calls)):
             raise error
@@ -37,7 +38,7 @@ def store():
 
 def fetch(store, accounting, now=NOW, reach=REACH):
     site = replace(cluster(), now=now)
-    sync = SlurmSync(accounting, site.settings, "oak")
+    sync = SchedulerSync(accounting, site.settings, "oak")
     sync.fetch_history(store, site, reach)
     return sync
 
@@ -64,20 +65,22 @@ def test_a_busy_site_is_read_only_as_far_back_as_is_needed(store):
 
 
 def test_an_interrupted_fetch_resumes(store):
-    broken, resumed = Accounting(lambda _, calls: calls > 2 and SlurmError("refused")), Accounting()
+    broken, resumed = Accounting(lambda _, calls: calls > 2 and UnavailableError("refused")), Accounting()
     assert fetch(store, broken).accounting_failure == "refused"
     fetch(store, resumed)
     assert resumed.calls[0][1] == broken.calls[1][0]
     assert is_whole(store)
 
 
-@pytest.mark.parametrize("error", [SlurmTimeoutError("slow"), SlurmError("Too wide of a date range in query")])
+@pytest.mark.parametrize(
+    "error", [SchedulerTimeoutError("slow"), SpanTooLongError("Too wide of a date range in query")]
+)
 def test_slices_shrink_until_the_database_takes_them(store, error):
     assert fetch(store, Accounting(lambda span_s, _: span_s > DAY_S and error)).accounting_failure is None
     assert is_whole(store)
 
 
 def test_a_hung_database_is_asked_only_once(store):
-    accounting = Accounting(lambda *_: SlurmTimeoutError("slow"))
+    accounting = Accounting(lambda *_: SchedulerTimeoutError("slow"))
     assert fetch(store, accounting).accounting_failure == "slow"
     assert len(accounting.calls) == 1

@@ -1,7 +1,5 @@
-"""Sending `wait`, `would` and `finish` to a service, so that they leave Slurm's accounting database alone."""
+"""Sending `wait`, `would` and `finish` to a service, so that they leave the accounting database alone."""
 
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,11 +8,12 @@ from jobcast.client.site import login_headers, site_setting
 from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.core.errors import UsageError
 from jobcast.core.requests import Request
+from jobcast.core.scheduler import Scheduler
 
 UNSEEN = "The service has not seen"
 
 _JOBS_PER_CALL = 100
-_MOST_UNSEEN = 20
+_MAX_UNSEEN = 20
 
 
 class ChosenService:
@@ -29,27 +28,32 @@ class ChosenService:
     ) -> OffersAnswer:
         return self._connection.answer_request(self._system, request, confidence, by, groups)
 
-    def answer_jobs(self, ids: Sequence[str], confidence: float, by: float | None, *, finishes: bool) -> JobsAnswer:
+    def answer_jobs(
+        self, scheduler: Scheduler, ids: Sequence[str], confidence: float, by: float | None, *, finishes: bool
+    ) -> JobsAnswer:
         """With no ids, the user's pending jobs: a service knows whose they are only if the user is signed in."""
         from jobcast.client.remote import RefusedError
 
         def ask(some: Sequence[str]) -> JobsAnswer:
             return self._connection.answer_jobs(self._system, some, confidence, by, finishes=finishes)
 
-        if not ids and (login_headers() or not shutil.which("squeue")):
+        if not ids and (login_headers() or not scheduler.is_installed()):
             return ask([])
-        given = [job for text in ids for job in text.partition("_[")[0].split(",")]  # squeue folds arrays.
-        wanted, unseen = list(dict.fromkeys(given)) or _own_pending_ids(), list[str]()
+        try:
+            given = scheduler.parse_ids(ids)
+        except UsageError:  # The system at the service may have another scheduler than this host.
+            given = [job for text in ids for job in text.split(",")]
+        wanted, unseen = given or scheduler.pending_ids(), list[str]()
         calls = [wanted[first : first + _JOBS_PER_CALL] for first in range(0, len(wanted), _JOBS_PER_CALL)]
         answer = JobsAnswer(system=self._system, time=time.time(), confidence=confidence, by=by)
-        while calls and len(unseen) < _MOST_UNSEEN:
+        while calls and len(unseen) < _MAX_UNSEEN:
             some = calls.pop(0)
             try:
                 part = ask(some)
             except RefusedError as error:
                 if ids or error.status != 404 or self._system not in self._systems():
                     raise
-                # Slurm knows a new job before the service does, and that must not hide the others.
+                # The scheduler knows a new job before the service does, and that must not hide the others.
                 if len(some) == 1:
                     unseen += some
                 else:
@@ -72,7 +76,7 @@ class ChosenService:
 
 
 def choose_service(server: str | None, system: str | None) -> ChosenService | None:
-    """None if Slurm itself is to be asked."""
+    """None if the scheduler itself is to be asked."""
     if server not in ("none", ""):
         site = site_setting()
         if url := server or site.server:
@@ -80,11 +84,3 @@ def choose_service(server: str | None, system: str | None) -> ChosenService | No
     if system:
         raise UsageError("--system names a cluster at a service, so it needs --server")
     return None
-
-
-def _own_pending_ids() -> list[str]:
-    """One call to the controller, oldest first. An array stands for all its tasks."""
-    from jobcast.backends.slurm.commands import run_command
-
-    listed = run_command(["squeue", "--all", "--noheader", f"--user={os.geteuid()}", "--states=PENDING", "--format=%i"])
-    return sorted({job.partition("_")[0] for job in listed.split()}, key=lambda job: (len(job), job))

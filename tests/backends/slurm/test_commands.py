@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError, run_command
+from jobcast.backends.slurm.scheduler import Slurm
+from jobcast.core.cluster import Settings
 from jobcast.core.errors import UsageError
+from jobcast.core.scheduler import SpanTooLongError
 
 
 @pytest.fixture
@@ -51,3 +54,11 @@ def test_a_bad_timeout_is_refused(monkeypatch, text):
     monkeypatch.setenv("JOBCAST_SLURM_TIMEOUT", text)
     with pytest.raises(UsageError, match="JOBCAST_SLURM_TIMEOUT"):
         run_command(["true"])
+
+
+def test_a_refused_range_of_history_asks_for_a_shorter_one():
+    def refuse(command):
+        raise SlurmError("sacct failed: Too wide of a date range in query")
+
+    with pytest.raises(SpanTooLongError):
+        Slurm(refuse).history(Settings("oak"), 0, 10**6)

@@ -1,50 +1,41 @@
-"""Polling a Slurm, through its commands or through slurmrestd."""
+"""Polling a batch scheduler."""
 
 import logging
-from functools import partial
 
-from jobcast.backends.slurm.commands import run_command
-from jobcast.backends.slurm.scheduler import Slurm
-from jobcast.backends.slurm.slurmrestd import SlurmRest
+from jobcast.backends import schedulers
 from jobcast.client.feed_reports import Report
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import InputError
+from jobcast.core.scheduler import Scheduler, SchedulerOptions
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import SystemSettings
-from jobcast.store.sync import SERVICE_REACH, Reach, Scheduler, SlurmSync
+from jobcast.store.sync import SERVICE_REACH, Reach, SchedulerSync
 
 log = logging.getLogger(__name__)
 
 
-class SlurmFeed:
+class SchedulerFeed:
     def __init__(self, context: FeedContext) -> None:
         self._context = context
-        self._slurm = _scheduler(context.own)
+        self._scheduler = _scheduler(context.own)
         self._said: set[str] = set()
 
     def collect(self) -> None:
-        store, system, kept_days = (
-            self._context.store,
-            self._context.system,
-            self._context.settings.retention_days,
-        )
-        sync = SlurmSync(self._slurm, self._slurm.settings(), system)
+        store, system, kept_days = self._context.store, self._context.system, self._context.settings.retention_days
+        sync = SchedulerSync(self._scheduler, self._scheduler.settings(), system)
         cluster = sync.cluster(store)
         archive(store, system, Report(cluster))
         # What is too old to keep would be fetched again after every clearing.
         age_s = min(SERVICE_REACH.age_s, kept_days * DAY_S) if kept_days else SERVICE_REACH.age_s
         sync.fetch_history(store, cluster, Reach(age_s, SERVICE_REACH.jobs))
-        notes = {*cluster.notes, *sync.notes, *filter(None, [sync.accounting_failure])}
+        notes = {*cluster.notes, *sync.notes, *sync.history_notes, *filter(None, [sync.accounting_failure])}
         for note in notes - self._said:
-            log.warning("part of Slurm cannot be read", extra={"system": system, "cause": note})
+            log.warning("part of the scheduler cannot be read", extra={"system": system, "cause": note})
         self._said = notes
 
 
 def _scheduler(own: SystemSettings) -> Scheduler:
-    if own.feed == "slurm":
-        return Slurm(partial(run_command, slurm_conf=own.slurm_conf))
-
     def token() -> str:
         if own.jwt_file is None:
             return own.jwt.get_secret_value() if own.jwt else ""
@@ -53,4 +44,6 @@ def _scheduler(own: SystemSettings) -> Scheduler:
         except OSError as error:
             raise InputError(str(own.jwt_file), error.strerror or "cannot be read") from None
 
-    return SlurmRest(own.url or "", token, own.user, own.ca_file)
+    return schedulers()[own.feed](
+        SchedulerOptions(config_file=own.slurm_conf, url=own.url or "", user=own.user, token=token, ca_file=own.ca_file)
+    )

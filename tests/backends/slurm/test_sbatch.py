@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.backends.slurm.sbatch import MOST_SCRIPT_BYTES, build_request, parse_script, read_script
+from jobcast.backends.slurm.sbatch import MAX_SCRIPT_BYTES, build_request, parse_script, read_script
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.requests import Request
 
@@ -82,7 +82,7 @@ def test_a_bad_flag_is_wrong_usage(flag, text):
         build_request({flag: text})
 
 
-@pytest.mark.parametrize("content", [b"", b"\x7fELF\0\0", b"job,submit\n", b"#!" + b" " * MOST_SCRIPT_BYTES], ids=len)
+@pytest.mark.parametrize("content", [b"", b"\x7fELF\0\0", b"job,submit\n", b"#!" + b" " * MAX_SCRIPT_BYTES], ids=len)
 def test_other_files_are_refused(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match="batch script"):

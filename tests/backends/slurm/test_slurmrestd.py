@@ -6,7 +6,6 @@ import math
 import httpx
 import pytest
 
-from jobcast.backends.slurm.scheduler import read_policies
 from jobcast.backends.slurm.slurmrestd import SlurmRest
 from jobcast.core.cluster import Policies
 from tests.support.samples import SLURM_ACCOUNTED, T0
@@ -84,7 +83,7 @@ def rest_of(monkeypatch):
 
 def test_a_newer_controller_is_read(rest_of):
     rest = rest_of(43)
-    cluster = rest.cluster(rest.settings(), Policies())
+    cluster = rest.snapshot(rest.settings(), Policies())
     assert (cluster.settings.name, cluster.notes, cluster.nodes[0].up) == ("oak", (), False)
     assert cluster.queue.select("job", "state", "start", "estimate", "throttle", "gpus", "limit_s").rows() == [
         ("5_1", "pending", None, T0 + 900, 1, 8, 5400),
@@ -98,7 +97,7 @@ def test_a_newer_controller_is_read(rest_of):
 
 def test_newer_limits_are_read(rest_of):
     rest = rest_of(43)
-    policies = read_policies(rest.policy_replies(rest.settings()))
+    policies = rest.policies(rest.settings())
     limits = policies.qos["cap"].limits
     assert (limits.per_job, limits.per_user, limits.per_account) == ({"gpus": 4}, {"jobs": 3}, {})
     assert (policies.associations["lab", "ann", ""].qos, policies.default_accounts) == ({"cap"}, {"ann": "lab"})
@@ -108,5 +107,5 @@ def test_newer_limits_are_read(rest_of):
 def test_history_is_asked_for_uncut_and_with_every_attempt(rest_of, version, flag):
     """Until v0.0.39 these are always on, and naming them is an error."""
     rest = rest_of(version)
-    assert rest.ended_jobs(rest.settings(), T0, T0 + 900).jobs["start"].to_list() == [T0 + 60]
+    assert rest.history(rest.settings(), T0, T0 + 900).jobs["start"].to_list() == [T0 + 60]
     assert [rest.history_query.get(name) for name in ("show_duplicates", "disable_truncate_usage_time")] == [flag] * 2

@@ -56,10 +56,9 @@ def test_a_folded_array_becomes_its_tasks():
     assert jobs.select("start", "end", "hosts").rows()[:2] == [(1800000002, None, ["c1", "c2"]), (None, None, None)]
 
 
-def test_a_vast_array_is_cut_short_and_says_so(monkeypatch):
-    monkeypatch.setattr(squeue, "MOST_TASKS_PER_ARRAY", 10)
+def test_a_vast_array_is_cut_short_and_says_so():
     jobs, (note,) = squeue.parse_squeue(line(tasks="1-8,20-4000000"), END)
-    assert (jobs.height, "first 10" in note) == (10, True)
+    assert (jobs.height, "first 100,000" in note) == (100_000, True)
 
 
 def test_a_job_cancelled_while_pending_has_no_start():

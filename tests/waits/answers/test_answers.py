@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from jobcast.backends.slurm.scheduler import Slurm
 from jobcast.core.cluster import Access, Limits, Partition, Policies, Qos
 from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.jobs import job_table
 from jobcast.core.requests import Request
 from jobcast.waits.answers.groups import cut_into_groups, group_names
-from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, check_job_ids, pending_ids
+from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, pending_ids
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import Outlook
@@ -141,7 +142,9 @@ def test_a_job_does_not_start_before_its_begin_time():
 def test_an_array_is_one_answer_from_its_first_pending_task_to_its_last():
     tasks = outlook(running("4_1", "c1"), *(pending(f"4_{task}") for task in (2, 3, 4)), pending("5", user="bob"))
     assert pending_ids(tasks.site.cluster, "ada") == ["4"]
-    whole, one = answer_starts(tasks, check_job_ids(["4_[2-4%2]", "4_3"]), ForecastOptions(by=NOW + 1.5 * HOUR)).jobs
+    whole, one = answer_starts(
+        tasks, Slurm().parse_ids(["4_[2-4%2]", "4_3"]), ForecastOptions(by=NOW + 1.5 * HOUR)
+    ).jobs
     assert (whole.job, whole.tasks, from_now(whole.start), from_now(whole.last_start)) == ("4", 3, HOUR, 3 * HOUR)
     assert whole.start.chance_by > 0.9 > 0.1 > whole.last_start.chance_by
     assert (one.job, from_now(one.start), one.last_start) == ("4_3", 2 * HOUR, None)
@@ -167,7 +170,7 @@ def test_unknown_and_malformed_ids_are_refused():
     with pytest.raises(JobcastError, match="no job 77 in"):
         answer_starts(outlook(*AHEAD), ["2", "77"], ForecastOptions())
     with pytest.raises(UsageError, match="not a job id"):
-        check_job_ids(["12;ls"])
+        Slurm().parse_ids(["12;ls"])
 
 
 def test_partitions_are_ranked_and_the_rest_say_why_not():
