@@ -49,12 +49,12 @@ def main():
     waits_s, found, cpu_s = [], {"In full": [], "Prepared": []}, {"In full": 0.0, "Prepared": 0.0}
     for now in times[present > MAX_EXACT_JOBS][: arguments.moments]:
         outlook = Outlook(site_at(jobs, now), forecaster)
-        ways = {"In full": outlook, "Prepared": WhatIfs(outlook.layout, SavedOutlook.of(outlook))}
+        ways = {"In full": outlook, "Prepared": WhatIfs(outlook.index, SavedOutlook.of(outlook))}
         coming = jobs.filter(pl.col("submit") > now, pl.col("queue").is_in(list(outlook.site.cluster.partitions)))
         for job in coming.unique(["user", "cpus"], keep="first", maintain_order=True).head(arguments.jobs).to_dicts():
             facts = {name: job[name] for name in ("cpus", "limit_s", "user", "account")}
             request = Request(**facts, partitions=(job["queue"],))
-            placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
+            placements = [one for one in place_everywhere(outlook.index, request) if isinstance(one, Placement)]
             waits_s.append(job["start"] - job["submit"])
             for name, way in ways.items():
                 began = time.process_time()

@@ -70,3 +70,8 @@ def test_a_partition_that_is_named_or_needed_can_be_the_best(tmp_path):
     assert (answer.best, len(answer.offers)) == ("spot", 3)
     assert jobcast.would(partition="plain,gpu").best == "gpu"
     assert jobcast.would(gpus=1).best == "gpu"
+
+
+def test_a_job_that_fits_only_such_partitions_has_no_best():
+    result = command.jobcast("would", "--time", "7000", "--best")
+    command.assert_refused(result, "--partition", "spot: jobs in this partition may be preempted")

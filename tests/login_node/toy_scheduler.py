@@ -31,6 +31,7 @@ class Toy:
         gpus = {"plain": (), "spot": (), "gpu": (("", 2),)}
         nodes = tuple(Node(name, Hardware(4, 8000, gpus[name]), frozenset([name])) for name in gpus)
         partitions = {name: Partition(name, preempts=name == "spot", longest_s=7200) for name in gpus}
+        partitions["plain"] = Partition("plain", longest_s=3600)
         return Cluster(now, settings, nodes, partitions, pl.DataFrame([running, pending], schema=QUEUE_SCHEMA))
 
     def parse_ids(self, texts):
@@ -39,8 +40,8 @@ class Toy:
     def parse_request(self, script, options):
         """A script holds only the name of a partition."""
         named = options.get("partition") or (script.read_text() if script else "")
-        request = Request(cpus=4, gpus=int(options.get("gpus", 0)), partitions=tuple(filter(None, named.split(","))))
-        return ParsedRequest(request)
+        sizes = {"cpus": 4, "gpus": int(options.get("gpus", 0)), "limit_s": int(options.get("time", 3600))}
+        return ParsedRequest(Request(**sizes, partitions=tuple(filter(None, named.split(",")))))
 
 
 BACKEND = Backend(schedulers={"toy": Toy})

@@ -71,11 +71,11 @@ def test_prepared_forecasts_rest_on_the_same_features_and_plans(pending_count, m
     for module in (queue_forecaster, newcomer_forecaster):
         monkeypatch.setattr(module, "forecast_waits", spy)
     outlook = outlook_of(pending_count)
-    prepared = WhatIfs(outlook.layout, SavedOutlook.of(outlook))
+    prepared = WhatIfs(outlook.index, SavedOutlook.of(outlook))
     # In a long queue the playouts are estimated.
     exact = [name for name in NAMES if pending_count < 200 or not name.endswith("playout_s")]
     for request in REQUESTS:
-        placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
+        placements = [one for one in place_everywhere(outlook.index, request) if isinstance(one, Placement)]
         for placement in placements:
             runs = [source.run_time(request, placement).quantiles_s for source in (outlook, prepared)]
             assert runs[1] == pytest.approx(runs[0])
@@ -96,8 +96,8 @@ def test_with_nothing_pending_a_job_waits_only_for_what_runs(running_count):
     jobs = (running(str(job), "c2", partitions="long", cpus=8 / 300, memory_mb=1) for job in range(running_count))
     outlook = Outlook(ClusterState(cluster(*jobs), job_table(pl.DataFrame())), Forecaster.untrained(NOW))
     request = Request(cpus=8, limit_s=600, partitions=("long", "gpu"))
-    placements = [one for one in place_everywhere(outlook.layout, request) if isinstance(one, Placement)]
-    waits, _ = WhatIfs(outlook.layout, SavedOutlook.of(outlook)).what_ifs(request, placements)
+    placements = [one for one in place_everywhere(outlook.index, request) if isinstance(one, Placement)]
+    waits, _ = WhatIfs(outlook.index, SavedOutlook.of(outlook)).what_ifs(request, placements)
     assert (waits.remaining.median() > 60).tolist() == [running_count > 0, False]
 
 

@@ -1,9 +1,9 @@
 """Each command's line in the list of commands, and the examples at the foot of its own help."""
 
 _HELP = {
-    "wait": ("When your pending Slurm jobs will start.", ["", "4711 --by 17:00 --why"]),
+    "wait": ("When your pending jobs will start.", ["", "4711 --by 17:00 --why"]),
     "would": ("When a job would start in each partition.", ["--cpus 64 --time 4h", "job.sbatch --best"]),
-    "finish": ("When Slurm jobs will finish.", ["4711 --by 'tomorrow 9:00'"]),
+    "finish": ("When jobs will finish.", ["4711 --by 'tomorrow 9:00'"]),
     "doctor": ("What jobcast can see on this cluster.", [""]),
     "backtest": (
         "How good the forecasts are on a job log.",

@@ -81,13 +81,3 @@ class OffersAnswer(Answer):
     offers: tuple[Offer, ...] = ()  # Soonest first, and then those that are unavailable.
     advice: Advice | None = None
     best: str | None = None  # The first partition with a start and no caution, or that the user named.
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One line of `jobcast doctor`."""
-
-    subject: str
-    verdict: str  # `ok`, `limited` or `failed`.
-    seen: str
-    cost: str | None = None

@@ -18,14 +18,11 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class JobForecast:
-    """A job that was submitted. It has a `wait` and a `start` only while it is pending and can start."""
+class JobFacts:
+    """What is told of a job at any confidence."""
 
     system: str
     job: str
-    as_of: float  # When the queue was last seen.
-    stale: bool  # The feed has been quiet since.
-    confidence: float
     queue: str | None
     state: str
     standing: str | None  # What a pending job waits for.
@@ -34,16 +31,25 @@ class JobForecast:
     cpus: float | None
     nodes: float | None
     gpus: float | None
-    limit_s: float | None
+    limit_s: float | None  # None if unknown or unlimited.
     started: float | None
     ended: float | None
     scheduler_start: float | None  # The scheduler's own estimate.
-    wait: Wait | None
-    start: TimeForecast | None
-    finish: TimeForecast | None
     why: str | None
     reasons: tuple[str, ...]
     from_plan: bool  # There is too little history to learn from.
+
+
+@dataclass(frozen=True)
+class JobForecast(JobFacts):
+    """A job that was submitted. It has a `wait` and a `start` only while it is pending and can start."""
+
+    as_of: float  # When the queue was last seen.
+    stale: bool  # The feed has been quiet since.
+    confidence: float
+    wait: Wait | None
+    start: TimeForecast | None
+    finish: TimeForecast | None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """What jobcast can see on this cluster, and what each gap costs in accuracy."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
 from jobcast.backends import local_scheduler
-from jobcast.core.answers import Finding
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
 from jobcast.core.progress import Progress, silent
@@ -21,26 +21,36 @@ from jobcast.waits.cluster.state import ClusterState
 OK, LIMITED, FAILED = "ok", "limited", "failed"
 
 
-def examine(progress: Progress = silent) -> list[Finding]:
+@dataclass(frozen=True)
+class Check:
+    """One line of `jobcast doctor`. The names of the fields are those of `--json`."""
+
+    subject: str
+    verdict: str
+    seen: str
+    cost: str | None = None
+
+
+def examine(progress: Progress = silent) -> list[Check]:
     """Does all that a forecast would, and so also fills the cache."""
     scheduler = local_scheduler()
     try:
         node = LoginNode(progress, scheduler)
     except UnavailableError as error:
-        return [Finding(scheduler.name, FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
+        return [Check(scheduler.name, FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
     site = node.site()
-    findings = [*_cluster(node), _limits(node), _history(node, site), _model(node)]
-    return [*findings, _finding("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
+    checks = [*_cluster(node), _limits(node), _history(node, site), _model(node)]
+    return [*checks, _check("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
 
 
-def _finding(subject: str, seen: str, cost: str | None) -> Finding:
-    return Finding(subject, LIMITED if cost else OK, seen, cost or None)
+def _check(subject: str, seen: str, cost: str | None) -> Check:
+    return Check(subject, LIMITED if cost else OK, seen, cost or None)
 
 
-def _cluster(node: LoginNode) -> Iterator[Finding]:
+def _cluster(node: LoginNode) -> Iterator[Check]:
     cluster, settings = node.cluster, node.cluster.settings
     no_backfill = "It does not backfill here, but the plan does, so small jobs start later than it expects."
-    yield _finding(
+    yield _check(
         settings.scheduler,
         f"{settings.version} on cluster {settings.name}",
         None if settings.backfills else no_backfill,
@@ -50,7 +60,7 @@ def _cluster(node: LoginNode) -> Iterator[Finding]:
     users = pl.concat([pending["user"], running["user"]]).n_unique()
     seen = f"{pending.height:,} pending and {running.height:,} running jobs of {users:,} user{'s' * (users != 1)}"
     costs = [hidden_jobs_note(cluster)] * cluster.hides_jobs
-    yield _finding(
+    yield _check(
         "Queue", seen, " ".join(costs + [note for note in cluster.notes if note not in cluster.unseen.values()])
     )
 
@@ -59,31 +69,29 @@ def _cluster(node: LoginNode) -> Iterator[Finding]:
     seen = f"{len(up):,} of {len(cluster.nodes):,} up, with {cpus:,.0f} CPUs and {gpus:,.0f} GPUs"
     guessed = sum(one.hardware.guessed for one in cluster.nodes)
     cost = f"{guessed:,} are hidden, and taken to be up and average; their features are not checked."
-    yield _finding("Nodes", seen, cost if guessed else cluster.unseen.get("nodes"))
-    yield _finding("Partitions", ", ".join(cluster.partitions) or "none", cluster.unseen.get("partitions"))
+    yield _check("Nodes", seen, cost if guessed else cluster.unseen.get("nodes"))
+    yield _check("Partitions", ", ".join(cluster.partitions) or "none", cluster.unseen.get("partitions"))
 
     hidden = f"Other people's are hidden ({settings.privacy_setting}), so maintenance may delay a job unforeseen."
     cost = hidden if "reservations" in settings.private else cluster.unseen.get("reservations") or ""
-    yield _finding("Reservations", f"{len(cluster.reservations):,} present or to come", cost)
+    yield _check("Reservations", f"{len(cluster.reservations):,} present or to come", cost)
 
 
-def _limits(node: LoginNode) -> Finding:
+def _limits(node: LoginNode) -> Check:
     settings, policies = node.cluster.settings, node.cluster.policies
     if "limits" not in settings.enforced:
-        return Finding("Limits", OK, "none are enforced on accounts or QOSs")
+        return Check("Limits", OK, "none are enforced on accounts or QOSs")
     seen = f"{len(policies.qos):,} QOSs and {len(policies.associations):,} associations"
     if not policies.qos:
-        return _finding(
-            "Limits", "they cannot be read", "A job that a limit holds back will start later than forecast."
-        )
+        return _check("Limits", "they cannot be read", "A job that a limit holds back will start later than forecast.")
     hidden = (
         f"Other people's limits are hidden ({settings.privacy_setting}), so jobs that they hold back are counted as "
         "ahead of yours."
     )
-    return _finding("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
+    return _check("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
 
 
-def _history(node: LoginNode, site: ClusterState) -> Finding:
+def _history(node: LoginNode, site: ClusterState) -> Check:
     ended = site.jobs.drop_nulls("end")
     age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
     seen = f"{ended.height:,} jobs that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
@@ -96,17 +104,17 @@ def _history(node: LoginNode, site: ClusterState) -> Finding:
     else:
         cost = " ".join(node.sync.history_notes)
         cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
-    return _finding("History", seen, cost)
+    return _check("History", seen, cost)
 
 
-def _model(node: LoginNode) -> Finding:
+def _model(node: LoginNode) -> Check:
     try:
         with explained_load_failures():
             outlook = node.outlook()
             offers = answer_request(outlook, node.as_mine(Request()), ForecastOptions()).offers
     except UnavailableError as error:
-        return Finding("Model", FAILED, str(error), "No forecasts.")
+        return Check("Model", FAILED, str(error), "No forecasts.")
     age_s = outlook.site.now - outlook.forecaster.trained_at
     seen = f"trained {format_duration(age_s)} ago" if age_s >= 1 else "trained just now"
     planned = [offer.partition for offer in offers if offer.from_plan]
-    return _finding("Model", seen, f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}" if planned else None)
+    return _check("Model", seen, f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}" if planned else None)

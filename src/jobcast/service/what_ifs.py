@@ -36,13 +36,13 @@ class WhatIfs:
 
     notes: tuple[str, ...] = ()
 
-    def __init__(self, layout: ClusterIndex, saved: SavedOutlook) -> None:
-        self.layout, self._habits = layout, saved.habits
-        self._claims = NewcomerClaims(layout, saved.queue) if layout.cluster.nodes else None
+    def __init__(self, index: ClusterIndex, saved: SavedOutlook) -> None:
+        self.index, self._habits = index, saved.habits
+        self._claims = NewcomerClaims(index, saved.queue) if index.cluster.nodes else None
         constraints = self._claims.constraints if self._claims else None
         self._forecaster = Forecaster.from_bytes(saved.forecaster).compiled().for_newcomers(saved.state, constraints)
         # The first question loads or compiles the hot loops, which no reader should wait for.
-        outcomes = (place(layout, Request(), partition) for partition in layout.cluster.partitions.values())
+        outcomes = (place(index, Request(), partition) for partition in index.cluster.partitions.values())
         if first := next((outcome for outcome in outcomes if isinstance(outcome, Placement)), None):
             self.what_ifs(Request(), [first])
 

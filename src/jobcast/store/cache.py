@@ -62,7 +62,7 @@ def _work_on(path: Path, work: Callable[[Store], Result]) -> Result:
 def _turn(lock_path: Path, progress: Progress) -> Iterator[None]:
     """Let one call fetch and train while the others wait for its result.
 
-    This only spares Slurm the repeated questions. SQLite's own locks guard the data, so a call goes on without its turn
+    This only spares the scheduler some questions. SQLite's own locks guard the data, so a call goes on without its turn
     if the holder seems stuck or the file system has no such locks.
     """
     lock = private_lock(lock_path)

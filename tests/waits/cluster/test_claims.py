@@ -8,8 +8,8 @@ from tests.support.clusters import HOUR, NOW, cluster, pending, running
 
 
 def translate(*jobs, **facts):
-    layout = ClusterIndex(cluster(*jobs, **facts))
-    return constraints_of(layout, review_queue(layout))
+    index = ClusterIndex(cluster(*jobs, **facts))
+    return constraints_of(index, review_queue(index))
 
 
 def claims(constraints, job, word=""):

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import polars as pl
 
-from jobcast.backends.slurm.fields import STEP_ID, parse_array_id
+from jobcast.backends.slurm.fields import parse_array_id
 from jobcast.core.jobs import JobState
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
 from jobcast.io.parsing.checks import of_cluster, with_final_samples
+from jobcast.io.parsing.job_states import STEP_ID
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 

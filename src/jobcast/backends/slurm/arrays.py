@@ -11,6 +11,7 @@ from jobcast.backends.slurm.commands import Runner, SlurmError
 from jobcast.core.durations import DAY_S
 from jobcast.core.errors import UsageError
 from jobcast.core.jobs import JobState
+from jobcast.io.parsing.job_states import parse_state
 from jobcast.io.parsing.value_parsers import parse_duration_s, parse_size_bytes
 
 _USAGE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS,MaxDiskRead,MaxDiskWrite"
@@ -105,7 +106,7 @@ def _rows(output: str, width: int, program: str) -> Iterator[list[str]]:
 def _listing(rows: Iterator[list[str]]) -> Listing:
     listing = Listing([], [])
     for tasks, raw_id, word, start, end, nodes in rows:
-        state = fields.parse_state(word)
+        state = parse_state(word)
         if state is JobState.PENDING:
             with suppress(ValueError):  # Slurm cuts long lists of tasks short.
                 listing.pending.extend(fields.parse_task_ranges(tasks.partition("%")[0]))

@@ -4,29 +4,14 @@ import math
 import re
 from typing import NamedTuple
 
-from jobcast.core.jobs import JobState
 from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, parse_duration_s, parse_number, parse_size_bytes, plain
 
 NO_VALUE = 0xFFFF_FFFE
 INFINITE = 0xFFFF_FFFF
-STEP_ID = r"^\d+(?:_\d+|\+\d+)?\.(?:batch|extern|interactive|TBD|\d+(?:\+\d+)?|\w*\+)$"
 HOLD_REASONS = frozenset({"dependency", "dependencyneversatisfied", "jobhelduser", "jobheldadmin", "begintime"})
 
 _MAX_ARRAY_TASKS = 4_000_001
 _PER_CPU_FLAG_MB = 2**31
-_STATES = {
-    word: state
-    for state, words in {
-        JobState.PENDING: "pending pd requeue_hold rh requeue_fed rf resv_del_hold rd special_exit se expediting",
-        JobState.RUNNING: "running r suspended s configuring cf completing cg signaling si stopped st stage_out so",
-        JobState.COMPLETED: "completed cd",
-        JobState.FAILED: "failed f node_fail nf boot_fail bf out_of_memory oom launch_failed",
-        JobState.TIMEOUT: "timeout to",
-        JobState.CANCELLED: "cancelled ca deadline dl revoked rv preempted pr",
-        JobState.REQUEUED: "requeued rq resizing rs",
-    }.items()
-    for word in words.split()
-}
 
 
 class Tres(NamedTuple):
@@ -43,14 +28,6 @@ class Memory(NamedTuple):
     mb: float
     per: str
     """`job`, `node` or `cpu`."""
-
-
-def parse_state(text: str) -> JobState:
-    """Read `COMPLETED`, `CANCELLED by 1000`, `CD`, or a name that a narrow column has cut, such as `OUT_OF_ME+`."""
-    word = re.split(r"[\s,.]", plain(text))[0]
-    if word.endswith("+"):
-        word = next((name for name in _STATES if name.startswith(word[:-1])), word)
-    return _STATES.get(word, JobState.UNKNOWN)
 
 
 def parse_tres(text: str) -> Tres:

@@ -5,6 +5,7 @@ from typing import Any
 
 from jobcast.backends.slurm import fields
 from jobcast.core.jobs import JobState
+from jobcast.io.parsing.job_states import parse_state
 
 
 def at(record: object, *paths: str) -> Any:
@@ -33,7 +34,7 @@ def number(value: object) -> float | None:
 
 def states(value: object) -> list[JobState]:
     """Read a name, or a list of the base state and its flags. The list is never empty."""
-    found = (fields.parse_state(str(name)) for name in (value if isinstance(value, list) else [value]))
+    found = (parse_state(str(name)) for name in (value if isinstance(value, list) else [value]))
     return [state for state in found if state != JobState.UNKNOWN] or [JobState.UNKNOWN]
 
 

@@ -13,6 +13,7 @@ from jobcast.backends.slurm.json_values import at, number, tres_counts
 from jobcast.core.cluster import Access, Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.jobs import JobState
+from jobcast.io.parsing.job_states import parse_state
 
 Record = Mapping[str, Any]
 
@@ -169,7 +170,7 @@ def _job_fields(job: Record) -> dict[str, str]:
         "eligible": eligible,
         "array": array,
         "tasks": tasks,
-        "state": next((state for state in states if fields.parse_state(state) != JobState.UNKNOWN), states[0]),
+        "state": next((state for state in states if parse_state(state) != JobState.UNKNOWN), states[0]),
         "limit": "UNLIMITED" if number(job.get("time_limit")) in (math.inf, -1) else _digits(job.get("time_limit")),
         "user": job.get("user_name") or _digits(job.get("user_id")),
         "tres": job.get("tres_alloc_str") or job.get("tres_req_str") or "",

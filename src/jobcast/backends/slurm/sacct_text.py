@@ -12,6 +12,7 @@ from jobcast.core.jobs import JOB_SCHEMA, JobLog, JobState
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.checks import checked_log
+from jobcast.io.parsing.job_states import STEP_ID, parse_state
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
@@ -62,7 +63,7 @@ def sacct_jobs(source: Source) -> Iterator[pl.DataFrame]:
     for cells in _batches(source, ["Submit", "Start"]):
         ids = cells.text("JobID").fill_null("")
         is_step = ids.str.contains(".", literal=True)
-        is_step = ids.str.contains(fields.STEP_ID) if is_step.any() else is_step
+        is_step = ids.str.contains(STEP_ID) if is_step.any() else is_step
         source.report.count("rows of job steps, which are not jobs", int(is_step.sum()))
         jobs = Cells(cells.rows.filter(~is_step) if is_step.any() else cells.rows, source, cells.conventions)
         yield _attempts(jobs).drop("machine")
@@ -146,7 +147,7 @@ def _with_whole_ids(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
 def _attempts(cells: Cells) -> pl.DataFrame:
     elapsed_s = cells.duration_s("ElapsedRaw", "s") + cells.duration_s("Suspended", "s").fill_null(0)
     submit, eligible, start, end = read_timestamps(cells, ["Submit", "Eligible", "Start", "End"], elapsed_s)
-    state = cells.parsed("State", lambda text: fields.parse_state(text).value, pl.String, "a state")
+    state = cells.parsed("State", lambda text: parse_state(text).value, pl.String, "a state")
     on_hold = cells.parsed("Reason", lambda text: text.lower() in fields.HOLD_REASONS, pl.Boolean, "a reason")
     if (start.is_not_null() & end.is_null() & state.ne_missing(JobState.RUNNING.value)).any() and (
         "State" in cells or "End" not in cells

@@ -13,6 +13,7 @@ from jobcast.backends.slurm.hostlists import expand_hosts
 from jobcast.core.cluster import QUEUE_SCHEMA
 from jobcast.core.columns import conform
 from jobcast.core.jobs import JobState
+from jobcast.io.parsing.job_states import parse_state
 
 MAX_TASKS_PER_ARRAY = 100_000
 SEPARATOR = "\x1f"
@@ -89,7 +90,7 @@ def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str
     rows = whole.with_columns(
         *(read(name, _parse_gpus, _TRES).alias(name) for name in ("per_job", "per_node", "per_task")),
         *(read(name, fields.parse_count, pl.Float64()).alias(name) for name in ("cpus", "nodes")),
-        state=read("state", lambda text: fields.parse_state(text).value, pl.String()),
+        state=read("state", lambda text: parse_state(text).value, pl.String()),
         suspended=pl.col("state") == "SUSPENDED",
         limit_s=read("limit", fields.parse_limit_s, pl.Float64()),
         tres=read("tres", lambda text: fields.parse_tres(text)._asdict(), _TRES),

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from jobcast.backends.slurm.fields import STEP_ID, parse_state
 from jobcast.core.jobs import JobState
 from jobcast.core.reading import TIME_UNITS_S
 from jobcast.io.parsing.cells import Cells, Conventions
+from jobcast.io.parsing.job_states import STEP_ID, parse_state
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, QUANTITY, Shape
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import InputTable, find_table, name_key

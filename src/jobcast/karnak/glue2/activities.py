@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from jobcast.backends.slurm.fields import parse_state
 from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.core.reading import ReadingNotes, ReadOptions
+from jobcast.io.parsing.job_states import parse_state
 from jobcast.io.parsing.json_records import Record, json_records, looks_like_json, shaped
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source

@@ -44,7 +44,7 @@ def queue_statuses(site: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
 
 
 def total_cpus(site: ClusterState, queue: str | None) -> float | None:
-    groups = site.layout.groups if queue is None else site.layout.groups_in(queue)
+    groups = site.index.groups if queue is None else site.index.groups_in(queue)
     return _finite(sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus)
 
 

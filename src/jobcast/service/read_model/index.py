@@ -29,7 +29,7 @@ class IndexedSnapshot:
         self.system = system
         self.published = published
         self.as_of = cluster.now
-        self.layout = ClusterIndex(cluster)
+        self.index = ClusterIndex(cluster)
         self.owners_only = "jobs" in cluster.settings.private
         self.notes = (*published.notes, *[OWNERS_ONLY_NOTE] * self.owners_only)
         hidden = [name for name, partition in cluster.partitions.items() if partition.hidden]
@@ -42,7 +42,7 @@ class IndexedSnapshot:
         self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
-        self.prospects = WhatIfs(self.layout, published.outlook)
+        self.prospects = WhatIfs(self.index, published.outlook)
 
     def waiting(self, viewer: Viewer) -> pl.DataFrame:
         """The `job`, `queue` and `row` of each, in order."""
@@ -77,8 +77,9 @@ class IndexedSnapshot:
         job, queue, state, standing, position, submit, cpus, nodes, gpus, limit_s, *later = values
         started, ended, estimate, why, reasons, from_plan, *_ = later
         return ServedJob(
-            *(self.system, job, now, queue, state, standing, position, submit, cpus, nodes, gpus),
+            *(self.system, job, queue, state, standing, position, submit, cpus, nodes, gpus),
             limit_s=None if limit_s == math.inf else limit_s,
+            time=now,
             started=started,
             ended=ended,
             scheduler_start=estimate,

@@ -6,6 +6,7 @@ Times are UTC epoch seconds. Each `Distributions` has one row, in seconds from t
 from dataclasses import dataclass
 
 from jobcast.core.forecasts import Distributions
+from jobcast.core.replies import JobFacts
 
 
 @dataclass(frozen=True)
@@ -21,27 +22,10 @@ class Readiness:
 
 
 @dataclass(frozen=True)
-class ServedJob:
-    system: str
-    job: str
+class ServedJob(JobFacts):
     time: float
-    queue: str | None
-    state: str  # A `JobState`.
-    standing: str | None  # What a pending job waits for: a `Blocker`.
-    position: int | None  # Among the system's waiting jobs, from 1, if the feed gives their order.
-    submit: float
-    cpus: float | None
-    nodes: float | None
-    gpus: float | None
-    limit_s: float | None  # None if unknown or unlimited.
-    started: float | None
-    ended: float | None
-    scheduler_start: float | None
     start: Distributions | None  # None unless it is pending and a forecast is meaningful.
     finish: Distributions | None
-    why: str | None
-    reasons: tuple[str, ...]
-    from_plan: bool
 
 
 @dataclass(frozen=True)

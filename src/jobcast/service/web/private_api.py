@@ -25,10 +25,10 @@ async def _check_protocol(request: Request) -> None:
 
 @router.post("/answers/wait", dependencies=[Depends(_check_protocol)])
 async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
-    """What `jobcast wait --json` and `jobcast finish --json` print. It knows Slurm's arrays."""
+    """What `jobcast wait --json` and `jobcast finish --json` print. It knows arrays."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
     if context.user is None and context.read_model.is_for_owners_only(system):
-        remedy = "sign in with JOBCAST_AUTHORIZATION, or ask Slurm itself with --server none"
+        remedy = "sign in with JOBCAST_AUTHORIZATION, or ask the scheduler itself with --server none"
         raise HTTPException(401, f"{system} shows a job only to its owner; {remedy}")
     view, viewer = ForecastOptions(question.confidence, question.by), context.viewer(mine=not question.jobs)
     answer = await context.limiters.answers.run(

@@ -2,55 +2,44 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import fields
 
 from jobcast.core.answers import TimeForecast
-from jobcast.core.replies import JobForecast, QueueForecast, Ranking, Wait
+from jobcast.core.replies import JobFacts, JobForecast, QueueForecast, Ranking, Wait
 from jobcast.core.statuses import SystemStatus
 from jobcast.service.read_model.views import ServedJob
 from jobcast.waits.answers.groups import cut_into_groups
 from jobcast.waits.answers.offers import QueueOffer
 from jobcast.waits.answers.options import ForecastOptions
 
+_FACTS = tuple(field.name for field in fields(JobFacts))
 
-def job_forecast(job: ServedJob, system: SystemStatus, view: ForecastOptions) -> JobForecast:
-    start = view.moment(job.time, job.start)
+
+def job_forecast(job: ServedJob, system: SystemStatus, options: ForecastOptions) -> JobForecast:
+    start = options.moment(job.time, job.start)
     return JobForecast(
-        system=job.system,
-        job=job.job,
+        **{name: getattr(job, name) for name in _FACTS},
         as_of=system.as_of or job.time,
         stale=system.stale,
-        confidence=view.confidence,
-        queue=job.queue,
-        state=job.state,
-        standing=job.standing,
-        position=job.position,
-        submit=job.submit,
-        cpus=job.cpus,
-        nodes=job.nodes,
-        gpus=job.gpus,
-        limit_s=job.limit_s,
-        started=job.started,
-        ended=job.ended,
-        scheduler_start=job.scheduler_start,
+        confidence=options.confidence,
         wait=_wait(start, job.time),
         start=start,
-        finish=view.moment(job.time, job.finish),
-        why=job.why,
-        reasons=job.reasons,
-        from_plan=job.from_plan,
+        finish=options.moment(job.time, job.finish),
     )
 
 
-def ranking(offers: Sequence[QueueOffer], view: ForecastOptions, groups: Sequence[str] = ()) -> Ranking:
+def ranking(offers: Sequence[QueueOffer], options: ForecastOptions, groups: Sequence[str] = ()) -> Ranking:
     """A quiet feed ranks below every fresh one."""
     in_order = sorted(offers, key=lambda offer: (2,) if offer.start is None else (offer.stale, *offer.rank))
     now = float(round(time.time()))
     names = iter(cut_into_groups(sum(offer.start is not None for offer in offers), groups))
-    return Ranking(now, view.confidence, tuple(_queue_forecast(one, next(names, None), now, view) for one in in_order))
+    return Ranking(
+        now, options.confidence, tuple(_queue_forecast(one, next(names, None), now, options) for one in in_order)
+    )
 
 
-def _queue_forecast(offer: QueueOffer, group: str | None, now: float, view: ForecastOptions) -> QueueForecast:
-    start = view.moment(now, offer.start)
+def _queue_forecast(offer: QueueOffer, group: str | None, now: float, options: ForecastOptions) -> QueueForecast:
+    start = options.moment(now, offer.start)
     return QueueForecast(
         system=offer.system,
         queue=offer.queue,
@@ -58,7 +47,7 @@ def _queue_forecast(offer: QueueOffer, group: str | None, now: float, view: Fore
         group=group,
         wait=_wait(start, now),
         start=start,
-        finish=view.moment(now, offer.finish),
+        finish=options.moment(now, offer.finish),
         unavailable=offer.unavailable,
         limit_s=offer.limit_s,
         reasons=offer.reasons,

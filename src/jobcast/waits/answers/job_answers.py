@@ -64,23 +64,23 @@ def pending_ids(cluster: Cluster, user: str) -> list[str]:
     return own.select(pl.coalesce("array", "job")).to_series().unique(maintain_order=True).to_list()
 
 
-def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: ForecastOptions) -> JobsAnswer:
+def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], options: ForecastOptions) -> JobsAnswer:
     source = _source(outlook)
-    return _answer(source, view, _start_answers(source, _named_jobs(source, ids), view))
+    return _answer(source, options, _start_answers(source, _named_jobs(source, ids), options))
 
 
-def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view: ForecastOptions) -> JobsAnswer:
+def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], options: ForecastOptions) -> JobsAnswer:
     """An array finishes with its last task."""
     source = _source(outlook)
     named = _named_jobs(source, ids)
-    starts = _start_answers(source, named, replace(view, by=None))
+    starts = _start_answers(source, named, replace(options, by=None))
     running = named.filter(IS_RUNNING)
     pending = named.filter(IS_PENDING).group_by("asked", "held", maintain_order=True).tail(LAST_TASKS)
     if (unended := pl.concat([running, pending], how="diagonal")).is_empty():
-        return _answer(source, view, starts)
+        return _answer(source, options, starts)
     rows, all_ends_s = unended.select("asked").with_row_index(), source.ends(unended).quantiles_s
     finishes = {
-        asked: view.moment(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
+        asked: options.moment(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
         for asked, indices in rows.group_by("asked").agg("index").iter_rows()
     }
     unfinished = dict(named.filter(pl.col("end").is_null()).group_by("asked").len().iter_rows())
@@ -89,17 +89,17 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], view:
         if asked not in answers or answer.start is None:  # The part with no forecast explains why the whole has none.
             job, tasks = (asked, unfinished[asked]) if unfinished.get(asked, 0) > 1 else (answer.job, answer.tasks)
             answers[asked] = replace(answer, job=job, tasks=tasks, finish=finishes.get(asked))
-    return _answer(source, view, list(answers.values()))
+    return _answer(source, options, list(answers.values()))
 
 
-def _answer(source: QueueForecasts, view: ForecastOptions, jobs: list[JobAnswer]) -> JobsAnswer:
+def _answer(source: QueueForecasts, options: ForecastOptions, jobs: list[JobAnswer]) -> JobsAnswer:
     notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
     return JobsAnswer(
         system=source.settings.name,
         scheduler=source.settings.scheduler,
         time=source.now,
-        confidence=view.confidence,
-        by=view.by,
+        confidence=options.confidence,
+        by=options.by,
         notes=notes,
         jobs=(*jobs,),
     )
@@ -139,7 +139,7 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: ForecastOptions) -> list[JobAnswer]:
+def _start_answers(source: QueueForecasts, named: pl.DataFrame, options: ForecastOptions) -> list[JobAnswer]:
     parts = _parts(named)
     pending = parts.filter(IS_PENDING)
     wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()
@@ -147,7 +147,7 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: ForecastOp
 
     def answer(part: dict[str, Any]) -> JobAnswer:
         first, last = starts[part["job"]], starts[part["last"]]
-        start, is_array = view.moment(source.now, first.remaining), part["tasks"] > 1
+        start, is_array = options.moment(source.now, first.remaining), part["tasks"] > 1
         return JobAnswer(
             job=part["asked"] if is_array else part["job"],
             partition=part["queue"],
@@ -159,7 +159,7 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, view: ForecastOp
             started=part["start"],
             ended=part["end"],
             start=start,
-            last_start=_not_before(start, view.moment(source.now, last.remaining)) if is_array else None,
+            last_start=_not_before(start, options.moment(source.now, last.remaining)) if is_array else None,
             reasons=first.reasons,
             from_plan=first.from_plan,
         )

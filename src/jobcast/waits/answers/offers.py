@@ -63,7 +63,7 @@ def queue_offers(prospects: Prospects, request: Request, now: float, *, public: 
 
     Without a user in the request there is no advice, and limits on users and accounts are not applied.
     """
-    index, system = prospects.layout, prospects.layout.cluster.settings.name
+    index, system = prospects.index, prospects.index.cluster.settings.name
     check_request(index.cluster, request, public=public)
     outcomes = place_everywhere(index, request)
     offers = {
@@ -97,22 +97,22 @@ def queue_offers(prospects: Prospects, request: Request, now: float, *, public: 
 def answer_request(
     prospects: Prospects,
     request: Request,
-    view: ForecastOptions,
+    options: ForecastOptions,
     groups: Sequence[str] = (),
     *,
     now: float | None = None,
     public: bool = False,
 ) -> OffersAnswer:
     """What `jobcast would` prints."""
-    cluster = prospects.layout.cluster
+    cluster = prospects.index.cluster
     now = now or cluster.now
     ranked = sorted(queue_offers(prospects, request, now, public=public), key=lambda offer: offer.rank)
     names = iter(cut_into_groups(sum(offer.start is not None for offer in ranked), groups))
     offers = tuple(
         Offer(
             partition=offer.queue or "",
-            start=view.moment(now, offer.start),
-            finish=replace(view, by=None).moment(now, offer.finish),
+            start=options.moment(now, offer.start),
+            finish=replace(options, by=None).moment(now, offer.finish),
             unavailable=offer.unavailable,
             group=next(names, None),
             limit_s=offer.limit_s,
@@ -126,8 +126,8 @@ def answer_request(
         system=cluster.settings.name,
         scheduler=cluster.settings.scheduler,
         time=now,
-        confidence=view.confidence,
-        by=view.by,
+        confidence=options.confidence,
+        by=options.by,
         notes=(*prospects.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
         offers=offers,
         advice=next((offer.advice for offer in ranked if offer.advice), None),
@@ -165,7 +165,7 @@ def _best(index: ClusterIndex, request: Request, placements: list[Placement], wa
 
 
 def _advise(prospects: Prospects, request: Request, best: Placement, wait_s: float) -> Advice | None:
-    index = prospects.layout
+    index = prospects.index
     if request.user is None or wait_s < MIN_GAIN_S:
         return None
     safe = prospects.habits(request.user).safe_limit(

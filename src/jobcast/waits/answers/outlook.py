@@ -28,7 +28,7 @@ class Prospects(Protocol):
     """What would become of a job submitted now: worked out on a login node, and prepared for in the service."""
 
     @property
-    def layout(self) -> ClusterIndex: ...
+    def index(self) -> ClusterIndex: ...
 
     @property
     def notes(self) -> tuple[str, ...]: ...
@@ -62,8 +62,8 @@ class Outlook:
         return self.forecaster.prepared(site.jobs.with_columns(**released), site.now, constraints).waits(deferred)
 
     @property
-    def layout(self) -> ClusterIndex:
-        return self.site.layout
+    def index(self) -> ClusterIndex:
+        return self.site.index
 
     def what_ifs(self, request: Request, placements: list[Placement]) -> tuple["WaitForecasts", Distributions]:
         site, rows = self.site, self.site.as_rows(request, placements)

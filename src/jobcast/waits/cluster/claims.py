@@ -28,9 +28,9 @@ _Draw = tuple[str, str]
 """A pool, and the resource whose amount a job claims of it."""
 
 
-def constraints_of(layout: ClusterIndex, queue: pl.DataFrame) -> Constraints:
+def constraints_of(index: ClusterIndex, queue: pl.DataFrame) -> Constraints:
     """`queue` is the reviewed queue, with a pending row added for each hypothetical job."""
-    return _binding(_Translation(layout, queue).constraints(), _pending(queue))
+    return _binding(_Translation(index, queue).constraints(), _pending(queue))
 
 
 class NewcomerClaims:
@@ -40,18 +40,18 @@ class NewcomerClaims:
     pending job's does claims only the pools that hold all its nodes.
     """
 
-    def __init__(self, layout: ClusterIndex, queue: pl.DataFrame) -> None:
+    def __init__(self, index: ClusterIndex, queue: pl.DataFrame) -> None:
         needs = [
             Need(partition, feature, wants_gpus, gpu_type)
-            for group in layout.groups
-            for partition in sorted(group.partitions & layout.cluster.partitions.keys())
+            for group in index.groups
+            for partition in sorted(group.partitions & index.cluster.partitions.keys())
             for feature in (None, *sorted(group.hardware.features))
             for wants_gpus, gpu_type in (
                 (False, None),
                 *((True, kind) for name, _ in group.hardware.gpus for kind in (None, name)),
             )
         ]
-        self._translation = _Translation(layout, queue, dict.fromkeys(needs))
+        self._translation = _Translation(index, queue, dict.fromkeys(needs))
         self.constraints = _within_sizes(self._translation.constraints(), _pending(queue))
         self._turn = threading.Lock()
 
@@ -61,8 +61,8 @@ class NewcomerClaims:
 
 
 class _Translation:
-    def __init__(self, layout: ClusterIndex, queue: pl.DataFrame, more_needs: Iterable[Need] = ()) -> None:
-        self._layout, self._cluster = layout, layout.cluster
+    def __init__(self, index: ClusterIndex, queue: pl.DataFrame, more_needs: Iterable[Need] = ()) -> None:
+        self._index, self._cluster = index, index.cluster
         self._pools: dict[Hashable, tuple[str, float, bool]] = {}
         self._names: Counter[str] = Counter()
         self._closures: list[tuple[str, float, float, float]] = []
@@ -75,8 +75,8 @@ class _Translation:
             reserved=pl.col("reservation").is_in(list(self._reservations)).fill_null(False),
         )
         needs = jobs.filter(IS_PENDING).select(_NEED).unique(maintain_order=True)
-        self._hardware = HardwarePools(layout, (*map(Need._make, needs.iter_rows()), *more_needs))
-        self._largest_node_cpus = max((group.hardware.cpus for group in layout.groups), default=1)
+        self._hardware = HardwarePools(index, (*map(Need._make, needs.iter_rows()), *more_needs))
+        self._largest_node_cpus = max((group.hardware.cpus for group in index.groups), default=1)
         self._draws_of_need = lru_cache(_NEEDS_KEPT)(self._for_need)
         self._jobs = self._with_whole_nodes(jobs, needs)
 
@@ -134,7 +134,7 @@ class _Translation:
 
     def _by_group(self, running: pl.DataFrame) -> pl.DataFrame:
         """Split running jobs over the groups of their nodes. A job on a draining node frees nothing."""
-        places = [(node.name, index) for index, group in enumerate(self._layout.groups) for node in group.up]
+        places = [(node.name, index) for index, group in enumerate(self._index.groups) for node in group.up]
         shares = (
             running.select("job", "hosts", share=1 / pl.col("hosts").list.len())
             .explode("hosts")
@@ -147,7 +147,7 @@ class _Translation:
         return parts.with_columns(pl.col(_RESOURCES) * pl.col("share"))
 
     def _on_group(self, group: int, wants_gpus: bool, gpu_type: str | None) -> Iterable[_Draw]:
-        pools = self._hardware.claimed_by(frozenset([self._layout.groups[group]]), wants_gpus, gpu_type)
+        pools = self._hardware.claimed_by(frozenset([self._index.groups[group]]), wants_gpus, gpu_type)
         return [(self._hardware_pool(pool), pool.resource) for pool in pools]
 
     def _for_need(self, *fields: Any) -> Iterable[_Draw]:
@@ -169,7 +169,7 @@ class _Translation:
     ) -> Iterable[_Draw]:
         if queue not in self._cluster.partitions:
             return
-        for quota in self._layout.rules(self._cluster.partitions[queue], user, account, qos).quotas:
+        for quota in self._index.rules(self._cluster.partitions[queue], user, account, qos).quotas:
             if quota.resource in (*_RESOURCES, f"gpus:{gpu_type}"):
                 name = f"{resource_name(quota.resource)} that {quota.setter} allows {quota.scope}"
                 yield self._pool((quota.holder, quota.resource), name, quota.amount, policy=True), quota.resource

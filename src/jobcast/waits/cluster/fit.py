@@ -45,20 +45,20 @@ class _NoFitError(Exception):
     """Its argument is the `Reason`."""
 
 
-def place(layout: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
+def place(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
     """A job that is already `queued` has passed the checks that are made only at submission."""
-    cluster = layout.cluster
+    cluster = index.cluster
     try:
         if not queued:
             request = _admit(cluster, request, partition)
         _check_access(cluster, request, partition)
-        rules = layout.rules(partition, request.user, request.account, request.qos)
+        rules = index.rules(partition, request.user, request.account, request.qos)
         qos = cluster.policies.qos.get(request.qos or "", Qos())
         limit_s = _time_limit_s(request, partition, qos, rules)
         if not cluster.nodes:
             return _place_without_nodes(request, partition, limit_s)
         request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
-        rooms = _rooms(layout, request, partition)
+        rooms = _rooms(index, request, partition)
         nodes = _nodes_needed(request, rooms)
         if not qos.lifts_partition_nodes:
             _check_nodes(nodes, partition)
@@ -135,10 +135,10 @@ def _with_default_memory(request: Request, partition: Partition) -> Request:
     return replace(request, memory_per_cpu_mb=per_cpu_mb, memory_per_node_mb=None if per_cpu_mb else per_node_mb or 0)
 
 
-def _rooms(layout: ClusterIndex, request: Request, partition: Partition) -> list[_Room]:
-    groups: Sequence[NodeGroup] = layout.groups_in(partition.name, request.constraint)
+def _rooms(index: ClusterIndex, request: Request, partition: Partition) -> list[_Room]:
+    groups: Sequence[NodeGroup] = index.groups_in(partition.name, request.constraint)
     if not groups:
-        constrained = request.constraint and layout.groups_in(partition.name)
+        constrained = request.constraint and index.groups_in(partition.name)
         raise _NoFitError(ReasonKind.NO_MATCH(request.constraint or "") if constrained else ReasonKind.NO_NODES())
 
     def usable_mb(hardware: Hardware) -> float:

@@ -40,10 +40,10 @@ class HardwarePool:
 
 
 class HardwarePools:
-    def __init__(self, layout: ClusterIndex, needs: Iterable[Need]) -> None:
-        self._layout = layout
+    def __init__(self, index: ClusterIndex, needs: Iterable[Need]) -> None:
+        self._index = index
         self._pools: dict[tuple[str, Groups], HardwarePool] = {}
-        partitions = {name: frozenset(layout.groups_in(name)) for name in layout.cluster.partitions}
+        partitions = {name: frozenset(index.groups_in(name)) for name in index.cluster.partitions}
         for name, groups in partitions.items():
             self._add(f"in partition {name}", groups)
         for names, groups in _overlaps(partitions):
@@ -57,7 +57,7 @@ class HardwarePools:
         return iter(self._pools.values())
 
     def groups_for(self, need: Need) -> Groups:
-        groups = self._layout.groups_in(need.partition, need.constraint)
+        groups = self._index.groups_in(need.partition, need.constraint)
         return frozenset(group for group in groups if not need.wants_gpus or group.hardware.gpus_of(need.gpu_type))
 
     def claimed_by(self, groups: Groups, wants_gpus: bool, gpu_type: str | None) -> list[HardwarePool]:
@@ -69,7 +69,7 @@ class HardwarePools:
         return [pool for pool in self if groups and pool.resource in resources and groups <= pool.groups]
 
     def _add(self, place: str, groups: Groups) -> None:
-        cluster = self._layout.cluster
+        cluster = self._index.cluster
         types = sorted(_gpu_types(groups))
         resources = ["cpus", *(f"gpus:{name}" for name in types)]
         resources += ["gpus"] * (len(types) > 1) + ["memory_mb"] * cluster.settings.counts_memory
@@ -84,7 +84,7 @@ class HardwarePools:
         size = len(group.up) * capacity(group.hardware, resource)
         if resource != "cpus":
             return size
-        partitions = self._layout.cluster.partitions
+        partitions = self._index.cluster.partitions
         return size * max(partitions[name].jobs_per_cpu for name in group.partitions & partitions.keys())
 
 

@@ -21,13 +21,13 @@ _ASKED = ("partitions", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_
 _REFUSALS = (Blocker.NEVER, Blocker.STALLED, Blocker.NODE_COUNT)
 
 
-def review_queue(layout: ClusterIndex) -> pl.DataFrame:
+def review_queue(index: ClusterIndex) -> pl.DataFrame:
     """The cluster's queue, with each pending job's `standing` (a `Blocker`), and `words` and `public_words` for it.
 
     A job that waits for anything but its turn is `held`. One that names several partitions gets, as its `queue`, the
     least crowded of those that it fits.
     """
-    cluster = layout.cluster
+    cluster = index.cluster
     facts = {
         "unknown_code": pl.when(pl.col("explanation").is_null()).then("reason"),
         "depends": pl.col("dependencies").is_not_null(),
@@ -38,10 +38,10 @@ def review_queue(layout: ClusterIndex) -> pl.DataFrame:
     # Jobs that ask for the same and wait for the same are judged once.
     alike = [*_ASKED, *facts, "constraint", "blocker", "held", "state"]
     cases = queue.filter(IS_PENDING).select(alike).unique(maintain_order=True)
-    crowding = _crowding(layout)
+    crowding = _crowding(index)
     verdicts = []
     for case in cases.iter_rows(named=True):
-        chosen, blocker, reason = _judge(layout, case, crowding)
+        chosen, blocker, reason = _judge(index, case, crowding)
         verdicts.append((chosen, blocker.value, *(reason and reason.words(public=public) for public in (False, True))))
     cases = cases.hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row"))
     return (
@@ -55,25 +55,25 @@ def review_queue(layout: ClusterIndex) -> pl.DataFrame:
     )
 
 
-def _crowding(layout: ClusterIndex) -> dict[str, float]:
+def _crowding(index: ClusterIndex) -> dict[str, float]:
     """For each partition, the CPUs that are busy or asked for, over the CPUs that it has."""
-    competing = layout.cluster.queue.filter(IS_PENDING, ~pl.col("held"))
+    competing = index.cluster.queue.filter(IS_PENDING, ~pl.col("held"))
     asked = dict(competing.group_by("partitions").agg(pl.col("cpus").sum()).iter_rows())
     crowding = {}
-    for name in layout.cluster.partitions:
-        nodes = [node for group in layout.groups_in(name) for node in group.up]
+    for name in index.cluster.partitions:
+        nodes = [node for group in index.groups_in(name) for node in group.up]
         size = sum(node.hardware.cpus for node in nodes)
         crowding[name] = (sum(node.busy_cpus for node in nodes) + asked.get(name, 0)) / size if size else math.inf
     return crowding
 
 
 def _judge(
-    layout: ClusterIndex, job: dict[str, Any], crowding: Mapping[str, float]
+    index: ClusterIndex, job: dict[str, Any], crowding: Mapping[str, float]
 ) -> tuple[str | None, Blocker, Reason | None]:
     """The job's partition and blocker, with a reason wherever the scheduler's explanation will not do."""
     names = (job["partitions"] or "").split(",")
-    known = [layout.cluster.partitions[name] for name in names if _is_visible(layout, name)]
-    outcomes = [place(layout, _request(job), partition, queued=True) for partition in known]
+    known = [index.cluster.partitions[name] for name in names if _is_visible(index, name)]
+    outcomes = [place(index, _request(job), partition, queued=True) for partition in known]
     fitting = [outcome.partition for outcome in outcomes if not isinstance(outcome, Misfit)]
     misfits = [outcome for outcome in outcomes if isinstance(outcome, Misfit)]
     chosen = min(fitting, key=crowding.__getitem__, default=None)
@@ -82,7 +82,7 @@ def _judge(
     if job["blocker"] is None and job["held"]:
         blocker, reason = Blocker.HELD, ReasonKind.HELD()
     if job["unknown_code"]:
-        reason = ReasonKind.UNKNOWN_CODE(layout.cluster.settings.scheduler, job["unknown_code"])
+        reason = ReasonKind.UNKNOWN_CODE(index.cluster.settings.scheduler, job["unknown_code"])
     is_refused = blocker in _REFUSALS
     if len(names) > 1 and fitting and is_refused and not job["depends"]:  # It may be about only one of them.
         blocker, reason = Blocker.QUEUED, ReasonKind.FITS_SOME_PARTITIONS()
@@ -100,9 +100,9 @@ def _judge(
     return chosen, Blocker.NEVER if blocker is Blocker.NODE_COUNT else blocker, reason
 
 
-def _is_visible(layout: ClusterIndex, partition: str) -> bool:
-    groups = layout.groups_in(partition)
-    return partition in layout.cluster.partitions and bool(groups) and not any(one.hardware.guessed for one in groups)
+def _is_visible(index: ClusterIndex, partition: str) -> bool:
+    groups = index.groups_in(partition)
+    return partition in index.cluster.partitions and bool(groups) and not any(one.hardware.guessed for one in groups)
 
 
 def _request(job: dict[str, Any]) -> Request:

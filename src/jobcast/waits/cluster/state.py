@@ -23,8 +23,8 @@ class ClusterState:
     def __init__(self, cluster: Cluster, history: pl.DataFrame) -> None:
         self.cluster = cluster
         self.now = cluster.now
-        self.layout = ClusterIndex(cluster)
-        self.queue = review_queue(self.layout)
+        self.index = ClusterIndex(cluster)
+        self.queue = review_queue(self.index)
         self._history = history
         if cluster.hides_jobs:
             usual_wait_s = history.select((pl.col("start") - QUEUED_AT).median().fill_null(0)).item()
@@ -53,7 +53,7 @@ class ClusterState:
         return self.constraints_with(self.queue)
 
     def constraints_with(self, queue: pl.DataFrame) -> Constraints | None:
-        return constraints_of(self.layout, queue) if self.cluster.nodes else None
+        return constraints_of(self.index, queue) if self.cluster.nodes else None
 
     def as_rows(self, request: Request, placements: list[Placement]) -> pl.DataFrame:
         """Rows for the queue, submitted now."""
