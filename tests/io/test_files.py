@@ -4,6 +4,7 @@ import io
 import json
 import lzma
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -96,6 +97,12 @@ def test_every_format_survives_how_editors_save_it(write, name):
         assert read_any(write(save(SAMPLES[name]))).drop(ids, strict=False).equals(wanted), saving
 
 
+@pytest.mark.parametrize("name", ["google", "alibaba-2017"])
+def test_a_trace_whose_whole_numbers_pandas_wrote_with_a_point_reads_the_same(write, name):
+    floats = re.sub(r"(?m)(?:^|(?<=,))(\d+)(?=,|$)", r"\1.0", SAMPLES[name])
+    assert read_any(write(floats)).equals(read_any(write(SAMPLES[name])))
+
+
 def test_names_get_one_spelling_and_no_control_characters(log_of):
     latin = log_of(JOB_TABLE.replace("ann", "zoë").encode("cp1252"))
     assert "Windows-1252" in " ".join(latin.notes.remarks)
@@ -157,6 +164,7 @@ def test_overlapping_exports_count_each_job_once_at_its_latest(log_of, order):
         (b"\xd0\xcf\x11\xe0" + bytes(99), "Excel workbook"),
         (b"PAR1 and then nothing", "Parquet file is cut short"),
         (SAMPLES["slurm-accounting"][:-40], "the JSON is cut short"),
+        ('{"submit": 1, "start": 2,}', "line 1: not valid JSON"),
         (SAMPLES["spark"], "Spark event log, which holds tasks"),
         (JOB_TABLE.splitlines()[0], "it holds no jobs"),
         ("; MaxNodes: 4\n", "it holds no jobs"),

@@ -1,14 +1,13 @@
 """The table of file formats, and telling from a file's content which it is in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import TypeVar
 
 import polars as pl
 
-from jobcast.backends import Backend, backends
+from jobcast.backends import backends
 from jobcast.core.tasks import TaskSet
 from jobcast.io.logs import gridengine, job_tables, lsf, swf
 from jobcast.io.parsing.source import Source
@@ -45,12 +44,10 @@ _FORMATS = (
 )
 
 
-def formats_of(source: Source) -> Iterator[Format]:
-    """A back end's readers are imported only once those before it have not recognised a file."""
-    of_backends = chain.from_iterable(_formats_of_backend(backend) for _, backend in backends())
-    return (each for each in chain(of_backends, _FORMATS) if each.recognises(source))
-
-
 @cache
-def _formats_of_backend(backend: Backend) -> Sequence[Format]:
-    return backend.formats() if backend.formats else ()
+def _all_formats() -> list[Format]:
+    return [*(each for _, backend in backends() if backend.formats for each in backend.formats()), *_FORMATS]
+
+
+def formats_of(source: Source) -> Iterator[Format]:
+    return (each for each in _all_formats() if each.recognises(source))

@@ -9,7 +9,6 @@ from jobcast import InputError, ReadOptions
 from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.json_jobs import parse_slurm_json
 from jobcast.backends.slurm.sacct_text import parse_sacct
-from jobcast.io.parsing import limits
 from tests.support.samples import SACCT, SLURM_ACCOUNTED, SLURM_QUEUED, T0
 
 HEADER, BODY = SACCT.split("\n", 1)
@@ -232,24 +231,21 @@ def test_a_loose_line_between_two_names_is_a_bad_row():
 
 
 @pytest.mark.parametrize("row", [f"1|{T0}|{T0}" + "|" * 400, "1|"], ids=["long", "short"])
-def test_a_flood_of_stray_delimiters_is_refused(row, monkeypatch):
-    monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 50_000)
+def test_a_flood_of_stray_delimiters_is_refused(row):
     header = "|".join(["JobID", "Submit", "Start", *(f"C{number}Comment" for number in range(300))])
     sound = f"1|{T0}|{T0}" + "|" * 300
     with pytest.raises(InputError, match=r"line \d+: too many stray delimiters"):
         parse_sacct("\n".join([header, *([row] * 200 + [sound]) * 50]))
 
 
-def test_tiny_broken_rows_count_against_the_limit_too(monkeypatch):
-    monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 1000)
+def test_tiny_broken_rows_count_against_the_limit_too():
     with pytest.raises(InputError, match="too many stray delimiters"):
-        parse_sacct("JobID|JobName|Submit|Start\n" + "1||||\n" * 100)
+        parse_sacct("JobID|JobName|Submit|Start\n" + ("1||||\n" * 999 + f"1|a|{T0}|{T0}\n") * 100)
 
 
-def test_a_stray_delimiter_in_every_row_is_within_the_limit(monkeypatch):
-    monkeypatch.setattr(limits, "MENDING_FREE_STEPS", 100)
-    log = parse_sacct("JobID|JobName|Submit|Start\n" + f"1|a | b\nc | d|{T0}|{T0}\n" * 500)
-    assert log.jobs["name"].to_list() == ["a | b\nc | d"] * 500
+def test_a_stray_delimiter_in_every_row_is_within_the_limit():
+    log = parse_sacct("JobID|JobName|Submit|Start\n" + f"1|a | b\nc | d|{T0}|{T0}\n" * 50_000)
+    assert log.jobs["name"].to_list() == ["a | b\nc | d"] * 50_000
 
 
 def test_a_job_on_a_whole_node_keeps_both_its_request_and_its_allocation(log_of):

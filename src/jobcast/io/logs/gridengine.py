@@ -67,9 +67,9 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     }
     jobs = cells.frame(
         **dict(zip(_TIMES, read_timestamps(cells, list(_TIMES.values())), strict=True)),
-        **{name: cells.text(name) for name in ("qname", "group", "owner", "job_name", "job_number", "project")},
+        **{name: cells.label(name) for name in ("qname", "group", "owner", "job_name", "job_number", "project")},
         **{name: cells.number(name) for name in ("failed", "exit_status", "slots")},
-        task=cells.text("task_number").replace(["0", "-1"], None),
+        task=cells.label("task_number").replace(["0", "-1"], None),
         request=cells.parsed("category", _request, _REQUEST, "a list of requests"),
     )
     return jobs.with_columns(pl.when(pl.col(*_TIMES) > 0).then(pl.col(*_TIMES))).select(

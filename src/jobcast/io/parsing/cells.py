@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -40,7 +41,7 @@ class Cells:
         self.rows = rows
         self.source = source
         self.conventions = conventions or Conventions.of(source)
-        self._bad_lines: list[pl.Series] = []
+        self._bad_lines = pl.Series(dtype=rows.schema.get(LINE))
         self._nulls: dict[DataType, pl.Series] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -49,7 +50,7 @@ class Cells:
     def frame(self, **columns: pl.Series) -> pl.DataFrame:
         """Gather columns, without the rows that turned out to be bad."""
         rows = pl.DataFrame({LINE: self.rows[LINE], **columns})
-        return rows.filter(~pl.col(LINE).is_in(pl.concat(self._bad_lines).implode())) if self._bad_lines else rows
+        return rows.filter(~pl.col(LINE).is_in(self._bad_lines.implode())) if len(self._bad_lines) else rows
 
     def text(self, name: str) -> pl.Series:
         if name not in self:
@@ -100,28 +101,19 @@ class Cells:
             raise self.ambiguity(name, str(doubtful), doubt)
 
     def number(self, name: str, *, essential: bool = False) -> pl.Series:
-        def parse(text: str) -> float | None:
-            return value_parsers.parse_number(text, self.conventions.decimal_mark)
-
-        return self._quantity(name, 1.0, parse, "a number", essential)
+        return self._quantity(name, 1.0, value_parsers.parse_number, "a number", essential)
 
     def duration_s(self, name: str, unit: str | None = None, *, essential: bool = False) -> pl.Series:
         """`unit` is that of plain numbers, unless the user has given another."""
         if name in self and self.rows[name].dtype == pl.Duration:
             return scaled(self.rows[name].dt.total_microseconds().cast(pl.Float64), 1e-6)
         unit = self.unit(name, TIME_UNITS_S) or unit
-
-        def parse(text: str) -> float | None:
-            return value_parsers.parse_duration_s(text, unit, self.conventions.decimal_mark)
-
+        parse = partial(value_parsers.parse_duration_s, unit=unit)
         return self._quantity(name, TIME_UNITS_S[unit or "s"], parse, _A_DURATION, essential)
 
     def size_bytes(self, name: str, unit: str = "b") -> pl.Series:
         unit = self.unit(name, SIZE_UNITS_BYTES) or unit
-
-        def parse(text: str) -> float | None:
-            return value_parsers.parse_size_bytes(text, unit, self.conventions.decimal_mark)
-
+        parse = partial(value_parsers.parse_size_bytes, unit=unit)
         return self._quantity(name, SIZE_UNITS_BYTES[unit], parse, "a size", essential=False)
 
     def unit(self, name: str, allowed: Iterable[str]) -> str | None:
@@ -172,38 +164,33 @@ class Cells:
             first = texts.filter(texts.is_in(list(doubts)))[0]
             raise self.ambiguity(name, first, doubts[first])
         if unreadable:
-            self._book(f"{name} is not {expected}", texts, unreadable, essential)
+            self.reject(f"{name} is not {expected}", name, texts.is_in(unreadable), essential=essential)
         if distinct.is_empty():
             return self.nulls(dtype)
         return pl.Series(values, dtype=dtype).gather(texts.cast(pl.Enum(distinct)).to_physical())
 
-    def reject(self, reason: str, line: int, value: object) -> None:
-        if not any(line in lines for lines in self._bad_lines):
-            self.source.report.reject(reason, line, value)
-            self._bad_lines.append(pl.Series([line], dtype=self.rows[LINE].dtype))
+    def reject(self, reason: str, name: str, is_bad: pl.Series, *, essential: bool = True) -> None:
+        """Report bad values of a column. Their rows are left out if it is essential, and are then reported no more."""
+        is_bad = is_bad.fill_null(False) & ~self.rows[LINE].is_in(self._bad_lines.implode())
+        if is_bad.any():
+            lines, report = self.rows[LINE].filter(is_bad), self.source.report
+            (report.reject if essential else report.blank)(reason, lines, self.text(name).filter(is_bad)[0])
+            if essential:
+                self._bad_lines.append(lines)
 
     def ambiguity(self, name: str, text: str, doubt: str) -> InputError:
         line = self.rows[LINE].filter(self.text(name) == text)[0]
         return self.source.error(f"{name} {quoted(text)} {doubt}", line)
 
-    def _book(self, reason: str, texts: pl.Series, unreadable: list[str], essential: bool) -> None:
-        is_new = texts.is_in(unreadable).fill_null(False)
-        if self._bad_lines:
-            is_new &= ~self.rows[LINE].is_in(pl.concat(self._bad_lines).implode())
-        if is_new.any():
-            lines, report = self.rows[LINE].filter(is_new), self.source.report
-            (report.reject if essential else report.blank)(reason, lines, texts.filter(is_new)[0])
-            if essential:
-                self._bad_lines.append(lines)
-
     def _quantity(
-        self, name: str, scale: float, parse: Callable[[str], float | None], expected: str, essential: bool
+        self, name: str, scale: float, parse: Callable[..., float | None], expected: str, essential: bool
     ) -> pl.Series:
         numbers = scaled(self.plain_numbers(name), scale)
         if name not in self or numbers.null_count() == self.rows[name].null_count():
             return numbers
         if expected == _A_DURATION and self.rows[name].head(_FEW_DISTINCT).n_unique() > _FEW_DISTINCT / 10:
             numbers = numbers.fill_null(_clock_durations_s(self.text(name)))
+        parse = partial(parse, decimal_mark=self.conventions.decimal_mark)
         others = self.parsed(name, parse, pl.Float64, expected, essential=essential, only=numbers.is_null())
         return numbers.zip_with(numbers.is_not_null(), others)
 

@@ -28,7 +28,7 @@ class ContinuationLines:
     def takes(self, line: int, text: str) -> bool:
         """Whether a line that is no row is such a piece. If not, it counts as bad."""
         self._run = range(self._run.start if line == self._run.stop else line, line + 1)
-        pieces, checked = text.split(self._separator), int(self._joins_below)
+        pieces, checked = text.split(self._separator, len(self._shapes)), int(self._joins_below)
         is_cut_row = len(pieces) > 1 and self._shapes[checked].fits(pieces[checked])
         is_piece = len(pieces) < len(self._shapes) and not is_cut_row and not text.startswith("sacct: ")
         has_row = self._last_bad_line != line - 1 and len(self._run) <= MAX_RECORD_LINES

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,8 @@ from jobcast.io.parsing.source import Block, Source
 _STAND_IN = "\x1f"
 _PADDING = " \t\xa0\0"
 _NUMBER = re.compile(r"-?[\d.]*")
-_STEPS_PER_LINE = 4
 _STEPS_PER_ROW = 20
+_TOO_IRREGULAR = "too many stray delimiters, quotes or line breaks to find the columns; export with another delimiter"
 _RULE = re.compile(r"[\W_]*")
 
 
@@ -71,21 +71,12 @@ class _UnfinishedError(Exception):
     """A record may go on in the next block."""
 
 
-@dataclass
 class _Splitter:
-    source: Source
-    layout: TextLayout
-    columns: list[int]
-    shapes: Sequence[Shape]
-    separator: str = field(init=False)
-    continuations: ContinuationLines = field(init=False)
-    steps_left: float = field(init=False)
-    mended_line: int = 0
-
-    def __post_init__(self) -> None:
-        self.separator = self.layout.delimiter if len(self.layout.delimiter.encode()) == 1 else _STAND_IN
-        self.steps_left = limits.MENDING_FREE_STEPS
-        self.continuations = ContinuationLines(self.shapes, self.separator, self.source.report)
+    def __init__(self, source: Source, layout: TextLayout, columns: list[int], shapes: Sequence[Shape]) -> None:
+        self.source, self.layout, self.columns, self.shapes = source, layout, columns, shapes
+        self.separator = layout.delimiter if len(layout.delimiter.encode()) == 1 else _STAND_IN
+        self.continuations = ContinuationLines(shapes, self.separator, source.report)
+        self.bytes_before = self.steps = 0
 
     def batches(self) -> Iterator[pl.DataFrame]:
         carried = None
@@ -102,7 +93,9 @@ class _Splitter:
                 block = Block.of(block.first_line, block.data.replace(self.layout.delimiter.encode(), b"\x1f"))
             if carried:
                 block = Block.of(carried.first_line, carried.data + block.data)
-            rows, carried = self._split(block, is_last=False)
+            is_overdue = len(block.data) > limits.BATCH_BYTES + 2 * limits.LINE_BYTES
+            rows, carried = self._split(block, is_last=is_overdue)
+            self.bytes_before += len(block.data) - len(carried.data if carried else b"")
             yield rows
         if carried:
             yield self._split(carried, is_last=True)[0]
@@ -126,13 +119,14 @@ class _Splitter:
             if index < next_line:
                 continue
             try:
-                values, next_line = self._mend(
-                    block, index, is_last or len(block.data) > limits.BATCH_BYTES + 2 * limits.LINE_BYTES
-                )
+                values, next_line = self._mend(block, index, is_last)
             except _UnfinishedError:
                 regular[index:], carried = False, block.after(index)
                 break
             regular[index:next_line] = False
+            bytes_read = self.bytes_before + block.line_ends[next_line - 1]
+            if self.steps > limits.MENDING_FREE_STEPS + limits.MENDING_STEPS_PER_BYTE * bytes_read:
+                raise self.source.error(_TOO_IRREGULAR, block.first_line + index)
             if values:
                 mended.append([*self._chosen(values, block.first_line + index), block.first_line + index])
         sizes = np.diff(block.line_ends, prepend=-1)
@@ -181,41 +175,33 @@ class _Splitter:
     def _mend(self, block: Block, index: int, is_last: bool) -> tuple[Sequence[str | None] | None, int]:
         """Read the record that begins on an irregular line. Return its values, and the index of the line after it."""
         line, width = block.line(index), len(self.layout.names)
-        self.mended_line = block.first_line + index
-        self.steps_left += limits.MENDING_STEPS_PER_BYTE * len(line)
-        if line.count(self.separator) <= 10 * limits.COLUMNS:
-            if self.layout.quoted and '"' in line:
-                values, end = self._unquoted(block, index, is_last)
-                if len(values) >= width and not any(values[width:]):
-                    self._credit(block, index, end)
-                    return values, end
-            if _RULE.fullmatch(line):
-                return None, index + 1
-            if line.lstrip().startswith("#") and line.count(self.separator) < width - 1:
-                self.source.report.count("lines of comment", 1)
-                return None, index + 1
-            self._spend(_STEPS_PER_ROW)
-            pieces, end = self._continued(block, index, is_last)
-            if realigned := realign(pieces, self.shapes, self.separator, self._spend):
-                self._credit(block, index, end)
-                return realigned, end
-            if end == index + 1 and len(pieces) > width and not "".join(pieces[width:]).strip():
-                return pieces, end
-            if not self.layout.quoted and self.continuations.takes(self.mended_line, line):
-                return None, index + 1
-        self.source.report.reject(f"not a row of {width} columns", self.mended_line)
+        if self.layout.quoted and '"' in line and line.count(self.separator) <= 10 * limits.COLUMNS:
+            values, end = self._unquoted(block, index, is_last)
+            if len(values) >= width and not any(values[width:]):
+                return values, end
+        if _RULE.fullmatch(line):
+            return None, index + 1
+        if line.lstrip().startswith("#") and line.count(self.separator) < width - 1:
+            self.source.report.count("lines of comment", 1)
+            return None, index + 1
+        self.steps += _STEPS_PER_ROW
+        text, end = self._continued(block, index, is_last)
+        if realigned := self._realigned(text):
+            return realigned, end
+        if line.count(self.separator) >= width > line.rstrip(self.separator + " \t").count(self.separator):
+            return line.split(self.separator, width), end
+        if self.layout.quoted or not self.continuations.takes(block.first_line + index, line):
+            self.source.report.reject(f"not a row of {width} columns", block.first_line + index)
         return None, index + 1
 
-    def _credit(self, block: Block, index: int, end: int) -> None:
-        """A record's further lines earn steps too, once they have proved to be part of it."""
-        more_bytes = int(block.line_ends[end - 1] - block.line_ends[index])
-        self.steps_left += limits.MENDING_STEPS_PER_BYTE * more_bytes + _STEPS_PER_LINE * (end - index)
+    def _realigned(self, text: str) -> list[str | None] | None:
+        surplus = text.count(self.separator) + 1 - len(self.shapes)
+        if not 0 <= surplus <= limits.STRAY_DELIMITERS:
+            return None
+        return realign(text.split(self.separator), self.shapes, self.separator, self._spend)
 
     def _spend(self, steps: int) -> None:
-        self.steps_left -= steps
-        if self.steps_left < 0:
-            cause = "too many stray delimiters, quotes or line breaks to find the columns"
-            raise self.source.error(f"{cause}; export the table with another delimiter", self.mended_line)
+        self.steps += steps
 
     def _unquoted(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
         lines = (line + "\n" for line in self._following(block, index, is_last))
@@ -225,25 +211,22 @@ class _Splitter:
         except (csv.Error, ValueError):
             return [], index + 1
 
-    def _continued(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
+    def _continued(self, block: Block, index: int, is_last: bool) -> tuple[str, int]:
         """Join a short line with those after it, in case a value holds a line break. A sound row is never joined."""
         lines = [block.line(index)]
         gaps, needed = lines[0].count(self.separator), len(self.layout.names) - 1
         if 0 < gaps < needed and FREE_TEXT in self.shapes:
             for following in self._following(block, index + 1, is_last):
-                more = following.count(self.separator)
-                if more > 10 * limits.COLUMNS:
-                    break
-                if realign(following.split(self.separator), self.shapes, self.separator, self._spend):
+                if self._realigned(following):
                     break
                 lines.append(following)
-                if (gaps := gaps + more) >= needed:
+                if (gaps := gaps + following.count(self.separator)) >= needed:
                     break
-        return "\n".join(lines).split(self.separator), index + len(lines)
+        return "\n".join(lines), index + len(lines)
 
     def _following(self, block: Block, index: int, is_last: bool) -> Iterator[str]:
         for line in map(block.line, range(index, min(index + MAX_RECORD_LINES, len(block)))):
-            self._spend(_STEPS_PER_LINE + len(line) // 100)
+            self.steps += 1 + len(line) // 100
             yield line
         if index + MAX_RECORD_LINES > len(block) and not is_last:
             raise _UnfinishedError

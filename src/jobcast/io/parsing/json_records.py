@@ -33,18 +33,19 @@ def looks_like_json(source: Source) -> bool:
 def first_keys(source: Source, lists: Collection[str]) -> list[str]:
     """The keys of the records in the head or, if it ends inside the first, of those in as much as one may take."""
     keys: dict[str, None] = {}
+    fault = None
     for size in (0, limits.JSON_RECORD_BYTES + limits.MIB):
-        start = Source.of(source.peek(size) if size else source.head, source.name, ReadOptions())
+        start = Source.of(source.peek(size) if size else source.head, source.name, ReadOptions(strict=True))
         try:
             for _, record in islice(json_records(start, lists), 100):
                 keys |= dict.fromkeys(record)
-        except limits.LimitError as error:
-            source.fault = error
-        except InputError:  # The text may end inside a record.
-            pass
-        if keys or source.fault:
-            break
-    return list(keys)
+            start.report.accept(0)
+        except InputError as error:  # Perhaps only because the head ends inside a record.
+            fault = error if size else None
+        if keys:
+            return list(keys)
+    source.fault = source.fault or fault
+    return []
 
 
 def _is_too_deep(value: object) -> bool:
@@ -166,7 +167,7 @@ class _Scanner:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except RecursionError:
-                raise limits.LimitError(self._source.name, _TOO_DEEP, line) from None
+                raise self._source.error(_TOO_DEEP, line) from None
             except json.JSONDecodeError as error:
                 unfinished = error.pos > len(self._text) - _LONGEST_WORD or error.msg.startswith("Unterminated")
                 if unfinished and self._read_more():
@@ -176,7 +177,7 @@ class _Scanner:
                 continue
             text, self._position = self._text[self._position : end], end
             if text.count("[") + text.count("{") > limits.JSON_NESTING and _is_too_deep(value):
-                raise limits.LimitError(self._source.name, _TOO_DEEP, line)
+                raise self._source.error(_TOO_DEEP, line)
             if _SURROGATE.search(text):  # Half of a pair is no character, and could not be written anywhere.
                 return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
             return value
@@ -193,8 +194,7 @@ class _Scanner:
         """Read half as much again as is waiting, so that a long value is not decoded many times."""
         waiting = self._text[self._position :]
         if len(waiting) > limits.JSON_RECORD_BYTES or sum(map(waiting.count, ",[{")) > limits.JSON_RECORD_VALUES:
-            raise limits.LimitError(
-                self._source.name,
+            raise self._source.error(
                 f"a JSON record is past the limit of {limits.JSON_RECORD_BYTES // limits.MIB} MiB "
                 f"or {limits.JSON_RECORD_VALUES:,} values",
                 self.line(),

@@ -1,7 +1,5 @@
 """How much input jobcast accepts. Each limit is far above real use, and docs/formats.md states them all."""
 
-from jobcast.core.errors import InputError
-
 MIB = 2**20
 
 LINE_BYTES = 16 * MIB
@@ -16,6 +14,7 @@ BAD_ROWS = 200_000
 """A file is given up once its bad rows outnumber its good ones by this many."""
 BAD_LINES_IN_A_ROW = 5_000
 """The same for lines that cannot even be split into their values, which take far longer to rule out."""
+STRAY_DELIMITERS = 100
 MENDING_FREE_STEPS = 1_000_000
 MENDING_STEPS_PER_BYTE = 1.5
 """Of finding the columns in rows with stray delimiters. A step is one try of a piece in a column."""
@@ -23,7 +22,3 @@ MENDING_STEPS_PER_BYTE = 1.5
 BATCH_BYTES = 10 * MIB
 BATCH_RECORDS = 20_000
 """The size of a batch that is gathered from Python objects."""
-
-
-class LimitError(InputError):
-    """The input is past a limit, which the message names."""

@@ -46,7 +46,7 @@ class ReadReport:
         self._remarks: dict[str, None] = {}
 
     def begin(self, file: str, *, alone: bool = True, has_lines: bool = True) -> None:
-        """Book what follows to this file."""
+        """Count what follows for this file."""
         self.accept(0)
         self.file_number += 1
         self.repeated_headers = []
@@ -62,7 +62,7 @@ class ReadReport:
 
     def reject(self, reason: str, lines: pl.Series | int, value: object = None) -> None:
         """Count bad rows. `value` is what the first of them holds."""
-        rows = self._book(self._left_out, reason, lines, value, is_fault=True)
+        rows = self._record(self._left_out, reason, lines, value, is_fault=True)
         self._bad_rows += rows
         if isinstance(lines, int):
             self._streak = range(self._streak.start if lines == self._streak.stop else lines, lines + 1)
@@ -75,11 +75,11 @@ class ReadReport:
 
     def blank(self, reason: str, lines: pl.Series | int, value: object = None) -> None:
         """Count bad values in rows that are of use without them."""
-        self._book(self._blanked, reason, lines, value, is_fault=True)
+        self._record(self._blanked, reason, lines, value, is_fault=True)
 
     def leave_out(self, reason: str, lines: pl.Series | int) -> None:
         """Count rows that are sound but of no use. They do not stop a strict reading."""
-        self._book(self._left_out, reason, lines, None, is_fault=False)
+        self._record(self._left_out, reason, lines, None, is_fault=False)
 
     def without(self, rows: pl.DataFrame, reason: str, condition: pl.Expr, *, is_fault: bool = True) -> pl.DataFrame:
         """Take out and count the rows that meet a condition."""
@@ -110,14 +110,16 @@ class ReadReport:
         left_out = [LeftOut(reason, tally.rows, tuple(tally.places)) for reason, tally in self._left_out.items()]
         return ReadingNotes(left_out, remarks)
 
-    def _book(self, book: dict[str, _Tally], reason: str, lines: pl.Series | int, value: object, is_fault: bool) -> int:
+    def _record(
+        self, tallies: dict[str, _Tally], reason: str, lines: pl.Series | int, value: object, is_fault: bool
+    ) -> int:
         rows, first = (1, [lines]) if isinstance(lines, int) else (len(lines), lines.head(_PLACES_SHOWN).to_list())
         if not rows:
             return 0
         shown = "" if value is None else f": {quoted(value)}"
         if is_fault and (self._first_fault is None or first[0] < self._first_fault[0]):
             self._first_fault = (first[0], reason + shown)
-        tally = book.setdefault(reason, _Tally())
+        tally = tallies.setdefault(reason, _Tally())
         for line in first[: _PLACES_SHOWN - len(tally.places)]:
             file = f"{self._file} " if self._names_files else ""
             tally.places.append(f"{file}{self._unit} {line}{'' if tally.places else shown}")

@@ -1,11 +1,9 @@
 """Finding the columns of a row whose values hold unescaped delimiters, as `sacct --parsable2` writes them."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-_MAX_SURPLUS = 100
+from itertools import pairwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,48 +32,36 @@ def realign(
 ) -> list[str | None] | None:
     """Share the pieces out among the columns. A column that two ways of doing so disagree about is None.
 
-    A state is a column and the number of surplus pieces used so far. The states that lie on some complete
-    path are found in one pass forward and one back. `spend` is told how many states were looked at.
+    `spend` is told how many times a piece was tried in a column.
     """
     surplus = len(pieces) - len(shapes)
-    if not 0 <= surplus <= _MAX_SURPLUS:
-        return None
     spreading = [shape is FREE_TEXT or (shape.holds_commas and delimiter == ",") for shape in shapes]
-    if sum(spreading) == 1 and FREE_TEXT in shapes:  # The usual case, in which there is nothing to search for.
+    if not surplus or (sum(spreading) == 1 and FREE_TEXT in shapes):  # As a rule there is nothing to search for.
         spend(len(shapes))
-        first = spreading.index(True)
+        first = spreading.index(True) if surplus else 0
         row = [*pieces[:first], delimiter.join(pieces[first : first + surplus + 1]), *pieces[first + surplus + 1 :]]
         return [*row] if all(map(Shape.fits, shapes, row)) else None
-    spans: list[list[tuple[int, int]]] = []
-    entries, states = [0], 0
-    for column, (shape, can_spread) in enumerate(zip(shapes, spreading, strict=True)):
-        span, exits, stop = [], list[int](), 0
-        for entry in entries:
-            if entry >= stop:
-                stop = _stop(pieces, column, entry, surplus if can_spread else entry, shape)
-                exits += range(entry, stop)
-            span.append((entry, stop))
-        spans.append(span)
-        states += max(len(entries), len(exits))
-        if not (entries := exits):
-            break
-    spend(states)
-    if surplus not in entries:
+    forward = _boundaries(pieces, shapes, spreading)
+    spend(sum(map(len, forward)))
+    if len(pieces) not in forward[-1]:
         return None
-    values: list[str | None] = []
-    reached = [surplus]
-    for column in reversed(range(len(shapes))):
-        starts = [entry for entry, stop in spans[column] if bisect_left(reached, entry) < bisect_left(reached, stop)]
-        is_certain = len(starts) == len(reached) == 1
-        values.append(delimiter.join(pieces[column + starts[0] : column + reached[0] + 1]) if is_certain else None)
-        reached = starts
-    return values[::-1]
+    backward = _boundaries(pieces[::-1], shapes[::-1], spreading[::-1])[::-1]
+    boundaries = [ahead & {len(pieces) - at for at in behind} for ahead, behind in zip(forward, backward, strict=True)]
+    return [
+        delimiter.join(pieces[min(starts) : min(ends)]) if len(starts) == len(ends) == 1 else None
+        for starts, ends in pairwise(boundaries)
+    ]
 
 
-def _stop(pieces: Sequence[str], column: int, entry: int, last: int, shape: Shape) -> int:
-    """The first state from `entry` on whose piece the column cannot take."""
-    if shape is FREE_TEXT:
-        return last + 1
-    while entry <= last and shape.fits(pieces[column + entry]):
-        entry += 1
-    return entry
+def _boundaries(pieces: Sequence[str], shapes: Sequence[Shape], spreading: Sequence[bool]) -> list[set[int]]:
+    """For each number of columns from the left, how many pieces they can take between them."""
+    surplus, boundaries = len(pieces) - len(shapes), [{0}]
+    for column, (shape, spreads) in enumerate(zip(shapes, spreading, strict=True)):
+        ends: set[int] = set()
+        for start in boundaries[-1]:
+            for at in range(start, column + surplus + 1 if spreads else start + 1):
+                if at + 1 in ends or not shape.fits(pieces[at]):
+                    break
+                ends.add(at + 1)
+        boundaries.append(ends)
+    return boundaries

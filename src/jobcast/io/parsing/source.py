@@ -146,7 +146,7 @@ class Source:
             first_line += len(block)
             if is_kept:
                 self.open_line = (first_line - 1, rest.decode())
-                self.report.remark(f"{self.name}, line {first_line - 1}: {CUT_SHORT}; it was read as it is")
+                self.report.remark(f"{self.name}, line {first_line - 1} has no line end, so its last value may be cut")
             self.has_apostrophes |= b"'" in block.data
             yield from block.split(self.options.batch_rows)
         if len(rest) > max_line_bytes:

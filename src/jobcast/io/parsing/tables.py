@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
-from typing import Protocol
+from functools import lru_cache, partial
+from itertools import chain, islice
 
 import polars as pl
 
@@ -42,12 +40,14 @@ def name_key(name: str) -> str:
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKC", name[:200]).casefold())
 
 
-class InputTable(Protocol):
-    @property
-    def names(self) -> Sequence[str]: ...
+@dataclass(frozen=True)
+class InputTable:
+    names: Sequence[str]
+    read: Callable[[Choice, Sequence[Shape]], Iterator[pl.DataFrame]]
 
-    def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = ...) -> Iterator[pl.DataFrame]:
+    def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = lambda _: ONE_LINE) -> Iterator[pl.DataFrame]:
         """Yield the chosen columns. `shape_of` tells by a column's name how to mend rows with stray delimiters."""
+        return self.read(choose, [shape_of(name) for name in self.names])
 
 
 def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted: bool = True) -> InputTable | None:
@@ -55,20 +55,16 @@ def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted:
 
     Without `quoted`, it is the output of a program that ends every line, and quotes count only if it looks like CSV.
     """
-    table: InputTable
-    if source.parquet:
-        with _parquet_errors(source):
-            table = _ParquetTable(source, source.parquet, list(pl.read_parquet_schema(source.parquet)))
-        return table if fits(table.names) else None
-    if looks_like_json(source):
-        table = _JsonTable(source, _json_names(source))
-        return table if fits(table.names) else None
+    if source.parquet or looks_like_json(source):
+        names, read = _field_names(source), _parquet_batches if source.parquet else _json_batches
+        return InputTable(names, lambda choose, _: read(source, names, choose)) if fits(names) else None
     for layout in _layouts(tuple(source.head_lines), tuple(source.options.columns), source.options.delimiter):
         if fits(layout.names):
             header = source.head_lines[layout.lines_above - 1] if layout.lines_above else ""
             is_csv = layout.delimiter in ",;\t" or header.startswith('"')
             ends_lines = (not quoted and layout.delimiter not in ",;") or layout.names[:6] in _OWN_HEADERS
-            return _TextTable(source, replace(layout, quoted=quoted or is_csv, ends_lines=ends_lines))
+            settled = replace(layout, quoted=quoted or is_csv, ends_lines=ends_lines)
+            return InputTable(layout.names, partial(_text_batches, source, settled))
     return None
 
 
@@ -83,27 +79,16 @@ def find_headerless(source: Source, row: re.Pattern[str]) -> TextLayout | None:
         for delimiter in ",;\t":
             if 0 < line.count(delimiter) < 100 and len(line) < 10_000:
                 values = _split_line(line, delimiter)
-                if row.fullmatch(",".join(value.replace(",", ".") for value in values)):
+                if row.fullmatch(",".join(value.replace(",", ".").removesuffix(".0") for value in values)):
                     return TextLayout(("",) * len(values), delimiter, ends_lines=True)
     return None
 
 
-def _any_shape(name: str) -> Shape:
-    return ONE_LINE
-
-
-@dataclass(frozen=True)
-class _TextTable:
-    source: Source
-    layout: TextLayout
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.layout.names
-
-    def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = _any_shape) -> Iterator[pl.DataFrame]:
-        wanted = {field: self.names.index(name) for field, name in choose(self.names).items()}
-        return split_rows(self.source, self.layout, wanted, [shape_of(name) for name in self.names])
+def _text_batches(
+    source: Source, layout: TextLayout, choose: Choice, shapes: Sequence[Shape]
+) -> Iterator[pl.DataFrame]:
+    wanted = {field: layout.names.index(name) for field, name in choose(layout.names).items()}
+    return split_rows(source, layout, wanted, shapes)
 
 
 @lru_cache(maxsize=1)
@@ -170,23 +155,26 @@ def _headerless_layout(lines: Sequence[str], columns: tuple[str, ...], delimiter
     return best
 
 
-@dataclass(frozen=True)
-class _ParquetTable:
-    source: Source
-    path: Path
-    names: Sequence[str]
+@lru_cache(maxsize=1)
+def _field_names(source: Source) -> list[str]:
+    if not source.parquet:
+        return first_keys(source, _JSON_LISTS)
+    with _parquet_errors(source):
+        return list(pl.read_parquet_schema(source.parquet))
 
-    def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = _any_shape) -> Iterator[pl.DataFrame]:
-        with _parquet_errors(self.source):
-            table = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
-            rows, types = table.select(pl.len()).collect().item(), table.collect_schema()
-        Expansion(self.source.name, lambda: self.path.stat().st_size).grow(rows * _SMALLEST_ROW_BYTES)
-        chosen = {field: name for field, name in choose(self.names).items() if not types[name].is_nested()}
-        columns = [pl.nth(self.names.index(name)).alias(field) for field, name in chosen.items()]
-        for first in range(0, rows, self.source.options.batch_rows):
-            with _parquet_errors(self.source):
-                batch = table.select(columns).slice(first, self.source.options.batch_rows).collect()
-                batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum, pl.Binary, pl.Null).cast(pl.String))
+
+def _parquet_batches(source: Source, names: list[str], choose: Choice) -> Iterator[pl.DataFrame]:
+    assert source.parquet is not None
+    packed_bytes, step = source.parquet.stat().st_size, source.options.batch_rows
+    with _parquet_errors(source):
+        table = pl.scan_parquet(source.parquet, glob=False, hive_partitioning=False)
+        rows, types = table.select(pl.len()).collect().item(), table.collect_schema()
+        Expansion(source.name, lambda: packed_bytes).grow(rows * _SMALLEST_ROW_BYTES)
+        chosen = {field: name for field, name in choose(names).items() if not types[name].is_nested()}
+        table = table.select(pl.nth(names.index(name)).alias(field) for field, name in chosen.items())
+        for first in range(0, rows, step):
+            batch = table.slice(first, step).collect()
+            batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum, pl.Binary, pl.Null).cast(pl.String))
             yield batch.with_columns(pl.int_range(first + 1, first + 1 + batch.height).alias(LINE))
 
 
@@ -198,30 +186,18 @@ def _parquet_errors(source: Source) -> Iterator[None]:
         raise source.error("the Parquet file is cut short or damaged") from error
 
 
-@dataclass(frozen=True)
-class _JsonTable:
-    source: Source
-    names: Sequence[str]
-
-    def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = _any_shape) -> Iterator[pl.DataFrame]:
-        records, names = json_records(self.source, _JSON_LISTS), dict.fromkeys(self.names)
-        while batch := list(islice(records, min(limits.BATCH_RECORDS, self.source.options.batch_rows))):
-            # Records may leave out the fields that they have no value for.
-            for _, record in batch:
-                if not record.keys() <= names.keys():
-                    names |= dict.fromkeys(record)
-                if len(names) > limits.COLUMNS:
-                    raise self.source.error(TOO_WIDE)
-            columns = [
-                pl.Series(field, [_as_text(record.get(name)) for _, record in batch], pl.String)
-                for field, name in choose(list(names)).items()
-            ]
-            yield pl.DataFrame([pl.Series(LINE, [line for line, _ in batch]), *columns])
-
-
-@lru_cache(maxsize=1)
-def _json_names(source: Source) -> list[str]:
-    return first_keys(source, _JSON_LISTS)
+def _json_batches(source: Source, first_names: list[str], choose: Choice) -> Iterator[pl.DataFrame]:
+    records, names = json_records(source, _JSON_LISTS), dict.fromkeys(first_names)
+    while batch := list(islice(records, min(limits.BATCH_RECORDS, source.options.batch_rows))):
+        # Records may leave out the fields that they have no value for.
+        names |= dict.fromkeys(chain.from_iterable(record for _, record in batch))
+        if len(names) > limits.COLUMNS:
+            raise source.error(TOO_WIDE)
+        columns = [
+            pl.Series(field, [_as_text(record.get(name)) for _, record in batch], pl.String)
+            for field, name in choose(list(names)).items()
+        ]
+        yield pl.DataFrame([pl.Series(LINE, [line for line, _ in batch]), *columns])
 
 
 def _as_text(value: object) -> str | None:

@@ -27,7 +27,7 @@ _SPREADSHEET_DAYS = (32_874, 55_153)  # The years 1990 to 2050.
 _DIGITS_ONLY_DATES = (1970e10, 2100e10)  # Such as 20240131120000.
 _YEAR_FIRST = re.compile(r"\d{4}([/-])\d\d\1\d\d([T ])\d\d:\d\d(:\d\d)?(?:\.\d+)?(Z|[+-]\d\d:?\d\d)?")
 _YEAR_LAST = re.compile(r"\d\d?([/.-])\d\d?\1\d{4} \d\d?:\d\d(:\d\d)?")
-_SPELLED = pl.Struct({"number": pl.Float64, "fixed": pl.Float64, "local": pl.Float64})
+_TIME_KINDS = pl.Struct({"number": pl.Float64, "fixed": pl.Float64, "local": pl.Float64})
 
 
 def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | None = None) -> list[pl.Series]:
@@ -37,7 +37,7 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
     """
     present = [name for name in names if name in cells]
     _learn_date_order(cells, present)
-    columns = {name: _spelled(cells, name) for name in present}
+    columns = {name: _by_kind(cells, name) for name in present}
     _read_numbers(cells, columns)
     if cells.source.open_line and cells.source.open_line[0] in cells.rows[LINE].tail(1):
         _reject_cut_time(cells, present, *cells.source.open_line)
@@ -58,13 +58,13 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
 
 def _reject_cut_time(cells: Cells, names: Sequence[str], line: int, text: str) -> None:
     """A plain table need not end its last line. But if that ends in a time shorter than all others, it was cut."""
-    times = [cells.text(name).tail(100) for name in names]
-    for column in times:
+    times = {name: cells.text(name).tail(100) for name in names}
+    for name, column in times.items():
         if (last := column[-1]) and last[0].isdecimal() and re.search(rf"(?<![\w.]){re.escape(last)}$", text[-300:]):
-            others = pl.concat([each.head(-1) if each is column else each for each in times])
+            others = pl.concat([each.head(-1) if each is column else each for each in times.values()])
             lengths = others.filter(others.str.contains(r"^\d")).str.replace(r"\.\d+$", "").str.len_chars()
             if len(lengths) and (lengths >= max(len(last) + 1, _EPOCH_DIGITS)).all():
-                cells.reject(CUT_SHORT, line, last)
+                cells.reject(CUT_SHORT, name, cells.rows[LINE] == line)
 
 
 def _either(first: pl.Series, second: pl.Series) -> pl.Series:
@@ -84,15 +84,15 @@ def _learn_date_order(cells: Cells, names: Sequence[str]) -> None:
                 cells.conventions.date_order = max(("dmy", "mdy"), key=orders.count)
 
 
-def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
+def _by_kind(cells: Cells, name: str) -> dict[str, pl.Series]:
     """Sort a column into plain numbers, times with a zone, and local times, which are counted as if in UTC."""
     column, nothing = cells.rows[name], cells.nulls()
     found = {"number": nothing, "fixed": nothing, "local": nothing}
     if column.dtype in (pl.Datetime, pl.Date):
         return found | {"fixed" if getattr(column.dtype, "time_zone", None) else "local": _epoch_s(column)}
-    if column.dtype == pl.String and (spelling := _common_format(column, cells.conventions.date_order)):
-        times = column.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
-        found["fixed" if spelling.endswith("z") else "local"] = read = _epoch_s(times)
+    if column.dtype == pl.String and (time_format := _common_format(column, cells.conventions.date_order)):
+        times = column.str.to_datetime(time_format, time_unit="us", strict=False, cache=False)
+        found["fixed" if time_format.endswith("z") else "local"] = read = _epoch_s(times)
     else:
         _refuse_rounded(cells, name)
         read = cells.plain_numbers(name)
@@ -109,7 +109,7 @@ def _spelled(cells: Cells, name: str) -> dict[str, pl.Series]:
         moment = value_parsers.parse_timestamp(text, cells.conventions.date_order)
         return None if moment is None else {"fixed" if moment.tzinfo else "local": _seconds(moment)}
 
-    others = cells.parsed(name, parse, _SPELLED, "a time", essential=True, only=read.is_null())
+    others = cells.parsed(name, parse, _TIME_KINDS, "a time", essential=True, only=read.is_null())
     return {kind: _either(values, others.struct.field(kind)) for kind, values in found.items()}
 
 
@@ -151,13 +151,8 @@ def _read_numbers(cells: Cells, columns: dict[str, dict[str, pl.Series]]) -> Non
             _refuse_spreadsheet_days(cells, name, [each["number"] for each in columns.values()])
             seconds = _by_size(numbers)
         if (out_of_range := seconds.abs() >= _LATEST_S).any():
-            out_of_range = out_of_range.fill_null(False)
-            cells.parsed(name, _refuse, pl.Float64, "a time", essential=True, only=out_of_range)
+            cells.reject(f"{name} is not a time", name, out_of_range)
         column["fixed"] = _either(column["fixed"], seconds)
-
-
-def _refuse(text: str) -> None:
-    raise ValueError(text)
 
 
 def _by_size(numbers: pl.Series) -> pl.Series:

@@ -29,7 +29,7 @@ class Vocabulary:
     """The fields whose column names may end in a unit, as `wait_minutes` and `Memory (GB)` do."""
 
     def candidates(self, names: Sequence[str], column_map: Mapping[str, str]) -> dict[str, list[str]]:
-        """The columns that may hold each field, the best first. A mapped column has no rivals."""
+        """The columns that may hold each field, the best first. A mapped column is the only one."""
         mapped = {self.field(field): name_key(name) for field, name in column_map.items()}
         ranked: dict[str, list[tuple[int, str]]] = {field: [] for field in self.usual_names}
         for name in names:

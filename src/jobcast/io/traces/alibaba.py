@@ -86,11 +86,11 @@ def _state(status: str) -> str | None:
 def _tasks(cells: Cells) -> pl.DataFrame:
     report, start, end, state = cells.source.report, pl.col("start"), pl.col("end"), pl.col("state")
     rows = cells.frame(
-        job=cells.text("job") + "/" + cells.text("stage"),
+        job=cells.label("job") + "/" + cells.label("stage"),
         # In 2017 instances have no names.
         task=cells.text("task") if "task" in cells else cells.line_numbers(),
         state=cells.parsed("status", _state, pl.String, "one of Alibaba's", essential=True),
-        machine=cells.text("machine"),
+        machine=cells.label("machine"),
         **{name: cells.number(name, essential=True) for name in ("start", "end")},
         **{name: cells.number(name) for name in _METRICS},
     )
