@@ -109,3 +109,8 @@ def test_of_several_clusters_only_the_systems_own_is_stored(store, write):
         import_jobs(store, "ash", file, ReadOptions())
     import_jobs(store, "ash", file, ReadOptions(cluster="elm"))
     assert [store.jobs(system)["job"].to_list() for system in ("oak", "ash")] == [["1"], ["2"]]
+
+
+def test_tasks_that_share_their_arrays_id_are_all_stored_once(store, tmp_path):
+    file = log(tmp_path / "a.csv", [7, 7, 7, 8])
+    assert [import_jobs(store, "oak", file, ReadOptions()).added for _ in range(2)] == [4, 0]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import jobcast
-from jobcast.io.logs.overlaps import without_overlaps
+from jobcast.io.logs.overlaps import EXPORT, without_overlaps
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.reports.wait_statistics import statistics_table
 from jobcast.stragglers.run_times.earlier import earlier_runs
@@ -23,6 +23,8 @@ TWO_CLUSTERS = "JobID|Cluster|Submit|Start|End|State\n" + "".join(
 @pytest.mark.parametrize("name", [name for name in SAMPLES if name != "alibaba-2017"])  # Its rows have no ids.
 def test_a_file_counts_once_whether_given_twice_or_joined_to_itself(write, name):
     text = SAMPLES[name]
+    if name == "job-lines":
+        text += text.replace('"id": 1', '"id": 2')
     for twice in ([write(text), write(text)], write(text + "\n" + text)):
         assert_frame_equal(read_any(twice), read_any(write(text)), check_row_order=False)
 
@@ -36,8 +38,17 @@ def test_joined_exports_tell_what_the_latest_of_them_does(log_of, moments):
     assert log_of("".join(map(export, moments))).jobs.sort("job").equals(log_of(export(max(moments))).jobs)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_tasks_that_share_their_arrays_id_in_a_table_all_count(log_of, order):
+    monday = "job,submit,start,end\n7,1,2,5\n7,1,2,\n7,1,,\n7,1,,\n"
+    tuesday = "job,submit,start,end\n7,1,2,5\n8,1,2,5\n7,1,2,9\n9,1,2,5\n7,1,2,9\n7,1,,\n"
+    assert (log_of(monday).jobs.height, log_of(tuesday).jobs.height) == (4, 6)
+    for texts in ([monday, tuesday][::order], ["".join([monday, tuesday, tuesday][::order])]):
+        assert_frame_equal(log_of(*texts).jobs, log_of(tuesday).jobs, check_row_order=False)
+
+
 def test_a_log_of_over_a_million_rows_keeps_its_order_and_loses_its_repeats(log_of):
-    row = log_of(SACCT).jobs.head(1).drop("submit")
+    row = log_of(SACCT).jobs.head(1).drop("submit").with_columns(pl.lit(None, pl.Int64).alias(EXPORT))
     batch = pl.select(submit=pl.int_range(300_000).cast(pl.Float64)).join(row, how="cross")
     batches = (batch.with_columns(pl.col("submit") + first) for first in range(0, 1_250_000, 250_000))
     submits = pl.concat(batch["submit"] for batch in without_overlaps(batches, ReadReport()))

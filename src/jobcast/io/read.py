@@ -7,6 +7,7 @@ from operator import itemgetter
 
 import polars as pl
 
+from jobcast.core.columns import conform
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobLog
 from jobcast.core.post_mortems import Application, ApplicationTaskSet
@@ -14,7 +15,7 @@ from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.core.tasks import TASK_SCHEMA, TaskSet
 from jobcast.io.formats import Format, formats_of
-from jobcast.io.logs.overlaps import without_overlaps
+from jobcast.io.logs.overlaps import EXPORT, without_overlaps
 from jobcast.io.parsing.buckets import Buckets
 from jobcast.io.parsing.checks import checked_jobs, joined, of_cluster
 from jobcast.io.parsing.files import Paths, describe, open_sources
@@ -113,7 +114,8 @@ class Reading:
     def _checked_jobs(self, keep_timeless: bool) -> Iterator[pl.DataFrame]:
         for format_, group in groupby(self._recognised(wants_tasks=False), itemgetter(0)):
             for rows in format_.jobs(map(itemgetter(1), group)):
-                jobs = checked_jobs(rows, self.report, keep_timeless=keep_timeless).select(*JOB_SCHEMA)
+                jobs = checked_jobs(rows, self.report, keep_timeless=keep_timeless)
+                jobs = conform(jobs, pl.Schema({**JOB_SCHEMA, EXPORT: pl.Int64()}))
                 self.clusters |= dict.fromkeys(jobs["cluster"].drop_nulls().unique(maintain_order=True))
                 yield of_cluster(jobs, self._cluster, self.report)
         self.report.accept(0)

@@ -40,7 +40,7 @@ def import_jobs(store: Store, system: str, paths: Paths, options: ReadOptions, p
                 (name for name in reading.clusters if name.lower() == system.lower()), None
             )
             check_one_cluster(reading.name, () if cluster else reading.clusters)
-            jobs = of_cluster(batch, cluster, reading.report)
+            jobs = _with_distinct_ids(of_cluster(batch, cluster, reading.report))
             if zone and earlier_zones:
                 misread = _misread(jobs, change.attempts_of(jobs["job"].unique().to_list()), zone, earlier_zones)
                 change.remove_jobs(misread)
@@ -52,6 +52,15 @@ def import_jobs(store: Store, system: str, paths: Paths, options: ReadOptions, p
             read += jobs.height
         stored = change.job_count()
     return Imported(read, max(stored - before, 0), stored, reading.notes())
+
+
+def _with_distinct_ids(jobs: pl.DataFrame) -> pl.DataFrame:
+    """In a table, the tasks of an array may share one id. The store would keep one of them, so the second is `12#2`."""
+    key = ("job", "submit", "eligible")
+    if jobs.select(key).hash_rows().n_unique() == jobs.height:
+        return jobs
+    number = pl.int_range(1, pl.len() + 1).over(key)
+    return jobs.with_columns(job=pl.when(number > 1).then(pl.format("{}#{}", "job", number)).otherwise("job"))
 
 
 def _note_zone(change: Change, zone: str | None, *, has_jobs: bool) -> set[str]:

@@ -97,8 +97,7 @@ def _batches(source: Source) -> Iterator[tuple[int, TaskSet]]:
         return FREE_TEXT if name_key(name) in ("name", "tag", "script", "env") else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
-        headers = pl.Series([0, *source.report.repeated_headers])
-        header = headers.gather(headers.search_sorted(rows[LINE]) - 1)
+        header = source.report.header_lines(rows[LINE])
         for line in header.unique(maintain_order=True):
             yield line, _tasks(Cells(rows.filter(header == line), source, conventions))
 

@@ -6,8 +6,10 @@ import polars as pl
 
 from jobcast.core.jobs import JobState
 from jobcast.core.reading import TIME_UNITS_S
+from jobcast.io.logs.overlaps import EXPORT
 from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.job_states import STEP_ID, parse_state
+from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, QUANTITY, Shape
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import InputTable, find_table, name_key
@@ -98,7 +100,9 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
         return FREE_TEXT if fields.get(name) == "name" else QUANTITY if is_quantity else ONE_LINE
 
     for rows in table.batches(choose, shape_of):
-        yield _jobs(Cells(rows, source, conventions))
+        jobs = _jobs(Cells(rows, source, conventions))
+        header = source.report.header_lines(jobs[LINE])
+        yield jobs.with_columns((header + (source.report.file_number << 32)).alias(EXPORT))
 
 
 def _table(source: Source) -> InputTable | None:

@@ -12,6 +12,8 @@ from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.read_report import ReadReport
 
+EXPORT = "#export"
+"""Numbers the plain tables, in which the tasks of an array may share an id. A scheduler's own ids are distinct."""
 _MAX_HELD_ROWS = 1_000_000
 
 
@@ -30,29 +32,40 @@ def without_overlaps(batches: Iterable[pl.DataFrame], report: ReadReport) -> Ite
         shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode()
         del ordered
         if not shared.list.len().item():
-            yield from (batch.drop("index") for batch in spool)
+            yield from (batch.drop("index", EXPORT) for batch in spool)
             return
         is_shared = pl.col("submission").is_in(shared)
         suspects = (
-            batch.select("index", "eligible", "start", "end", "state", submission=keys).filter(is_shared)
+            batch.select("index", "eligible", "start", "end", "state", EXPORT, submission=keys).filter(is_shared)
             for batch, keys in zip(spool, hashes[1:], strict=True)
         )
         repeats = _repeats(pl.concat(suspects))
         report.count("rows that repeat a job, which counts once", len(repeats))
-        yield from (batch.filter(~pl.col("index").is_in(repeats.implode())).drop("index") for batch in spool)
+        yield from (batch.filter(~pl.col("index").is_in(repeats.implode())).drop("index", EXPORT) for batch in spool)
 
 
 def _repeats(rows: pl.DataFrame) -> pl.Series:
     """The indices of the rows that tell nothing new."""
-    has_started, has_ended = pl.col("start").is_not_null(), pl.col("end").is_not_null()
+    index, has_started, has_ended = pl.col("index"), pl.col("start").is_not_null(), pl.col("end").is_not_null()
     # After a requeue the job may wait again under the same submit time, so that ends only its own wait.
     has_left = has_started | has_ended
     is_final = has_left & (pl.col("state") != JobState.REQUEUED.value)
     is_over = is_final.any().over("submission") | has_left.any().over("submission", "eligible")
     is_stale = pl.when(has_started).then(has_ended.any().over("submission", "start")).otherwise(is_over)
-    attempt = pl.struct("submission", "start", "end")
-    is_repeat = pl.when(has_ended).then(~attempt.is_first_distinct()).otherwise(is_stale | ~attempt.is_last_distinct())
-    return rows.filter(is_repeat)["index"]
+    # Rows of one table are an array if they follow each other or end differently. They never repeat each other.
+    is_array = pl.col(EXPORT).is_not_null() & ((index.diff() == 1).any() | (pl.col("end").drop_nulls().n_unique() > 1))
+    rows = rows.with_columns(group=pl.when(is_array).then(index.min()).otherwise(index).over("submission", EXPORT))
+    rows = rows.with_columns(
+        copy=pl.int_range(pl.len()).over("group", "start", "end"),
+        latest=pl.max_horizontal("start", "end").max().over("group"),
+        has_array=(pl.col("group") != index).any().over("submission"),
+    )
+    attempt = pl.struct("submission", "start", "end", "copy")
+    freshest = pl.col("group").sort_by("latest", "index").last().over("submission")
+    is_repeat = (
+        pl.when(has_ended).then(~attempt.is_first_distinct()).when("has_array").then(pl.col("group") != freshest)
+    )
+    return rows.filter(is_repeat.otherwise(is_stale | ~attempt.is_last_distinct()))["index"]
 
 
 class _Spool:

@@ -92,6 +92,11 @@ class ReadReport:
     def remark(self, text: str) -> None:
         self._remarks[text] = None
 
+    def header_lines(self, lines: pl.Series) -> pl.Series:
+        """Files may be joined end to end. For each line, that of the repeated header above it, or 0."""
+        headers = pl.Series([0, *self.repeated_headers])
+        return headers.gather(headers.search_sorted(lines, "right") - 1)
+
     def note_local_times(self, zone: str | None) -> None:
         self.assumed_utc = not zone
         self.remark(f"times without a zone were read as {zone or 'UTC; --timezone sets another zone'}")
