@@ -27,7 +27,7 @@ _BUILT_IN = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Backend:
     """What one system offers. Each function imports what it needs when it is called, so that commands start at once."""
 
