@@ -12,6 +12,7 @@ from jobcast.waits import rehearsal
 from tests.support.calls import Elsewhere
 from tests.support.dask_cluster import DaskCluster
 
+pytestmark = pytest.mark.slow
 LOG = synthetic_jobs(days=6)
 
 

@@ -16,6 +16,7 @@ def log(tmp_path):
     return write_swf(JOBS, tmp_path / "<b>log.swf")
 
 
+@pytest.mark.slow
 def test_the_file_of_forecasts_gives_the_printed_figures_and_the_report_stands_alone(log, tmp_path):
     outputs = ("--forecasts", tmp_path / "f.csv", "--report", tmp_path / "r.html")
     result = jobcast("backtest", log, "--model", "karnak", "--warmup", "2d", "--json", *outputs)
@@ -50,6 +51,7 @@ def test_models_are_compared_side_by_side(log):
         (("--report", "no/such/folder/r.html"), ("no folder",), 2),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_done_gets_one_line(log, options, words, exit_code):
     assert_refused(jobcast("backtest", log, *options), *words, exit_code=exit_code)
 
@@ -57,6 +59,7 @@ def test_what_cannot_be_done_gets_one_line(log, options, words, exit_code):
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: gzip.compress(data)[:900], lambda data: b"Dear all,\n"]
 )
+@pytest.mark.slow
 def test_an_empty_truncated_or_foreign_file_gets_one_line(log, damage):
     log.write_bytes(damage(log.read_bytes()))
     assert_refused(jobcast("backtest", log), "log.swf")

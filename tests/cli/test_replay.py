@@ -21,6 +21,7 @@ def folder(tmp_path):
     return write_task_set(seeded(Cause.DATA_SKEW, tasks=80), tmp_path / "set")
 
 
+@pytest.mark.slow
 def test_the_command_writes_what_the_api_returns(folder, tmp_path):
     flags, report = tmp_path / "flags.csv", tmp_path / "report.html"
     result = jobcast("replay", folder, "--threshold", "p90", "--flags", flags, "--report", report, "--json")

@@ -43,6 +43,7 @@ def stored(store):
     return store.jobs("oak").select("job", "submit", "start", "end").to_dicts()
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.permutations([*MESSAGES, *MESSAGES[::3]]))
 def test_order_and_repeats_change_nothing(messages):

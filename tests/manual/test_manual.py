@@ -54,6 +54,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("line", command_lines())
+@pytest.mark.slow
 def test_a_command_in_the_manual_or_the_help_works(line, folder):
     _, name, *arguments = shlex.split(re.split(" [<>]", line)[0])
     COMMANDS[name].make_context(name, arguments)
@@ -64,6 +65,7 @@ def test_a_command_in_the_manual_or_the_help_works(line, folder):
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:40])
+@pytest.mark.slow
 def test_python_in_the_manual_works(code, folder, monkeypatch):
     program = compile(code, "the manual", "exec")
     if not NEEDS_A_SERVER.search(code):

@@ -99,6 +99,7 @@ def spark_stage(stage, start_s, durations_s, description):
     yield {"Event": "SparkListenerStageCompleted", "Stage Info": ended}
 
 
+@pytest.mark.slow
 def test_spark_stages_are_ranked_by_what_the_application_lost(tmp_path):
     events = [
         {"Event": "SparkListenerLogStart", "Spark Version": "3.5.1"},

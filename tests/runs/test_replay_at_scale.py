@@ -17,6 +17,7 @@ from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.dask_cluster import DaskCluster
 from tests.support.tasks import write_task_set
 
+pytestmark = pytest.mark.slow
 MODELS = ["default", "spark3"]
 THROUGH_THE_DISK = jobcast.ReadOptions(batch_rows=20)
 

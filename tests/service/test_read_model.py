@@ -58,6 +58,7 @@ def snapshot(now, *rows):
     return Report(bare_cluster("oak", now, jobs_of(*rows), [], None))
 
 
+@pytest.mark.slow
 def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_model, folder):
     served = read_model.waiting("alder", limit=1000).jobs
     with Store(folder / "demo.sqlite") as store:

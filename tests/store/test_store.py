@@ -126,6 +126,7 @@ def test_a_blob_replaces_the_one_of_its_name(store):
     assert store.blob("elm", "model") is None
 
 
+@pytest.mark.slow
 def test_processes_that_open_an_empty_database_at_once_all_succeed(server, tmp_path):
     script = """if True:
         import sys, polars as pl

@@ -21,6 +21,7 @@ def scores(**options):
     return jobcast.backtest(LOG, warmup="9d", **options).scores.rows_by_key("model", named=True, unique=True)
 
 
+@pytest.mark.slow
 def test_the_default_beats_karnak_and_the_baselines_and_keeps_its_promise():
     others = scores(model=["default", "karnak", "plan", "recent"])
     default = others.pop("default")

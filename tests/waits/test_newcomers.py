@@ -61,6 +61,7 @@ def outlook_of(pending_count):
 
 
 @pytest.mark.parametrize("pending_count", [0, 40, 400])
+@pytest.mark.slow
 def test_prepared_forecasts_rest_on_the_same_features_and_plans(pending_count, monkeypatch):
     seen, forecast_waits = [], queue_forecaster.forecast_waits
 

@@ -53,6 +53,7 @@ def with_another_future(jobs, time, seed):
 
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)
+@pytest.mark.slow
 @settings(max_examples=2)
 @given(st.integers(0, 10_000))
 def test_cutting_or_changing_the_future_changes_no_earlier_forecast(case, seed):

@@ -5,6 +5,8 @@ import sys
 import time
 from types import SimpleNamespace
 
+import pytest
+
 from jobcast.backends.dask.probe import END, START, TOPIC
 from jobcast.backends.dask.recorder import KEPT_RECORDS, Recorder
 
@@ -31,6 +33,7 @@ def run_tasks(recorder, numbers):
         report(recorder, [(END, key, 1.0, "failed" if key.endswith("7") else "succeeded") for key in keys])
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_a_million_tasks_that_nobody_watches():
     recorder = started_recorder()
     run_tasks(recorder, range(100_000))

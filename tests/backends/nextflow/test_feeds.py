@@ -43,6 +43,7 @@ def test_a_growing_trace_names_a_straggler_once_it_has_ended(tmp_path):
     assert sum("left out" in line for line in watching.remarks) == 1
 
 
+@pytest.mark.slow
 def test_the_web_log_shows_a_task_that_hangs_and_the_watch_ends_with_the_run():
     secret = {"Authorization": "Basic bmY6c2VjcmV0"}
     environment = os.environ | {"JOBCAST_WATCH_AUTHORIZATION": secret["Authorization"]}

@@ -30,6 +30,7 @@ def client(url):
     return jobcast.Client(url)
 
 
+@pytest.mark.slow
 def test_systems_tell_live_from_stale_and_unheard(client):
     systems = {system.name: system for system in client.systems()}
     assert (systems["oak"].stale, systems["oak"].counts.waiting) == (False, WAITING_JOBS)
@@ -119,6 +120,7 @@ def test_the_client_refuses_what_is_no_address(address):
         jobcast.Client(address)
 
 
+@pytest.mark.server
 def test_the_java_client_reads_what_the_python_one_does(client, url):
     tour, job = java_tour(url, "oak", PENDING, 'a "b"\\', "später"), client.job("oak", PENDING, confidence=0.8)
     assert toured(tour, "job") == [[PENDING, "pending", "short", "4"]]
@@ -192,6 +194,7 @@ def test_the_description_has_only_public_routes_and_every_type_that_the_client_r
     assert returned == {getattr(replies, name) for name in replies.__all__}
 
 
+@pytest.mark.slow
 def test_generated_requests_get_no_server_error_and_replies_match_the_description(service, web, tmp_path):
     (job_id,) = web.post(EVENTS_PATH, content=as_body(HANGING), headers=bearer("ada")).json()["ids"].values()
     names = f'[parameters]\n"path.system" = "oak"\n"path.job" = "{PENDING}"\n"path.id" = "{job_id}"\n'

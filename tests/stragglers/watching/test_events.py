@@ -128,6 +128,7 @@ def test_a_task_that_hangs_in_silence_is_flagged_and_a_stopped_watch_leaves_a_re
         assert replayed.flags.select("task", "time").rows() == [(f["task"], f["time"]) for f in watching.flags]
 
 
+@pytest.mark.slow
 def test_bad_lines_are_reported_by_number_and_cost_no_other_event():
     lines = as_lines(SKEWED).splitlines(keepends=True)
     lines[5] = '{"event": "sta' + lines[5]
@@ -159,6 +160,7 @@ def test_refusals(arguments, words, exit_code):
     assert_refused(jobcast("watch", *arguments, input=""), words, exit_code=exit_code)
 
 
+@pytest.mark.slow
 def test_hooks_get_flags_as_data_and_a_failing_one_is_tried_again(tmp_path):
     name = f"$(touch {tmp_path}/run); `id` 'x\""
     events = [{**event, "job": name} for event in SKEWED]
