@@ -69,7 +69,7 @@ def test_the_database_keeps_every_fact_of_its_jobs_and_first_forecasts(before, s
     assert set(outcomes(store, "oak", 0).select("start", "low", "median", "high", "estimate").rows()) == set(forecasts)
 
 
-def test_another_releases_bulletins_are_left_unread_and_made_anew_with_the_saved_model(before, store, monkeypatch):
+def test_another_releases_snapshots_are_left_unread_and_made_anew_with_the_saved_model(before, store, monkeypatch):
     monkeypatch.setattr(published, "RELEASE", "a later one")
     ((then,),) = before("SELECT max(saved_at) FROM blobs WHERE name = 'snapshot'")
     read_model = ReadModel(ServiceSettings(), store, lambda: then)

@@ -14,8 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import jobcast
 from jobcast import replies
+from jobcast.client import protocol
 from jobcast.core.watched import EVENTS_PATH
-from jobcast.service.web import private_api as private_api
+from jobcast.service.web import private_api
 from jobcast.service.web.app import ROUTES, describe
 from tests.support.readers import ROOT, epoch, java_tour, toured
 from tests.support.requirements import require
@@ -135,8 +136,8 @@ def test_the_java_client_reads_what_the_python_one_does(client, url):
     assert {'a "b"\\', "später"} <= {cells[2] for cells in toured(tour, "would")}
 
 
-def test_the_java_client_passes_on_a_refusal(url):
-    result = java_tour(url, "oak", "no such")
+def test_the_java_client_needs_no_scheme_on_loopback_and_passes_on_a_refusal(url):
+    result = java_tour(url.replace("http://127.0.0.1", "localhost"), "oak", "no such")
     assert result.returncode == 1
     assert result.stderr.startswith("404: ")
     assert "no such" in result.stderr
@@ -191,6 +192,7 @@ def test_the_description_has_only_public_routes_and_every_type_that_the_client_r
     assert paths.keys().isdisjoint(route.path for route in private_api.router.routes)
     methods = [method for name, method in vars(jobcast.Client).items() if not name.startswith("_")]
     returned = set().union(*(types_in(typing.get_type_hints(method)["return"]) for method in methods))
+    returned |= types_in(replies.JobsAnswer) | types_in(replies.OffersAnswer)  # Of jobcast.wait and its like.
     assert returned == {getattr(replies, name) for name in replies.__all__}
 
 
@@ -206,6 +208,7 @@ def test_generated_requests_get_no_server_error_and_replies_match_the_descriptio
         command = [sys.executable, "-m", "schemathesis.cli", "run", "all.json", "--url", url]
         options += ["--suppress-health-check=all", "--request-timeout=300"]  # A first request may compile.
         options += [f"--header=Authorization: {bearer('ada')['Authorization']}"]
+        options += [f"--header={protocol.HEADER}: {protocol.VERSION}"]
         result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"Tested: 17\b", result.stdout), result.stdout

@@ -1,30 +1,31 @@
 """The JSON API."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 
-from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.errors import UnavailableError
 from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.read_model.views import Location
 from jobcast.service.web import bodies
 from jobcast.service.web.context import SCOPE_KEY, Context, RequestContext
-from jobcast.service.web.limits import LATEST_TIME, MAX_NAME_LENGTH, check_length
+from jobcast.service.web.limits import MAX_NAME_LENGTH, check_length
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.options import ForecastOptions
 
 ROOT = "/api/v1"
 
-_CONFIDENCE = {"type": "number", "minimum": 0.01, "maximum": 0.99, "default": 0.9}
-_BY = {"type": "number", "minimum": 0, "maximum": LATEST_TIME}
+_VIEW_SCHEMAS = bodies.ForecastQuestion.model_json_schema()["properties"]
 _VIEW_PARAMETERS = [
-    {"name": "confidence", "in": "query", "schema": _CONFIDENCE, "description": bodies.CONFIDENCE_MEANS},
-    {"name": "by", "in": "query", "schema": _BY, "description": bodies.BY_MEANS},
+    {"name": name, "in": "query", "schema": schema, "description": schema["description"]}
+    for name, schema in _VIEW_SCHEMAS.items()
 ]
 _JOB_PARAMETERS = [
     *({"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in ("system", "job")),
@@ -142,20 +143,12 @@ def _forecast(context: RequestContext, system: str, job: str, view: ForecastOpti
 def _view(request: Request) -> ForecastOptions:
     if not request.scope["query_string"]:
         return _USUAL_VIEW
-    return ForecastOptions(
-        _number(request, "confidence", _CONFIDENCE) or _USUAL_VIEW.confidence, _number(request, "by", _BY)
-    )
-
-
-def _number(request: Request, name: str, schema: dict[str, Any]) -> float | None:
-    if (text := request.query_params.get(name)) is None:
-        return None
+    given = {name: text for name, text in request.query_params.items() if name in _VIEW_SCHEMAS}
     try:
-        if schema["minimum"] <= float(text) <= schema["maximum"]:
-            return float(text)
-    except ValueError:
-        pass
-    raise UsageError(f"{name} must be a number from {schema['minimum']} to {schema['maximum']}")
+        question = bodies.ForecastQuestion.model_validate(given, strict=False)
+    except ValidationError as error:
+        raise RequestValidationError([one | {"loc": ("query", *one["loc"])} for one in error.errors()]) from None
+    return ForecastOptions(question.confidence, question.by)
 
 
 def as_json(reply: object) -> Response:

@@ -26,7 +26,7 @@ _DESCRIPTION = (
     "seconds, and chances are shares of 1. No public reply names a user, a project or a job."
 )
 _FORGETTING_S = 600
-_PARTS = (api, gauges, pages, watched_api, watched_pages, private_api)
+_PARTS = (api, gauges, pages, watched_api, watched_pages)
 _PROTOCOLS = [import_module(f"{package}.routes") for package in PROTOCOLS]
 ROUTES = [route for part in (*_PARTS, *_PROTOCOLS) for route in part.router.routes]
 
@@ -49,7 +49,7 @@ def create_app(settings: ServiceSettings, store: Store, read_model: ReadModel) -
         lifespan=lifespan,
         openapi_url=None,  # FastAPI's own pages load their scripts from another site.
         redirect_slashes=False,
-        routes=ROUTES,
+        routes=[*ROUTES, *private_api.router.routes],
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
     app.state.traffic = gauges.Traffic(read_model)

@@ -10,9 +10,6 @@ from jobcast.service.web.limits import LATEST_TIME, MAX_CPUS, MAX_GROUPS, MAX_LI
 PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
 """These name people and projects, or would let a stranger find out which exist."""
 
-CONFIDENCE_MEANS = "The chance that the interval holds the outcome."
-BY_MEANS = "Also give the chance of each start and finish by this time, in epoch seconds."
-
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 _Count = Annotated[float, Field(ge=1, le=MAX_CPUS)]
 _Amount = Annotated[float, Field(ge=0, le=MAX_CPUS)]
@@ -23,9 +20,16 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class _Question(_Body):
-    confidence: float = Field(default=0.9, ge=0.01, le=0.99, description=CONFIDENCE_MEANS)
-    by: float | None = Field(default=None, ge=0, le=LATEST_TIME, description=BY_MEANS)
+class ForecastQuestion(_Body):
+    confidence: float = Field(
+        default=0.9, ge=0.01, le=0.99, description="The chance that the interval holds the outcome."
+    )
+    by: float | None = Field(
+        default=None,
+        ge=0,
+        le=LATEST_TIME,
+        description="Also give the chance of each start and finish by this time, in epoch seconds.",
+    )
 
 
 class JobShape(_Body):
@@ -67,11 +71,11 @@ class Place(_Body):
     queue: Name | None = Field(default=None, description="All of the system's queues, if it is left out.")
 
 
-class QueuedQuestion(_Question):
+class QueuedQuestion(ForecastQuestion):
     jobs: list[JobName]
 
 
-class HypotheticalQuestion(_Question):
+class HypotheticalQuestion(ForecastQuestion):
     job: JobShape = JobShape()
     format: Literal["raw", "group", "labels", "colour"] = "raw"
     groups: int | None = Field(default=None, ge=1, le=MAX_GROUPS, description="For `group`. Three by default.")
@@ -80,12 +84,12 @@ class HypotheticalQuestion(_Question):
     personal: bool = Field(default=False, description="Apply your own limits and give advice. It needs an identity.")
 
 
-class WouldQuestion(_Question):
+class WouldQuestion(ForecastQuestion):
     job: JobShape = JobShape()
     partitions: list[Name] = []
     groups: list[Name] = Field(default=[], max_length=MAX_GROUPS, description="Their names, fastest first.")
 
 
-class WaitQuestion(_Question):
+class WaitQuestion(ForecastQuestion):
     jobs: list[Name] = Field(default=[], description="Jobs or whole arrays. With none, all your pending jobs.")
     finishes: bool = False

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from jobcast.client import protocol
 from jobcast.client.feed_reports import ReportFormatError, decode_report
+from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.service.archive.reports import archive
 from jobcast.service.web import api, bodies
 from jobcast.service.web.api import as_json
@@ -15,7 +16,7 @@ from jobcast.waits.answers.options import ForecastOptions
 
 ANONYMOUS_NOTE = "The service does not know who you are, so it left out your account, QOS, reservation and job name."
 
-router = APIRouter(prefix=f"{api.ROOT}/systems/{{system}}", include_in_schema=False)
+router = APIRouter(prefix=f"{api.ROOT}/systems/{{system}}", responses=api.router.responses)
 
 
 async def _check_protocol(request: Request) -> None:
@@ -23,7 +24,7 @@ async def _check_protocol(request: Request) -> None:
         raise HTTPException(426, protocol.MISMATCH)
 
 
-@router.post("/answers/wait", dependencies=[Depends(_check_protocol)])
+@router.post("/answers/wait", response_model=JobsAnswer, dependencies=[Depends(_check_protocol)])
 async def answer_wait(context: Context, system: str, question: bodies.WaitQuestion) -> Response:
     """What `jobcast wait --json` and `jobcast finish --json` print. It knows arrays."""
     check_length("jobs", question.jobs, context.settings.limits.list_length)
@@ -37,7 +38,7 @@ async def answer_wait(context: Context, system: str, question: bodies.WaitQuesti
     return as_json(answer)
 
 
-@router.post("/answers/would", dependencies=[Depends(_check_protocol)])
+@router.post("/answers/would", response_model=OffersAnswer, dependencies=[Depends(_check_protocol)])
 async def answer_would(context: Context, system: str, question: bodies.WouldQuestion) -> Response:
     """What `jobcast would --json` prints. It is personal if there is an identity."""
     check_length("partitions", question.partitions, context.settings.limits.list_length)
