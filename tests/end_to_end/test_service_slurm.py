@@ -92,9 +92,14 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
     slurm_conf = cluster.environment()["SLURM_CONF"]
     toml = f"""
         systems.polled = {{feed = "slurm", slurm_conf = "{slurm_conf}", poll_s = 500}}
-        systems.rest = {{feed = "slurmrestd", url = "{cluster.rest_url}", user = "root", jwt_file = "jwt"}}
         systems.pushed.token = "{TOKEN}"
         systems.other.token = "{TOKEN[::-1]}"
+        [systems.rest]
+        feed = "slurmrestd"
+        url = "{cluster.rest_url}"
+        user = "root"
+        jwt_file = "jwt"
+        private_data = []
     """
 
     def push(system):

@@ -138,7 +138,8 @@ def test_would_ranks_partitions_and_sbatch_takes_its_advice(cluster, shell, tmp_
         assert shell.run("would", "--cpus=12", f"--format={form}").stdout.splitlines()[1].split() == [first, "gpu"]
 
     (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -p short -n 12 -t 10\n")
-    best = shell.run("would", tmp_path / "job.sh", "--best").stdout
+    assert shell.run("would", tmp_path / "job.sh", "--best").stdout == "short\n"  # It needs no GPUs.
+    best = shell.run("would", tmp_path / "job.sh", "--partition=short,gpu", "--best").stdout
     assert best == "gpu\n"
     cluster.wait_for_state(cluster.submit(f"--partition={best.strip()}", "--ntasks=12"), "RUNNING")
     assert_refused(shell.run("would", "--gpus=v100:3", "--best"), "fits no partition", "only 2 v100 GPUs")

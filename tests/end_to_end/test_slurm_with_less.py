@@ -31,7 +31,7 @@ def test_hidden_jobs_are_felt_through_the_nodes_that_they_fill(can_start, tmp_pa
         assert job["start"]["time"] > answer["time"] + 60
         assert "PrivateData" in " ".join(answer["notes"])
         assert_refused(shell.run("wait", hidden), "hides other people's jobs")
-        assert shell.run("would", "--best").stdout == "gpu\n"
+        assert shell.run("would", "--partition=short,gpu", "--best").stdout == "gpu\n"
         assert limited(shell) >= {"Queue", "History", "Limits", "Reservations"}
 
         cluster.stop("slurmdbd")

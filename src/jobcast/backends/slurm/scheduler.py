@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     from jobcast.core.jobs import JobLog
 
 # Priority and Reason are left out on purpose: accounting keeps only their last values.
-_SACCT_FIELDS = "JobID,Submit,Eligible,Start,End,State,User,Account,Partition,QOS,Timelimit,ReqTRES,JobName,NodeList"
+_SACCT_FIELDS = (
+    "JobID,Cluster,Submit,Eligible,Start,End,State,User,Account,Partition,QOS,Timelimit,ReqTRES,AllocTRES,JobName,"
+    "NodeList"
+)
 _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _JOB_ID = re.compile(r"(\d{1,10})(?:_\d{1,10}|\+\d{1,4}|(_\[[-\d,:%.]*\]?))?", re.ASCII)
 
