@@ -1,13 +1,14 @@
 import os
 import resource
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
-from jobcast import UsageError
+from jobcast import UsageError, read_tasks
 from jobcast.cli.main import app
 from tests.support.command import assert_refused, jobcast
-from tests.support.samples import JOB_TABLE, SAMPLES, T0, TASK_TABLE
+from tests.support.samples import JOB_TABLE, SAMPLES, T0, TASK_TABLE, json_lines
 
 
 @pytest.fixture(autouse=True)
@@ -83,3 +84,11 @@ def test_a_full_disk_is_one_line_and_leaves_the_old_file_whole(write, tmp_path, 
     )
     assert_refused(result, f"cannot write {name}", "free some space")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_full_disk_under_a_recordings_tables_is_one_line_and_keeps_the_events():
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (600, 600))
+    events = [{"event": kind, "job": "j", "task": "1", "time": time} for time, kind in enumerate(("start", "end"))]
+    result = jobcast("watch", "-", "--record", "run", input=json_lines(events), preexec_fn=limit)
+    assert result.stderr.splitlines()[-1].startswith("jobcast: cannot record in run: File too large")
+    assert read_tasks("run").tasks["duration"].to_list() == [1]

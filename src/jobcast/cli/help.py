@@ -20,7 +20,7 @@ _HELP = {
     ),
     "experiments": ("Rerun the experiments of the Agatha paper.", ["TRACE --sample 1 --report paper.html"]),
     "convert": ("Write a log or trace as a plain table.", ["jobs.txt -", "jobs.txt shared.csv --anonymize"]),
-    "import": ("Load history into the service's database.", ["jobs.txt --system oak --db jobcast.sqlite"]),
+    "import": ("Load history into the service's database.", ["jobs.txt --system oak --timezone Europe/Oslo"]),
     "serve": ("Run the service, with its pages and API.", ["--demo", "--config jobcast.toml"]),
     "agent": (
         "Push this cluster's queue to a service.",

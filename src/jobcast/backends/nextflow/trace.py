@@ -131,7 +131,7 @@ def _tasks(cells: Cells) -> TaskSet:
     asked |= {"requested_memory_bytes": cells.size_bytes("memory")} if "memory" in cells else {}
     names, hosts = cells.label("name"), cells.label("hostname")
     rows = cells.frame(
-        job=cells.label("process").fill_null(names.str.replace(r"(?s) \(.*\)$", "")),
+        job=cells.label("process").fill_null(names.str.replace(r"(?s)\s\(.*\)$", "")),
         task=cells.label("task_id").fill_null(names).fill_null(cells.label("hash")),
         start=start,
         end=(start + realtime_s).fill_null(end),

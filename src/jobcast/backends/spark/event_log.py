@@ -117,7 +117,7 @@ class SparkApplication:
     def take(self, event: events.Event | None) -> SparkAttempt | None:
         """Return the attempt that this event starts or ends, if any."""
         match event:
-            case events.TaskStart():
+            case events.ListenerTaskStart():
                 return self._attempt(event)
             case events.StageChange():
                 self._note_stage(event)
@@ -147,9 +147,9 @@ class SparkApplication:
             stage.query, stage.description = event.properties.query, event.properties.description
             stage.call_site = stage.call_site or event.properties.call_site or ""
 
-    def _attempt(self, event: events.TaskStart) -> SparkAttempt | None:
+    def _attempt(self, event: events.ListenerTaskStart) -> SparkAttempt | None:
         info, state, end, totals = event.task_info, TaskState.RUNNING, None, {}
-        if isinstance(event, events.TaskEnd):
+        if isinstance(event, events.ListenerTaskEnd):
             reason = event.task_end_reason.reason
             if reason == "Resubmitted":  # The task had succeeded, and its output was lost later.
                 return None

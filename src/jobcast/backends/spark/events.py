@@ -70,13 +70,13 @@ class EndReason(_Part):
     reason: str
 
 
-class TaskStart(_Part):
+class ListenerTaskStart(_Part):
     stage_id: int
     task_info: TaskInfo
     stage_attempt_id: int = 0
 
 
-class TaskEnd(TaskStart, kw_only=True):
+class ListenerTaskEnd(ListenerTaskStart, kw_only=True):
     task_end_reason: EndReason
     task_metrics: TaskMetrics | None = None
 
@@ -142,7 +142,7 @@ class QueryStart(Struct, rename="camel"):
 
 
 Event = (
-    TaskStart
+    ListenerTaskStart
     | StageChange
     | LogStart
     | ApplicationStart
@@ -154,8 +154,8 @@ Event = (
 _DECODERS = {
     name: msgspec.json.Decoder(shape, strict=False)
     for name, shape in {
-        "TaskStart": TaskStart,
-        "TaskEnd": TaskEnd,
+        "TaskStart": ListenerTaskStart,
+        "TaskEnd": ListenerTaskEnd,
         "StageSubmitted": StageChange,
         "StageCompleted": StageChange,
         "LogStart": LogStart,

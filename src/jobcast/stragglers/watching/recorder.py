@@ -97,6 +97,9 @@ class WatchRecorder:
             yield
         except OSError as error:
             raise JobcastError(f"cannot record in {self._folder}: {error.strerror or error}") from error
+        except pl.exceptions.ComputeError as error:  # This is how Polars tells of a full disk.
+            cause, remedy = str(error).rpartition("IO error: ")[2], "the events are kept there, and replay reads them"
+            raise JobcastError(f"cannot record in {self._folder}: {cause}; {remedy}") from error
 
 
 def recorded_choices(trace: Paths) -> Choices | None:
