@@ -133,3 +133,26 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
     with Store(tmp_path / "jobcast.sqlite") as store:
         assert store.systems() == ["polled", "pushed", "rest"]
         assert [store.jobs(system).height for system in store.systems()] == [9] * 3
+
+
+def test_polled_or_pushed_a_private_cluster_shows_totals_and_each_owner_their_job(tmp_path):
+    require(slurm_cluster.can_start(), "root, Slurm and munge")
+    with SlurmCluster("PrivateData=jobs", accounting=False) as cluster:
+        job = cluster.submit("--hold", user="mail")
+        cluster.run("scontrol", "update", "PartitionName=gpu", "Hidden=YES")
+        toml = f"""
+            privacy.trusted_proxies = ["127.0.0.1/32"]
+            systems.polled = {{feed = "slurm", slurm_conf = "{cluster.environment()["SLURM_CONF"]}"}}
+            systems.pushed.token = "{TOKEN}"
+        """
+        with serving(tmp_path, toml=toml) as service:
+            flags = f"--server={service.url.removeprefix('http://')}", "--system=pushed", f"--spool={tmp_path}/spool"
+            pushed = jobcast("agent", *flags, "--once", env=cluster.environment() | {"JOBCAST_TOKEN": TOKEN})
+            assert pushed.returncode == 0, pushed.stderr
+            for system in ("polled", "pushed"):
+                service.wait_for_counts(system, waiting=1)
+                address = f"{service.url}/api/v1/systems/{system}/jobs/{job}"
+                readers = ({}, {"X-Remote-User": "games"}, {"X-Remote-User": "mail"})
+                assert [service.http.get(address, headers=one).status_code for one in readers] == [404, 404, 200]
+            metrics = service.http.get(f"{service.url}/metrics").text
+            assert ('partition="short"' in metrics, 'partition="gpu"' in metrics) == (True, False)

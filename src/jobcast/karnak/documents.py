@@ -140,7 +140,8 @@ class Predictions:
         ]
         rows = [[job.job, *self._job_cells(job)] for job in page.jobs]
         table = TextTable(f"Waiting Jobs on {system.name}", ["Job Identifier", *self._job_headings], rows, links)
-        cut = [f"These are the first {len(rows)} of {page.total} jobs."] * (len(rows) < page.total)
+        total = system.counts.waiting if system.counts else page.total  # Some may be private.
+        cut = [f"These are {len(rows)} of the {total} waiting jobs."] * (len(rows) < total)
         return Document(table.caption, "System", tree, [table, *cut, *self._staleness(system)])
 
     def queued(self, system: SystemStatus, job: ServedJob, percent: int) -> Document:

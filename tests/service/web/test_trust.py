@@ -178,6 +178,7 @@ def test_a_reader_sees_no_more_than_the_scheduler_would_show(tmp_path, cluster, 
             assert ask_about(web, PENDING) == ask_about(web, RUNNING) == ask_about(web, "1234567")
             assert web.get("/api/v1/systems/oak").json()["counts"]["waiting"] == 2
         assert [job["job"] for job in web.get("/api/v1/systems/oak/jobs").json()["jobs"]] == ["8000000"]
+        assert "1 of the 2 waiting jobs" in web.get("/karnak/system/oak/job/waiting.txt").text
         web.headers = signed_in(OWNER)
         assert [status for status, _ in ask_about(web, PENDING)] == [200] * 6
         assert PENDING in web.get("/karnak/system/oak/job/waiting.txt").text
