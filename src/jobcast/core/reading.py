@@ -36,8 +36,8 @@ class ReadOptions:
     """Of a log that holds several clusters, the one to read."""
     paper_subset: bool = False
     """Keep only the part of Google's and Alibaba's traces that the Agatha paper uses."""
-    batch_rows: int = 200_000
-    """The most rows that are read at a time. A trace of more than 40 times as many values goes through the disk."""
+    batch_rows: int = 250_000
+    """The most rows that are read at a time. A trace of more than 32 times as many values goes through the disk."""
 
     def __post_init__(self) -> None:
         if self.timezone is not None:

@@ -15,8 +15,8 @@ from jobcast.core.errors import UnavailableError
 from jobcast.core.reading import ReadOptions
 from jobcast.runtime.signals import exit_on_signals
 
-_HELD_CELLS_PER_BATCH_ROW = 40
-_PARTS_PER_BATCH = 4
+_HELD_CELLS_PER_BATCH_ROW = 32
+_PARTS_PER_BATCH = 5
 _BUCKETS = 1024
 _BUCKET = "#bucket"
 _SIZE_BYTES = 8

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import polars as pl
@@ -131,7 +132,7 @@ class Cells:
             column = column.set(column.str.contains(".", literal=True).fill_null(False), None)
         is_readable = column.dtype.is_numeric() or column.dtype in (pl.String, pl.Boolean)
         numbers = column.cast(pl.Float64, strict=False) if is_readable else self.nulls()
-        return numbers if numbers.is_finite().all() else numbers.set(~numbers.is_finite().fill_null(True), None)
+        return numbers if isfinite(numbers.sum()) else numbers.set(~numbers.is_finite().fill_null(True), None)
 
     def parsed(
         self,

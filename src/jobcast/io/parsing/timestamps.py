@@ -150,7 +150,7 @@ def _read_numbers(cells: Cells, columns: dict[str, dict[str, pl.Series]]) -> Non
         else:
             _refuse_spreadsheet_days(cells, name, [each["number"] for each in columns.values()])
             seconds = _by_size(numbers)
-        if (out_of_range := seconds.abs() >= _LATEST_S).any():
+        if (out_of_range := (seconds >= _LATEST_S) | (seconds <= -_LATEST_S)).any():
             cells.reject(f"{name} is not a time", name, out_of_range)
         column["fixed"] = _either(column["fixed"], seconds)
 
