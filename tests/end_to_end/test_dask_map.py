@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from distributed import Client, as_completed, wait
 
-from jobcast.backends.dask import speculation as dask_speculation
 from jobcast.core.errors import UsageError
 from jobcast.dask import Speculative
+from jobcast.stragglers.monitor import Monitor
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import hang_if_large, hang_on_w0, wait_for
 from tests.support.slurm_cluster import wait_until
@@ -159,7 +159,7 @@ def test_the_tasks_of_a_frozen_worker_are_copied(cluster, client, gate):
 
 
 def test_a_fault_in_jobcast_leaves_the_map_alone(client, gate, monkeypatch, caplog):
-    monkeypatch.setattr(dask_speculation.Speculation, "_act", lambda *_: 1 / 0)
+    monkeypatch.setattr(Monitor, "advance", lambda *_: 1 / 0)
     Path(gate).touch()
     with caplog.at_level(logging.WARNING, "jobcast.dask"):
         results = client.gather(Speculative(client).map(hang_on_w0, range(6), gate=gate))

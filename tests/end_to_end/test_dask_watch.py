@@ -15,10 +15,11 @@ import jobcast.dask
 from jobcast.backends.dask.feed import DaskFeed
 from jobcast.backends.dask.remedies import DaskRemedies
 from jobcast.core.errors import JobcastError
-from jobcast.core.flags import Cause
+from jobcast.core.flags import Cause, Flag, Interval, JobStatus
 from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import FeedOptions
 from jobcast.core.tasks import TaskState
+from jobcast.stragglers.diagnosis.advice import advise
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import TASK_S, fail_once, hang_if_large, hang_on_w0, spin_and_read, wait_for
 from tests.support.slurm_cluster import wait_until
@@ -212,6 +213,24 @@ def test_the_plug_ins_go_with_the_last_reader_even_one_that_is_killed_unless_the
         with closing(Listener(cluster.address)):
             jobcast.dask.install(client)
         wait_until(lambda: all(left()), "the plug-ins", PATIENCE_S)
+
+
+def test_a_worker_is_retired_only_for_a_gain_and_while_the_task_runs(client, listener, gate, monkeypatch):
+    def command(left_s):
+        facts = (100.0, "w0", 100.0, 1.0, Interval(0, left_s, 900), (), "", *advise(Cause.SLOW_MACHINE, "w0"))
+        status = JobStatus("wait_for", 100.0, 20, 1, 19, 0, 1, False, 10.0, 13.0, None)
+        return DaskRemedies(listener.feed).for_flag(Flag("wait_for", future.key, *facts), status).command
+
+    retired = []
+    monkeypatch.setattr(client, "retire_workers", retired.extend)
+    future = client.submit(wait_for, gate, workers="w0")
+    listener.until(lambda: listener.of(TaskStart, future.key))
+    assert "retire" not in command(12)
+    exec(command(100), {"client": client})
+    Path(gate).touch()
+    wait(future, PATIENCE_S)
+    exec(command(100), {"client": client})
+    assert retired == [listener.feed.workers["w0"]]
 
 
 def test_a_retry_is_reported(client, listener, tmp_path):

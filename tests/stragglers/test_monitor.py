@@ -10,7 +10,6 @@ from jobcast.core.errors import UsageError
 from jobcast.core.flags import NO_METRICS, Cause, flag_row
 from jobcast.core.task_events import JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
-from jobcast.stragglers import job as job_module
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.monitor import MAX_IDLE_JOBS, Monitor
 from jobcast.stragglers.recording import Recording, events_of
@@ -127,26 +126,24 @@ def test_no_stream_of_events_stops_the_monitor(model, metrics, events):
     assert finish is None or finish.low <= finish.median <= finish.high < math.inf
 
 
-def test_memory_stays_flat_as_tasks_end(monkeypatch):
-    monkeypatch.setattr(job_module, "KEPT_FINISHED", 64)
-    monkeypatch.setattr(job_module, "REMEMBERED_ENDS", 100)
+def test_memory_stays_flat_as_tasks_end():
     monitor = Monitor(MonitorSettings(threshold=Threshold(1000)))
 
     def held_after(waves):
         for wave in waves:
-            tasks = [f"{wave}-{number}" for number in range(200)]
+            tasks = [f"{wave}-{number}" for number in range(2000)]
             events = [TaskStart("job", task, 10 * wave, "m", {"input_bytes": 5}) for task in tasks]
             run(monitor, events + [TaskEnd("job", task, 10 * wave + 9) for task in tasks], until=10 * wave + 10)
         return tracemalloc.get_traced_memory()[0]
 
-    held_after(range(10))
+    held_after(range(1))
     tracemalloc.start()
     try:
-        early, late = held_after(range(10, 20)), held_after(range(20, 50))
+        early, late = held_after(range(1, 15)), held_after(range(15, 25))
     finally:
         tracemalloc.stop()
-    assert monitor.status("job").succeeded == 10_000
-    assert late - early < 50_000
+    assert monitor.status("job").succeeded == 50_000
+    assert late - early < 5 * 20_000  # Bytes for each further task.
 
 
 def test_old_idle_jobs_are_forgotten_and_running_ones_are_not():

@@ -28,9 +28,7 @@ class Threshold:
     percentile: float | None = None
 
     @classmethod
-    def parse(cls, value: "str | float | Threshold") -> "Threshold":
-        if isinstance(value, Threshold):
-            return value
+    def parse(cls, value: str | float) -> "Threshold":
         text = str(value).strip().lower()
         if text == "auto":
             return cls()
@@ -85,29 +83,29 @@ class MonitorSettings:
     """The share of tasks that the paper's methods wait for."""
     seed: int = 0
 
-    @classmethod
-    def parse(
-        cls,
-        *,
-        threshold: str | float,
-        min_delay: str | float,
-        causes: Mapping[str, str] | None,
-        caution: float,
-        seed: int,
-        model: str = DEFAULT_MODEL,
-        learner: str = DEFAULT_LEARNER,
-    ) -> "MonitorSettings":
-        """From values as users write them."""
-        return cls(
-            model=model,
-            learner=learner,
-            threshold=Threshold.parse(threshold),
-            min_delay_s=parse_min_delay_s(min_delay),
-            caution=caution,
-            causes=causes or {},
-            seed=seed,
-        )
-
     def __post_init__(self) -> None:
         if not 0 < self.caution < 1:
             raise UsageError(f"the caution must lie between 0 and 1, not {self.caution:g}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorOptions:
+    """The options that decide the flags, as a user writes them and a recording keeps them."""
+
+    model: str = DEFAULT_MODEL
+    threshold: str | float = "auto"
+    min_delay: str | float = "auto"
+    caution: float = DEFAULT_CAUTION
+    causes: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+
+    def settings(self, learner: str = DEFAULT_LEARNER) -> MonitorSettings:
+        return MonitorSettings(
+            model=self.model,
+            learner=learner,
+            threshold=Threshold.parse(self.threshold),
+            min_delay_s=parse_min_delay_s(self.min_delay),
+            caution=self.caution,
+            causes=self.causes,
+            seed=self.seed,
+        )

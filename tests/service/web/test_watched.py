@@ -18,7 +18,8 @@ from jobcast.core.task_feeds import Poll
 from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_LINES
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.settings import WatchSettings
-from jobcast.service.watched.jobs import CatchingUpError, WatchedJobs
+from jobcast.service.watched.jobs import WatchedJobs
+from jobcast.service.watched.playback import CatchingUpError
 from jobcast.store import tables
 from jobcast.store.store import Store
 from jobcast.stragglers.evaluation.replay import play

@@ -20,7 +20,7 @@ from jobcast.core.task_feeds import Poll
 from jobcast.core.tasks import TaskState
 from jobcast.io.events.event_lines import events_of, line_of
 from jobcast.io.events.lines import Lines
-from jobcast.stragglers.settings import MonitorSettings
+from jobcast.stragglers.settings import MonitorOptions, MonitorSettings
 from jobcast.stragglers.watching.recorder import WatchRecorder
 from jobcast.stragglers.watching.session import WatchSession
 from tests.support.command import assert_refused, jobcast
@@ -233,8 +233,8 @@ def test_any_events_in_any_polls_replay_to_the_same_flags(tmp_path_factory, happ
         about = (job, str(task), time)
         made = {"start": TaskStart(*about, f"n{task % 2}", metrics), "sample": TaskSample(*about, metrics)}
         events.append(made.get(kind, TaskEnd(*about, TaskState.FAILED if kind == "fail" else TaskState.SUCCEEDED)))
-    folder, chosen = tmp_path_factory.mktemp("run"), MonitorSettings(min_delay_s=0.5, caution=0.1)
-    session = WatchSession(chosen, recorder=WatchRecorder(folder, chosen))
+    folder, chosen = tmp_path_factory.mktemp("run"), MonitorOptions(min_delay=0.5, caution=0.1)
+    session = WatchSession(chosen.settings(), recorder=WatchRecorder(folder, chosen))
     polls = [events[first : first + poll_size] for first in range(0, len(events), poll_size)]
     updates = [session.take(Poll(events=poll, seen_until=poll[-1].time)) for poll in polls]
     updates += [session.take(Poll(seen_until=time + 30)), session.finish()]

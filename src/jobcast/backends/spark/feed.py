@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from jobcast.backends.spark.event_log import WarmUps, stage_job, without_secrets
-from jobcast.backends.spark.replies import Query, Stage, Task, instant
+from jobcast.backends.spark.replies import Query, Stage, Task, timestamp
 from jobcast.backends.spark.rest import ApplicationEndedError, NotListedError, NotListeningError, SparkApi
 from jobcast.backends.spark.stage import StageFollower
 from jobcast.core.durations import format_duration
@@ -184,7 +184,7 @@ class SparkFeed:
         return len(changes.tasks)
 
     def _close(self, follower: StageFollower, found: _Found) -> None:
-        found.events += follower.close(max(_instant_or(follower.stage.completion_time, -math.inf), self._seen_until))
+        found.events += follower.close(max(_timestamp_or(follower.stage.completion_time, -math.inf), self._seen_until))
         found.remarks += follower.remarks()
         self._done.add(follower.job)
         del self.stages[follower.job]
@@ -198,11 +198,11 @@ def _job(stage: Stage) -> str:
 
 
 def _submitted(stage: Stage) -> float:
-    return _instant_or(stage.submission_time, 0.0)
+    return _timestamp_or(stage.submission_time, 0.0)
 
 
-def _instant_or(text: str | None, otherwise: float) -> float:
+def _timestamp_or(text: str | None, otherwise: float) -> float:
     try:
-        return instant(text or "")
+        return timestamp(text or "")
     except ValueError:
         return otherwise

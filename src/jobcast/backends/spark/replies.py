@@ -21,7 +21,7 @@ class ApplicationAttempt(_Served):
     app_spark_version: str = ""
 
 
-class Application(_Served):
+class ApplicationInfo(_Served):
     id: str
     attempts: list[ApplicationAttempt]
     """The latest first."""
@@ -98,11 +98,11 @@ class Task(_Served):
     task_metrics: TaskMetrics | None = None
 
     def __post_init__(self) -> None:
-        instant(self.launch_time)
+        timestamp(self.launch_time)
 
     @property
     def start(self) -> float:
-        return instant(self.launch_time)
+        return timestamp(self.launch_time)
 
     @property
     def last_heard(self) -> float:
@@ -113,6 +113,6 @@ class Task(_Served):
         return self.status in ("RUNNING", "GET RESULT", "GET_RESULT")
 
 
-def instant(text: str) -> float:
+def timestamp(text: str) -> float:
     """Spark writes `2026-03-01T09:30:00.123GMT`."""
     return datetime.fromisoformat(text.replace("GMT", "+00:00")).timestamp()

@@ -12,8 +12,8 @@ import httpx
 import msgspec
 
 from jobcast.backends.spark.replies import (
-    Application,
     ApplicationAttempt,
+    ApplicationInfo,
     Environment,
     Executor,
     Job,
@@ -73,7 +73,7 @@ class SparkApi:
     def attempt(self) -> ApplicationAttempt:
         """The first call settles which application and attempt the others ask about."""
         self._id = self._id or quote(self._only_application(), safe="")
-        attempts = self._get(f"applications/{self._id}", Application).attempts
+        attempts = self._get(f"applications/{self._id}", ApplicationInfo).attempts
         found = next((each for each in attempts if self._attempt in (None, each.attempt_id)), None)
         if found is None:
             raise NotListedError(f"{self.server} knows no attempt {self._attempt} of {self._id}")
@@ -108,7 +108,7 @@ class SparkApi:
         return query and self._about(f"sql/{query.id}?planDescription=false", Query)
 
     def _only_application(self) -> str:
-        found = self._get(f"applications?limit={_NAMED + 1}", list[Application])
+        found = self._get(f"applications?limit={_NAMED + 1}", list[ApplicationInfo])
         if not found:
             raise UnavailableError(f"{self.server} lists no Spark application")
         if len(found) > 1:

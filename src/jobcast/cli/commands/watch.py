@@ -12,7 +12,7 @@ from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorOptions
 from jobcast.stragglers.watching.budget import DEFAULT_BUDGET
 
 
@@ -74,7 +74,7 @@ def watch(
     from jobcast.stragglers.watching.hooks import command_hook, web_hook
     from jobcast.stragglers.watching.mitigator import Mitigator
 
-    settings = MonitorSettings.parse(
+    chosen = MonitorOptions(
         model=model,
         threshold=threshold,
         min_delay=min_delay,
@@ -82,6 +82,7 @@ def watch(
         causes=straggler_options.parse_causes(causes),
         seed=seed,
     )
+    settings = chosen.settings()
     reading = ReadOptions(timezone=timezone, strict=strict)
     options = FeedOptions(
         interval_s=parse_interval_s(interval) if interval else None,
@@ -108,7 +109,7 @@ def watch(
         settings,
         earlier=earlier_runs(read_tasks(earlier, reading)) if earlier else None,
         remedies=remedies,
-        recorder=WatchRecorder(record, settings) if record else None,
+        recorder=WatchRecorder(record, chosen) if record else None,
         mitigator=Mitigator(budget, dry_run=dry_run) if mitigate or dry_run else None,
     )
     if stopped_by := run_watch(feed, session, choose_view(session, as_json=as_json), hooks, sender):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -22,8 +23,8 @@ from jobcast.stragglers.evaluation.scores import FIGURES, best_clock, means_over
 from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.registry import find_model
-from jobcast.stragglers.settings import DEFAULT_LEARNER, MonitorSettings
-from jobcast.stragglers.watching.recorder import Choices, recorded_choices
+from jobcast.stragglers.settings import DEFAULT_LEARNER, MonitorOptions, MonitorSettings
+from jobcast.stragglers.watching.recorder import recorded_options
 
 JOBS_DETAILED = 10
 """Of a trace that is too large to hold."""
@@ -62,18 +63,12 @@ def replay(
     is given every flag in one or more tables, even where the trace is too large for the result to keep them all.
     """
     reading = reading or ReadOptions()
-    if recorded := None if isinstance(trace, TaskSet) else recorded_choices(trace):
+    if recorded := None if isinstance(trace, TaskSet) else recorded_options(trace):
         reading = replace(reading, units={"time": "s", **reading.units})
-    usual = recorded or Choices(min_delay=0)
-    shared = MonitorSettings.parse(
-        learner=learner,
-        threshold=usual.threshold if threshold is None else threshold,
-        min_delay=usual.min_delay if min_delay is None else min_delay,
-        caution=usual.caution if caution is None else caution,
-        causes=usual.causes if causes is None else causes,
-        seed=usual.seed if seed is None else seed,
-    )
-    model = usual.model if model is None else model
+    options = {"threshold": threshold, "min_delay": min_delay, "caution": caution, "causes": causes, "seed": seed}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    shared = replace(recorded or MonitorOptions(min_delay=0), **given).settings(learner)
+    model = shared.model if model is None else model
     names = dict.fromkeys([model] if isinstance(model, str) else model)
     runs = [replace(shared, model=name, explain=not place) for place, name in enumerate(names)]
     if not runs:

@@ -8,11 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from jobcast.core.durations import DAY_S
-from jobcast.core.errors import UnavailableError
 from jobcast.core.watched import MAX_JOBS
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.settings import WatchSettings
-from jobcast.service.watched.playback import OutOfTimeError, Picture, Playback
+from jobcast.service.watched.playback import Picture, Playback
 from jobcast.service.watched.posts import MAX_LISTED_LINES, BadLine, job_for_run, read_post, store_news
 from jobcast.store import watched_jobs
 from jobcast.store.database import DamagedDatabaseError, Database, DatabaseUnavailableError
@@ -20,10 +19,6 @@ from jobcast.store.watched_jobs import StoredJob, WatchedTransaction
 
 PATIENCE_S = 3.0
 _MAX_HELD_JOBS, _MAX_HELD_BYTES = 64, 96 * 1024**2
-
-
-class CatchingUpError(UnavailableError):
-    """This process has not yet played all of a job's events."""
 
 
 @dataclass(frozen=True)
@@ -82,16 +77,12 @@ class WatchedJobs:
 
     def picture(self, job: StoredJob, deadline: float | None = None) -> Picture:
         """The job as it stands. Unless its sender says how far it has seen, its clock runs on while it is silent."""
-        deadline, latest = self.deadline() if deadline is None else deadline, job.latest or 0.0
+        clock = job.latest or 0.0
+        if not job.is_full:
+            clock = clock + max(self._clock() - job.heard_at, 0) // 1 if job.seen_until is None else job.seen_until
+        deadline = self.deadline() if deadline is None else deadline
         with self._turn:
-            try:
-                if job.is_full:
-                    return self._picture(job, latest, deadline)
-                if job.seen_until is not None:
-                    return self._picture(job, job.seen_until, deadline)
-                return self._picture(job, latest + max(self._clock() - job.heard_at, 0) // 1, deadline)
-            except OutOfTimeError:
-                raise CatchingUpError("this job's events are still being read; try again in a moment") from None
+            return self._picture(job, clock, deadline)
 
     def _picture(self, job: StoredJob, clock: float, deadline: float) -> Picture:
         playback = self._playbacks.pop(job.id)[0] if job.id in self._playbacks else Playback(job.job)

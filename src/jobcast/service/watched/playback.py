@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from jobcast.core.errors import UnavailableError
 from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskStart
 from jobcast.core.tasks import TaskState
@@ -49,8 +50,8 @@ class Picture:
     ignored: dict[str, int]
 
 
-class OutOfTimeError(Exception):
-    """The work so far is kept, and the next call goes on from there."""
+class CatchingUpError(UnavailableError):
+    """This process has not yet played all of a job's events. The work so far is kept for the next call."""
 
 
 @dataclass
@@ -121,7 +122,7 @@ class Playback:
             self.lines, self._latest = self.lines + 1, max(self._latest, line.time)
 
     def picture(self, clock: float, deadline: float) -> Picture:
-        """`deadline` is in this thread's CPU time. After it, it raises `OutOfTimeError`."""
+        """`deadline` is in this thread's CPU time. After it, it raises `CatchingUpError`."""
         if self._last and self._last[0] == self.lines:
             status = self._last[1].status
             if status.time == clock or (not status.running and status.time == self._latest < clock):
@@ -130,7 +131,7 @@ class Playback:
         while unplayed and unplayed[0][0] <= clock and (unplayed[0][0] < open_since or len(unplayed) > _MAX_OPEN):
             self._settled.play(*heapq.heappop(unplayed)[::2])
             if time.thread_time() > deadline:
-                raise OutOfTimeError
+                raise CatchingUpError("this job's events are still being read; try again in a moment")
         player = self._settled.fork()
         for at, _, text in sorted(line for line in unplayed if line[0] <= clock):
             player.play(at, text)

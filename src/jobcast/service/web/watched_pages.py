@@ -11,8 +11,7 @@ from starlette.responses import RedirectResponse
 
 from jobcast.core.flags import Cause
 from jobcast.service.read_model.model import NotFoundError
-from jobcast.service.watched.jobs import CatchingUpError
-from jobcast.service.watched.playback import Picture
+from jobcast.service.watched.playback import CatchingUpError, Picture
 from jobcast.service.web import session_cookie
 from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import page

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from jobcast.stragglers.job import JobTasks
@@ -21,14 +22,11 @@ class Checkpoint:
         self.threshold = threshold
         self.ages_s = job.ages_s(now)
         self._predict = predict
-        self._outlook: RunTimeForecast | None = None
 
-    @property
+    @cached_property
     def forecast(self) -> RunTimeForecast:
         """Worked out only if asked for, since most of the other models need it only for their flags."""
-        if self._outlook is None:
-            self._outlook = self._predict(self.now)
-        return self._outlook
+        return self._predict(self.now)
 
     @property
     def threshold_s(self) -> float:

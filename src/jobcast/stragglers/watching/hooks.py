@@ -95,6 +95,7 @@ def command_hook(command: str) -> Hook:
 def web_hook(url: str) -> Hook:
     """The address often is a secret, so no message repeats it."""
     import httpx
+    import tenacity
 
     try:
         is_address = urlsplit(url).scheme in ("http", "https") and httpx.URL(url).host
@@ -107,19 +108,19 @@ def web_hook(url: str) -> Hook:
     except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
         raise UsageError("--webhook cannot use the proxy or the certificates that the environment names") from error
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(UnavailableError),
+        stop=tenacity.stop_after_attempt(_TRIES),
+        wait=tenacity.wait_exponential(0.5),
+        reraise=True,
+    )
     def deliver(row: Row) -> None:
-        for attempt in range(_TRIES):
-            time.sleep(attempt / 2)
-            try:
-                with client.stream("POST", url, json=row) as reply:
-                    failure = f"it answered {reply.status_code}"
-            except httpx.HTTPError as error:
-                failure = f"it does not answer ({type(error).__name__})"
-                continue
-            if reply.is_success:
-                return
-            if not (reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS):
-                break
-        raise UnavailableError(failure)
+        try:
+            with client.stream("POST", url, json=row) as reply:
+                may_pass = reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS
+        except httpx.HTTPError as error:
+            raise UnavailableError(f"it does not answer ({type(error).__name__})") from None
+        if not reply.is_success:
+            raise (UnavailableError if may_pass else UsageError)(f"it answered {reply.status_code}")
 
     return Hook("--webhook", deliver)

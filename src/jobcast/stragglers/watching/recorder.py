@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import msgspec
@@ -17,41 +18,22 @@ from jobcast.io.events.event_lines import line_of
 from jobcast.io.parsing.files import Paths, open_sources, path_names
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.traces.event_logs import event_log_tasks
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
+from jobcast.stragglers.settings import MonitorOptions
 
 FORMAT_VERSION = 1
 _SETTINGS = ".watch.json"
 _EVENTS = "events.jsonl"
 
 
-class Choices(msgspec.Struct, frozen=True, kw_only=True):
-    """The options that decide a watch's flags, as a user writes them."""
-
-    version: int = FORMAT_VERSION
-    model: str = DEFAULT_MODEL
-    threshold: str | float = "auto"
-    min_delay: str | float = "auto"
-    caution: float = DEFAULT_CAUTION
-    causes: dict[str, str] = {}
-    seed: int = 0
-
-
 class WatchRecorder:
     """Appends events to a log, which `replay` can read even if the watch is killed, and makes tables of it at last."""
 
-    def __init__(self, folder: Path, settings: MonitorSettings) -> None:
+    def __init__(self, folder: Path, options: MonitorOptions) -> None:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"cannot record in {folder}: it is not a new or empty folder")
         self._folder = folder
         self._lines: list[bytes] = []
-        self._choices = Choices(
-            model=settings.model,
-            threshold=settings.threshold.seconds or "auto",
-            min_delay="auto" if settings.min_delay_s is None else settings.min_delay_s,
-            caution=settings.caution,
-            causes=dict(settings.causes),
-            seed=settings.seed,
-        )
+        self._options = {"version": FORMAT_VERSION, **asdict(options)}
 
     def add(self, event: Event) -> None:
         self._lines.append(msgspec.json.encode(line_of(event)) + b"\n")
@@ -65,7 +47,7 @@ class WatchRecorder:
                 self._folder.mkdir(0o700, parents=True, exist_ok=True)
                 for name in (_SETTINGS, _EVENTS):
                     (self._folder / name).touch(0o600)
-                (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._choices))
+                (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._options))
             with (self._folder / _EVENTS).open("ab") as log:
                 log.writelines(lines)
 
@@ -102,16 +84,16 @@ class WatchRecorder:
             raise JobcastError(f"cannot record in {self._folder}: {cause}; {remedy}") from error
 
 
-def recorded_choices(trace: Paths) -> Choices | None:
+def recorded_options(trace: Paths) -> MonitorOptions | None:
     """None if the trace is no recording of a watch."""
     names = path_names(trace)
     file = Path(names[0], _SETTINGS)
     if len(names) > 1 or not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises for a folder that is locked.
         return None
     try:
-        choices = msgspec.json.decode(file.read_bytes(), type=Choices)
+        written = msgspec.json.decode(file.read_bytes(), type=dict)
+        if msgspec.convert(written.get("version", FORMAT_VERSION), int) > FORMAT_VERSION:
+            raise InputError(str(file), "a later release of jobcast recorded this; upgrade to read it")
+        return msgspec.convert(written, MonitorOptions)
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(str(file), "these are not the options of a watch; delete the file to go without") from error
-    if choices.version > FORMAT_VERSION:
-        raise InputError(str(file), "a later release of jobcast recorded this; upgrade to read it")
-    return choices

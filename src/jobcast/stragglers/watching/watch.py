@@ -7,7 +7,7 @@ from jobcast.core.flags import Flag, JobStatus
 from jobcast.core.task_events import JobSize
 from jobcast.io.events.event_lines import check_leap, events_of
 from jobcast.stragglers.monitor import Monitor
-from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorSettings
+from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorOptions
 
 
 class Watch:
@@ -26,11 +26,10 @@ class Watch:
         causes: Mapping[str, str] | None = None,
         seed: int = 0,
     ) -> None:
-        self._monitor = Monitor(
-            MonitorSettings.parse(
-                model=model, threshold=threshold, min_delay=min_delay, caution=caution, causes=causes, seed=seed
-            )
+        options = MonitorOptions(
+            model=model, threshold=threshold, min_delay=min_delay, caution=caution, causes=causes or {}, seed=seed
         )
+        self._monitor = Monitor(options.settings())
 
     def observe(self, event: Mapping[str, object]) -> list[Flag]:
         """Move the clock to the event, and return the flags that were raised on the way."""
