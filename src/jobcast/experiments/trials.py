@@ -19,7 +19,7 @@ PAPER = MonitorSettings(model="agatha", threshold=Threshold(percentile=90), min_
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialResult:
     settings: MonitorSettings
     flags: pl.DataFrame
     attempts: pl.DataFrame
@@ -36,9 +36,9 @@ class Trials:
     seed: int
     workers: Workers
     progress: Progress
-    _done: list[Trial] = field(default_factory=list)
+    _done: list[TrialResult] = field(default_factory=list)
 
-    def grid(self, **choices: Iterable[Any]) -> list[Trial]:
+    def grid(self, **choices: Iterable[Any]) -> list[TrialResult]:
         """One for each combination of these settings. Those that are new are replayed side by side."""
         combinations = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
         wanted = [replace(PAPER, seed=self.seed, **combination) for combination in combinations]
@@ -47,11 +47,11 @@ class Trials:
         results = self.workers.results([partial(_flags, job, settings) for settings in new for job in jobs])
         for done, settings in enumerate(new, start=1):
             flags = pl.concat(islice(results, len(jobs)))
-            self._done.append(Trial(settings, flags, outcomes(self.recording, flags, settings.threshold)))
+            self._done.append(TrialResult(settings, flags, outcomes(self.recording, flags, settings.threshold)))
             self.progress("Replaying", done, len(new))
         return [self._matching(settings)[0] for settings in wanted]
 
-    def _matching(self, settings: MonitorSettings) -> list[Trial]:
+    def _matching(self, settings: MonitorSettings) -> list[TrialResult]:
         return [trial for trial in self._done if settings in (trial.settings, replace(trial.settings, explain=False))]
 
 
