@@ -23,7 +23,7 @@ _SIZE_BYTES = 8
 
 
 @dataclass(frozen=True)
-class Part:
+class BucketRange:
     """All the rows of some jobs. Any process that sees the folder can read them."""
 
     folder: Path
@@ -79,12 +79,12 @@ class Buckets:
         else:
             yield self.held()
 
-    def parts(self, like: Part | None = None) -> list[Part]:
+    def parts(self, like: BucketRange | None = None) -> list[BucketRange]:
         """Put everything on disk. With `like`, give the one part that would hold the same jobs."""
         folder = self.spill()
         spans = [like.buckets] if like else self._spans()
         return [
-            Part(
+            BucketRange(
                 folder,
                 span,
                 tuple((table, bucket) for table, rows in self._rows.items() for bucket in span if rows[bucket]),

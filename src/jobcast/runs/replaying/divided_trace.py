@@ -12,7 +12,7 @@ from jobcast.core.post_mortems import Application
 from jobcast.core.progress import Progress
 from jobcast.core.reading import ReadOptions
 from jobcast.core.tasks import TaskSet
-from jobcast.io.parsing.buckets import Buckets, Part
+from jobcast.io.parsing.buckets import BucketRange, Buckets
 from jobcast.io.read import Paths, Reading, add_task_set, task_set_of
 from jobcast.runtime.workers import Workers
 from jobcast.stragglers.recording import NO_TASK_STARTED, RecordedJob, Recording, remarks_on
@@ -87,8 +87,8 @@ class _HeldPart:
 
 @dataclass(frozen=True)
 class _StoredPart:
-    rows: Part
-    earlier_rows: Part | None
+    rows: BucketRange
+    earlier_rows: BucketRange | None
     horizon: float = 0.0
 
     def recording(self) -> Recording:
@@ -142,6 +142,6 @@ def _surveyed(task_set: TaskSet, parts: list[_StoredPart], workers: Workers, pro
     )
 
 
-def _survey(rows: Part) -> tuple[int, float, Counter[str]]:
+def _survey(rows: BucketRange) -> tuple[int, float, Counter[str]]:
     recording = Recording.of_part(task_set_of("", rows.tables()))
     return len(recording.jobs), recording.horizon, recording.mended
