@@ -26,7 +26,8 @@ class LoginShell:
         self._log.touch()
         as_user = f"setpriv --reuid={self._uid} --regid={group} --clear-groups"
         for command in _COMMANDS:
-            script = f'#!/bin/sh\necho {command} >>{self._log}\nexec {as_user} {shutil.which(command)} "$@"\n'
+            program = shutil.which(command, path=cluster.path)
+            script = f'#!/bin/sh\necho {command} >>{self._log}\nexec {as_user} {program} "$@"\n'
             (folder / command).write_text(script)
             (folder / command).chmod(0o755)
         self.variables = {

@@ -2,7 +2,7 @@
 
 To try jobcast by hand, this opens a shell whose Slurm commands reach a fresh cluster, and stops it when the shell ends:
 
-    python -m tests.support.slurm_cluster [--busy] [--set PrivateData=jobs] [--no-accounting] [COMMAND...]
+    python -m tests.support.slurm_cluster [--newest] [--busy] [--set PrivateData=jobs] [--no-accounting] [COMMAND...]
 
 | Partition       | Nodes  | Longest job | Hardware of each node                        |
 |-----------------|--------|-------------|----------------------------------------------|
@@ -42,20 +42,26 @@ PARTITIONS = {
 }
 LIMITED_QOS = ("limited", "MaxJobsPerUser=1", "MaxTRESPerJob=cpu=4", "MaxWall=20")
 
+RELEASES = ("installed", "newest")
+"""The host's own Slurm, and the one that .ci/install-newest-slurm unpacks."""
+
+_NEWEST = Path("/opt/slurm-newest")
 _PROGRAMS = ("munged", "mariadbd", "mariadb-install-db", "slurmdbd", "slurmctld", "slurmd", "sbatch")
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
 _PATIENCE_S = 90
 
 
-def can_start():
+def can_start(release="installed"):
+    if release == "newest" and not (_NEWEST / "complete").exists():
+        return False
     # Slurm listens on the address of the host's name, whatever address it is given.
     on_loopback = socket.gethostbyname(socket.gethostname()).startswith("127.")
     return os.geteuid() == 0 and on_loopback and all(shutil.which(program, path=_PATH) for program in _PROGRAMS)
 
 
-def can_serve_rest():
+def can_serve_rest(release="installed"):
     has_tokens = any(Path("/usr/lib").glob("*/slurm*/auth_jwt.so"))
-    return can_start() and has_tokens and shutil.which("slurmrestd", path=_PATH) is not None
+    return can_start(release) and has_tokens and shutil.which("slurmrestd", path=_PATH) is not None
 
 
 def wait_until(condition, what, patience_s=_PATIENCE_S):
@@ -70,7 +76,9 @@ def wait_until(condition, what, patience_s=_PATIENCE_S):
 class SlurmCluster:
     """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf. `rest` adds slurmrestd."""
 
-    def __init__(self, *settings, accounting=True, rest=False):
+    def __init__(self, *settings, accounting=True, rest=False, release="installed"):
+        self.is_newest = release == "newest"
+        self.path = f"{_NEWEST}/bin:{_PATH}" if self.is_newest else _PATH
         self._settings = settings
         self._rest = rest
         self._accounting = accounting
@@ -103,7 +111,7 @@ class SlurmCluster:
             home.mkdir(parents=True)
             shutil.chown(home, user)
         kept = {name: value for name, value in os.environ.items() if name.endswith("_THREADS") or name == "NO_COLOR"}
-        return kept | {"PATH": _PATH, "HOME": str(home), "LANG": "C.UTF-8", "SLURM_CONF": str(self._slurm_conf)}
+        return kept | {"PATH": self.path, "HOME": str(home), "LANG": "C.UTF-8", "SLURM_CONF": str(self._slurm_conf)}
 
     def as_user(self, user, **variables):
         """Arguments for `subprocess` that run a command as this user, in their home folder."""
@@ -220,7 +228,7 @@ class SlurmCluster:
         self._launch("slurmctld", "slurmctld", "-D", "-i")
         self._await("slurmctld", lambda: _listens(self._address, self._controller_port))
         for node in NODES:
-            self._launch(node, "slurmd", "-D", "-N", node)
+            self._launch(node, "slurmd", "-D", "-N", node, *["-d", f"{_NEWEST}/bin/slurmstepd"] * self.is_newest)
         idle = ("sinfo", "--noheader", "--Node", "--format=%N %t")
         self._await("slurmd", lambda: all(f"{node} idle\n" in self._attempt(*idle).stdout for node in NODES))
 
@@ -243,6 +251,8 @@ class SlurmCluster:
             f"AuthInfo=socket={folder}/munge.socket",
             *(setting for setting in self._settings if setting.startswith("PrivateData=")),
         ]
+        if self.is_newest:
+            shared.append(f"PluginDir={_NEWEST}/plugins")
         if self._rest:
             _write(folder / "jwt.key", secrets.token_hex(32), mode=0o600)
             shared += ["AuthAltTypes=auth/jwt", f"AuthAltParameters=jwt_key={folder}/jwt.key"]
@@ -301,7 +311,8 @@ class SlurmCluster:
             "StorageUser=root",
             mode=0o600,
         )
-        _write(folder / "cgroup.conf", "CgroupPlugin=cgroup/v1")  # Never used, but the default one needs systemd.
+        # The default plug-in needs systemd. 22.05 cannot do without one, but never uses it here.
+        _write(folder / "cgroup.conf", f"CgroupPlugin={'disabled' if self.is_newest else 'cgroup/v1'}")
         # Slurm ignores a GPU that has no device file, and is content with any file.
         devices = []
         for node, (model, count) in GPUS.items():
@@ -336,19 +347,22 @@ def fill_queue(cluster):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--set", action="append", default=[], metavar="LINE", help="a line to add to slurm.conf")
+    parser.add_argument("--newest", action="store_true", help="the release that .ci/install-newest-slurm unpacks")
     parser.add_argument("--no-accounting", action="store_true")
     parser.add_argument("--busy", action="store_true", help="start with a full queue")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="what to run in place of a shell")
     arguments = parser.parse_args()
-    if not can_start():
+    release = "newest" if arguments.newest else "installed"
+    if not can_start(release):
         sys.exit("this needs root, the packages in .ci/debian-packages.txt, and a host name that resolves to loopback")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with SlurmCluster(*arguments.set, accounting=not arguments.no_accounting) as cluster:
+    with SlurmCluster(*arguments.set, accounting=not arguments.no_accounting, release=release) as cluster:
         if not arguments.no_accounting:
             cluster.run("sacctmgr", "--immediate", "modify", "user", "root", "set", "QOS=normal,limited")
         if arguments.busy:
             fill_queue(cluster)
         variables = {"SLURM_CONF": cluster.environment()["SLURM_CONF"], "XDG_CACHE_HOME": str(cluster.folder / "cache")}
+        variables["PATH"] = cluster.path
         print(f"Slurm is up: SLURM_CONF={variables['SLURM_CONF']}", file=sys.stderr)
         return subprocess.call(arguments.command or [os.environ.get("SHELL", "sh")], env=os.environ | variables)
 
