@@ -74,9 +74,13 @@ def wait_until(condition, what, patience_s=_PATIENCE_S):
 
 
 class SlurmCluster:
-    """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf. `rest` adds slurmrestd."""
+    """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf. `rest` adds slurmrestd.
 
-    def __init__(self, *settings, accounting=True, rest=False, release="installed"):
+    With `fine_grained`, c2 has two threads to a core, and the GPUs of g2 can be shared as 8 shards.
+    """
+
+    def __init__(self, *settings, accounting=True, rest=False, release="installed", fine_grained=False):
+        self._fine_grained = fine_grained
         self.is_newest = release == "newest"
         self.path = f"{_NEWEST}/bin:{_PATH}" if self.is_newest else _PATH
         self._settings = settings
@@ -172,7 +176,7 @@ class SlurmCluster:
             command, capture_output=True, text=True, timeout=_PATIENCE_S, check=False, **self.as_user(user)
         )
 
-    def _launch(self, name, *command, **variables):
+    def _launch(self, name, *command, user="root", **variables):
         with (self.folder / f"{name}.log").open("w") as log:
             self._daemons[name] = subprocess.Popen(
                 command,
@@ -180,7 +184,7 @@ class SlurmCluster:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **self.as_user("root", **variables),
+                **self.as_user(user, **variables),
             )
 
     def _await(self, name, is_ready):
@@ -235,10 +239,10 @@ class SlurmCluster:
     def _start_rest(self):
         (port,) = _free_ports("127.0.0.1", 1)
         self.rest_url = f"http://127.0.0.1:{port}"
-        command = ("slurmrestd", "-a", "rest_auth/jwt", "-u", "nobody", "-g", "nogroup", f"127.0.0.1:{port}")
+        command = ("slurmrestd", "-a", "rest_auth/jwt", f"127.0.0.1:{port}")
         # Containers do not allow it to unshare.
         security = "disable_unshare_sysv,disable_unshare_files"
-        self._launch("slurmrestd", *command, SLURM_JWT="daemon", SLURMRESTD_SECURITY=security)
+        self._launch("slurmrestd", *command, user="daemon", SLURM_JWT="daemon", SLURMRESTD_SECURITY=security)
         self._await("slurmrestd", lambda: _listens("127.0.0.1", port))
 
     def _write_configuration(self):
@@ -285,14 +289,16 @@ class SlurmCluster:
             "ReturnToService=2",
             "MaxJobCount=100000",
             "MaxArraySize=60001",
-            "GresTypes=gpu",
+            "GresTypes=gpu,shard",
             "SelectType=select/cons_tres",
-            "SelectTypeParameters=CR_CPU_Memory",
+            f"SelectTypeParameters=CR_{'Core' if self._fine_grained else 'CPU'}_Memory",
             "DefMemPerCPU=1000",
             "SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1,bf_window=4320",
         ]
+        finer = {"c2": " Sockets=1 CoresPerSocket=4 ThreadsPerCore=2", "g2": ",shard:8"} if self._fine_grained else {}
         nodes = [
             f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={port} CPUs=8 RealMemory=16000 {extras}"
+            + finer.get(node, "")
             for (node, extras), port in zip(NODES.items(), node_ports, strict=True)
         ]
         partitions = [f"PartitionName={name} {settings}" for name, settings in PARTITIONS.items()]
@@ -319,7 +325,7 @@ class SlurmCluster:
             for index in range(count):
                 (folder / f"{model}-{index}").touch()
             devices.append(f"NodeName={node} Name=gpu Type={model} File={folder}/{model}-[0-{count - 1}]")
-        _write(folder / "gres.conf", *devices)
+        _write(folder / "gres.conf", *devices, *["NodeName=g2 Name=shard Count=8"] * self._fine_grained)
 
 
 def _write(path, *lines, mode=0o644):
