@@ -11,6 +11,9 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from jobcast.waits.asks import MOMENTS, merge
+from jobcast.waits.evaluation.backtest import asks_after_warmup
+from jobcast.waits.rehearsal import new_stretches, outcomes_of, rehearse
 
 import jobcast
 from benchmarks.tables import print_table
@@ -18,12 +21,9 @@ from jobcast.core.backtests import Moment, Target
 from jobcast.core.durations import WEEK_S
 from jobcast.core.progress import silent
 from jobcast.runtime.threads import limit_threads
-from jobcast.waits.asks import MOMENTS, merge
-from jobcast.waits.evaluation.backtest import asks_after_warmup
-from jobcast.waits.evaluation.scores import score
 from jobcast.waits.models.table import MODELS
 from jobcast.waits.queue.timeline import timeline_of
-from jobcast.waits.rehearsal import new_stretches, outcomes_of, rehearse
+from jobcast.waits.scores import score
 
 FIGURES = ("mae", "log_error", "coverage_50", "coverage_80", "coverage_90", "coverage_95")
 SIMPLE = ("run", "by last-two")

@@ -6,11 +6,11 @@ import time
 
 import numpy as np
 import polars as pl
+from jobcast.waits.live.forecaster import Forecaster
 
 from benchmarks.tables import print_table
 from jobcast.core.constraints import CLOSURE_SCHEMA, Constraints
 from jobcast.synthetic.jobs import synthetic_jobs
-from jobcast.waits.live.forecaster import Forecaster
 
 RUNNING_JOBS = 3000
 

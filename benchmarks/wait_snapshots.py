@@ -12,18 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from jobcast.core.outcomes import Outcomes
+from jobcast.waits.past import Lessons, Past
+from jobcast.waits.rehearsal import calibration_groups, new_stretches
 
 from benchmarks.tables import print_table
 from jobcast.core.backtests import Moment
 from jobcast.core.durations import HOUR_S, WEEK_S
 from jobcast.core.forecasts import Distributions
-from jobcast.core.outcomes import Outcomes
 from jobcast.waits.calibration import calibrate
-from jobcast.waits.evaluation.scores import log_errors, score
 from jobcast.waits.models.default import DefaultWaits
 from jobcast.waits.models.hazards import fit_hazards
-from jobcast.waits.past import Lessons, Past
-from jobcast.waits.rehearsal import calibration_groups, new_stretches
+from jobcast.waits.scores import log_errors, score
 
 WARMUP_S = 3 * WEEK_S
 PEERS = {

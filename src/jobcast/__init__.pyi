@@ -11,6 +11,7 @@ from .core.flags import JobStatus as JobStatus
 from .core.jobs import JobLog as JobLog
 from .core.reading import ReadOptions as ReadOptions
 from .core.replays import Replay as Replay
+from .core.requests import Request as Request
 from .core.tasks import TaskSet as TaskSet
 from .io.read import read_jobs as read_jobs
 from .io.read import read_tasks as read_tasks
@@ -20,4 +21,5 @@ from .login_node.questions import would as would
 from .runs.replaying.replay import replay as replay
 from .stragglers.watching.watch import Watch as Watch
 from .waits.backtest import backtest as backtest
+from .waits.forecaster import Forecaster as Forecaster
 from .waits.log_statistics import wait_statistics as wait_statistics

@@ -14,6 +14,7 @@ from scipy.stats import spearmanr
 from benchmarks.login_node import store_synthetic_history
 from jobcast.store import sync as slurm_sync
 from jobcast.store.store import Blob, Store
+from jobcast.waits.forecaster import Forecaster
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast
 from tests.support.login_shell import LoginShell
@@ -226,7 +227,7 @@ def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell, monkeyp
 def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(cluster, shell, monkeypatch):
     def saved_model():
         assert not shell.ask("wait")["jobs"][0]["from_plan"]
-        return store.blob("loopback", "forecaster")
+        return Forecaster.from_bytes(store.blob("loopback", "forecaster").data).fitted_at
 
     monkeypatch.setenv("JOBCAST_CACHE", shell.variables["JOBCAST_CACHE"])
     store_synthetic_history(1500)
@@ -235,8 +236,8 @@ def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(
     with Store(f"{shell.variables['JOBCAST_CACHE']}/loopback.{socket.gethostname()}.sqlite") as store:
         first = saved_model()
         assert saved_model() == first
-        store.save_blob("loopback", "forecaster", Blob(b"from another version", first.saved_at))
-        assert saved_model().saved_at > first.saved_at
+        store.save_blob("loopback", "forecaster", Blob(b"from another version", 0))
+        assert saved_model() == first
 
 
 def test_two_first_calls_at_once_both_answer_and_fetch_once(cluster, shell):

@@ -26,6 +26,10 @@ PARTS = {
     "`JobLog.notes`, `TaskSet.notes`": reading.ReadingNotes,
     "Each of their `left_out`": reading.LeftOut,
 }
+# What the login node, the service and the backtest call. They take private records.
+INTERNAL = {
+    "Forecaster": {"models", "observe", "forecast", "forecast_request", "to_bytes", "from_bytes", "replay"},
+}
 
 
 def call(name, function):
@@ -53,12 +57,14 @@ def python_row(name, thing):
 def members_of(thing):
     if issubclass(thing, enum.StrEnum):
         return "One of the strings " + ", ".join(f"`{each}`" for each in thing)
-    members = {key: value for key, value in vars(thing).items() if not key.startswith("_")}
+    hidden = INTERNAL.get(thing.__name__, ())
+    members = {key: value for key, value in vars(thing).items() if not key.startswith("_") and key not in hidden}
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     fields += getattr(thing, "_fields", ())
     properties = [key for key, value in members.items() if isinstance(value, property)]
     parts = [f"`{key}`" for key in (*fields, *properties) if not key.startswith("_")]
     parts += [call(key, value) for key, value in members.items() if inspect.isfunction(value)]
+    parts += [call(key, getattr(thing, key)) for key, value in members.items() if isinstance(value, classmethod)]
     return ", ".join(parts)
 
 

@@ -18,6 +18,7 @@ from jobcast.service.archive.reports import archive
 from jobcast.service.archive.sites import bare_cluster, latest_site
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
 from jobcast.service.background.track_record import keep_forecasts, track_record
+from jobcast.service.published import PUBLISHED
 from jobcast.service.read_model.model import NotFoundError, ReadModel
 from jobcast.service.read_model.privacy import Viewer
 from jobcast.service.read_model.views import Location
@@ -26,9 +27,9 @@ from jobcast.store.store import Store
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import Outlook
-from jobcast.waits.answers.saved_forecaster import current_forecaster
+from jobcast.waits.answers.saved_forecaster import SavedForecaster
 from jobcast.waits.answers.starts import forecast_starts
-from jobcast.waits.live.forecaster import Forecaster
+from jobcast.waits.forecaster import Forecaster
 from tests.support.service import demo_read_model
 
 T = 1_700_000_000.0
@@ -63,7 +64,9 @@ def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_mo
     served = read_model.waiting("alder", limit=1000).jobs
     with Store(folder / "demo.sqlite") as store:
         site = latest_site(store, "alder")
-        made = forecast_starts(Outlook(site, current_forecaster(store, "alder", site)), [job.job for job in served])
+        made = forecast_starts(
+            Outlook(site, SavedForecaster(store, "alder").observe(site)), [job.job for job in served]
+        )
     assert len(served) == read_model.system("alder").counts.waiting > 10
     assert [job.position for job in served] == list(range(1, len(served) + 1))
     expected = made.remaining.shifted(site.now - served[0].time).quantiles_s
@@ -71,7 +74,7 @@ def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_mo
 
 
 def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypatch):
-    for owner, name in ((Forecaster, "train"), (Forecaster, "prepared"), (Store, "jobs")):
+    for owner, name in ((Forecaster, "update"), (Forecaster, "observe"), (Store, "jobs")):
         monkeypatch.delattr(owner, name)
     fresh = demo_read_model(folder)
     job = fresh.waiting("alder").jobs[-1]
@@ -85,7 +88,7 @@ def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, 
     request = Request(cpus=5, limit_s=5000, user=user)
     with Store(folder / "demo.sqlite") as store:
         site = latest_site(store, "alder")
-        outlook = Outlook(site, current_forecaster(store, "alder", site))
+        outlook = Outlook(site, SavedForecaster(store, "alder").observe(site))
     served = read_model.answer_request("alder", request, ForecastOptions())
     assert served.offers == answer_request(outlook, request, ForecastOptions(), now=served.time).offers
     assert not served.offers[0].from_plan
@@ -93,14 +96,16 @@ def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, 
 
 def test_until_the_first_training_ends_forecasts_are_the_plan_and_say_so(store):
     archive(store, "oak", snapshot(T, {"job": "1", "submit": T - 5, "start": T}, {"job": "2", "submit": T}))
-    asked = []
-    Refresher(store, "oak", lambda: asked.append("train")).refresh()
-    read_model = ReadModel(ServiceSettings(), store, lambda: T)
-    assert (asked, read_model.system("oak").trained_at, read_model.system("oak").notes) == (
-        ["train"],
-        None,
-        (UNTRAINED_NOTE,),
+    store.add_jobs(
+        "oak", jobs_of(*({"job": f"old {n}", "submit": T - n, "start": T - n, "end": T - 9} for n in range(9, 6000)))
     )
+    published = []
+    store.save_blob = lambda system, name, blob: published.append(blob) if name == PUBLISHED else None
+    Refresher(store, "oak").refresh()
+    del store.save_blob
+    store.save_blob("oak", PUBLISHED, published[0])
+    read_model = ReadModel(ServiceSettings(), store, lambda: T)
+    assert (read_model.system("oak").trained_at, read_model.system("oak").notes) == (None, (UNTRAINED_NOTE,))
     job, (offer,) = read_model.job("oak", "2"), read_model.offers(Request(limit_s=600))
     assert (job.from_plan, offer.from_plan) == (True, True)
     assert 0 < job.start.interval(0.9)[1] < offer.start.interval(0.9)[1]

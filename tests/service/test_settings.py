@@ -35,7 +35,7 @@ def test_a_token_writes_only_its_own_system():
         ("prot = 1", "prot: there is no such setting"),
         ("port = ", "not TOML"),
         ("[systems.oak]\ntoken = 'hunter2'", "systems.oak.token"),
-        ("[systems.oak]\nfeed = 'pigeon'", "one of agent, slurm"),
+        ("[systems.oak]\nfeed = 'pigeon'", "one of slurm, .*agent"),
         ("[systems.oak]\nfeed = 'files'", "needs path"),
         ("[systems.oak]\nfeed = 'amqp'", r"needs an \[amqp\] section"),
         ("[systems.'a/b']\nfeed = 'slurm'", "systems.a/b"),

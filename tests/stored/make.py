@@ -3,7 +3,6 @@
 Run it once when a format changes, and never over a folder that an earlier release wrote.
 """
 
-import json
 import shutil
 import sqlite3
 import sys
@@ -12,19 +11,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
 from jobcast.client.feed_reports import decode_report, encode_report
 from jobcast.core.cluster import Association
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.jobs import WatchedJobs
 from jobcast.service.web.app import ROUTES, describe
-from jobcast.waits.live.forecaster import Forecaster
 from tests.support import glue2
 from tests.support.command import jobcast
 from tests.support.events import as_lines, job_events
-from tests.support.web import PENDING, planted_service
+from tests.support.web import planted_service
 
 T = 1_700_000_000
 QUEUED = [{"job": "b", "submit": T + 2}, {"job": "a", "submit": T + 1}]
@@ -40,28 +36,16 @@ def main(folder):
             store, early = service.store, glue2.event(HEARD_OF_EARLY, T + 40, without=["SubmissionTime"])
             WatchedJobs(WatchSettings(), store.database).add("ada", "a run", events.encode())
             tell_of_fir(store, glue2.limits(), glue2.snapshot(QUEUED, T + 10), early)
-            (folder / "model.bin").write_bytes(store.blob("oak", "forecaster").data)
             (folder / "agent.report").write_bytes(encode_report(_with_every_part(decode_report(service.report))))
         with closing(sqlite3.connect(Path(scratch, "planted.sqlite"))) as database:
             database.execute("VACUUM INTO ?", [f"{scratch}/jobcast.sqlite"])
         shutil.make_archive(str(folder / "database"), "xztar", scratch, "jobcast.sqlite")
-    (folder / "forecast.json").write_text(json.dumps(saved_models_forecast(folder)) + "\n")
     (folder / "routes.txt").write_text("".join(f"{line}\n" for line in sorted(route_fields())))
 
 
 def tell_of_fir(store, *messages):
     for *_, body in messages:
         archive_messages(store, "fir", [read_message("fir", body, T + 100)])
-
-
-def saved_models_forecast(folder):
-    """The quantiles of one job's wait, in the queue of the spooled report."""
-    report = decode_report((folder / "agent.report").read_bytes())
-    jobs = pl.concat([report.ended, report.cluster.queue], how="diagonal")
-    forecaster = Forecaster.from_bytes((folder / "model.bin").read_bytes())
-    forecasts = forecaster.prepared(jobs, report.cluster.now).waits([PENDING])
-    assert not forecasts.from_plan.any()
-    return forecasts.remaining.quantiles_s[0].round().tolist()
 
 
 def route_fields():

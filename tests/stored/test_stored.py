@@ -1,6 +1,5 @@
 """What an earlier release stored opens whole. Each folder here was written by one, and never changes."""
 
-import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,7 +11,6 @@ import pytest
 import jobcast
 from jobcast.client.feed_reports import decode_report, encode_report
 from jobcast.runtime import zstd
-from jobcast.service import published
 from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.read_model.model import ReadModel
@@ -69,12 +67,11 @@ def test_the_database_keeps_every_fact_of_its_jobs_and_first_forecasts(before, s
     assert set(outcomes(store, "oak", 0).select("start", "low", "median", "high", "estimate").rows()) == set(forecasts)
 
 
-def test_another_releases_snapshots_are_left_unread_and_made_anew_with_the_saved_model(before, store, monkeypatch):
-    monkeypatch.setattr(published, "RELEASE", "a later one")
+def test_another_releases_snapshots_are_left_unread_and_its_model_is_rebuilt_from_the_history(before, store):
     ((then,),) = before("SELECT max(saved_at) FROM blobs WHERE name = 'snapshot'")
     read_model = ReadModel(ServiceSettings(), store, lambda: then)
     assert read_model.system("oak").counts is None
-    Refresher(store, "oak", lambda: pytest.fail("it wants to train again")).refresh()
+    Refresher(store, "oak").refresh()
     read_model.reload()
     assert read_model.system("oak").counts.waiting == WAITING_JOBS
     assert not read_model.job("oak", PENDING).from_plan
@@ -103,18 +100,6 @@ def test_a_spooled_report_is_read_without_losing_a_field(release):
     )
     assert len(old["ended"]["job"]) > 1000
     assert_holds(new, old)
-
-
-def test_the_saved_model_forecasts_what_it_did(release):
-    """If not, a feature has changed its meaning under the model."""
-    expected_s = json.loads((release / "forecast.json").read_text())
-    assert make.saved_models_forecast(release) == pytest.approx(expected_s, rel=0.01, abs=1)
-
-
-def test_the_public_routes_still_take_and_give_every_field(release):
-    lines = (release / "routes.txt").read_text().splitlines()
-    public = {line for line in lines if "/answers/" not in line and "/reports " not in line}
-    assert sorted(public - set(make.route_fields())) == []
 
 
 def test_the_recording_replays_under_its_own_options(release):

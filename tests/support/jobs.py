@@ -3,8 +3,7 @@
 import polars as pl
 
 from jobcast.core.jobs import job_table
-from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import timeline_of
+from jobcast.waits.queue.timeline import Timeline
 
 HOUR = 3600.0
 
@@ -16,10 +15,10 @@ def jobs_of(*rows):
 
 
 def state_at(jobs, now):
-    timeline = timeline_of(jobs)
-    state = QueueState(timeline)
-    state.advance(int((timeline.events["time"] <= now).sum()), now)
-    return state
+    """Its rows count from 1, in the order of submission."""
+    timeline = Timeline()
+    timeline.state.advance(timeline.news(jobs, now), now)
+    return timeline.state
 
 
 def cut_at(jobs, time):

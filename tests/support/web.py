@@ -99,7 +99,7 @@ def service_of(folder, cluster, **own):
     with Store(folder / f"{time.monotonic_ns()}.sqlite") as store:
         report = encode_report(Report(_moved_to(now, cluster)))
         archive(store, "oak", decode_report(report))
-        Refresher(store, "oak", lambda: None).refresh()
+        Refresher(store, "oak").refresh()
         yield PlantedService(settings, store, ReadModel(settings, store), report)
 
 

@@ -1,30 +1,35 @@
+from functools import partial
+
 import numpy as np
+import polars as pl
 import pytest
 
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
-from jobcast.waits.features.default import NAMES, WaitObserver
-from jobcast.waits.features.karnak import QUEUED_FEATURES, UNSUBMITTED_FEATURES, karnak_features
-from jobcast.waits.models.rules import last_two_runs_s, planned_wait_s
-from jobcast.waits.queue.timeline import END, START, SUBMIT, timeline_of
+from jobcast.waits.features.default import wait_features
+from jobcast.waits.features.karnak import QUEUED_FEATURES, UNSUBMITTED_FEATURES
+from jobcast.waits.models.karnak import Karnak
+from jobcast.waits.models.rules import LastTwoRuns, Plan
+from jobcast.waits.queue.records import ENDED, PENDING, RUNNING
+from jobcast.waits.queue.timeline import Timeline
 from tests.support.jobs import HOUR, jobs_of, state_at
 
 NOW = 1000 * HOUR
 
 
 def karnak_row(jobs, job):
-    return dict(zip(QUEUED_FEATURES, karnak_features(state_at(jobs, NOW), np.array([job]))[0], strict=True))
+    return dict(zip(QUEUED_FEATURES, Karnak.describe(state_at(jobs, NOW), np.array([job + 1]))[0, :-1], strict=True))
 
 
 @pytest.fixture
 def slides_queue():
-    """Karnak's worked example, with owners and queues added, and a last job that is not yet submitted."""
+    """Karnak's worked example, with owners and queues added, and a last job that is just submitted."""
     ann, bob = {"user": "ann", "account": "x"}, {"user": "bob", "account": "x"}
     return jobs_of(
         {"submit": 0, "start": NOW - 2 * HOUR, "cpus": 2, "limit_s": 6 * HOUR, "queue": "a", **ann},
         {"submit": 1, "start": NOW - HOUR, "cpus": 3, "limit_s": 2 * HOUR, "queue": "a", **bob},
         {"submit": NOW - 12 * HOUR, "cpus": 5, "limit_s": HOUR, "queue": "b", **ann},
         {"submit": NOW - HOUR, "cpus": 1, "limit_s": 2 * HOUR, "queue": "a", "user": "cy", "account": "y"},
-        {"submit": NOW, "held": True, "cpus": 4, "limit_s": HOUR, "queue": "a", **ann},
+        {"submit": NOW, "cpus": 4, "limit_s": HOUR, "queue": "a", **ann},
     )
 
 
@@ -80,15 +85,16 @@ def test_jobs_of_unknown_users_are_not_one_users_jobs():
 
 def test_submissions_come_before_the_starts_and_ends_of_their_second():
     jobs = jobs_of({"submit": 5, "start": 5, "end": 5}, {"submit": 5, "start": 5}, {"submit": 0, "start": 0, "end": 5})
-    events = timeline_of(jobs).events[2:]
-    assert events[["job", "change"]].tolist() == [(0, SUBMIT), (1, SUBMIT), (2, END), (0, START), (1, START), (0, END)]
+    events = Timeline().news(jobs, 5)[2:]
+    expected = [(2, PENDING), (3, PENDING), (1, ENDED), (2, RUNNING), (3, RUNNING), (2, ENDED)]
+    assert events[["row", "stage"]].tolist() == expected
 
 
 def test_a_cancelled_job_fills_the_queue_until_it_leaves_and_a_held_one_never_does():
     jobs = jobs_of(
         {"submit": 0, "end": 10, "state": "cancelled"}, {"submit": 0, "held": True}, {"submit": 0, "eligible": 7}
     )
-    assert [state_at(jobs, now).pending.tolist() for now in (5, 8, 11)] == [[0], [0, 2], [2]]
+    assert [state_at(jobs, now).pending.tolist() for now in (5, 8, 11)] == [[1], [1, 3], [3]]
 
 
 def test_the_plan_backfills_only_what_delays_nobody():
@@ -99,31 +105,31 @@ def test_the_plan_backfills_only_what_delays_nobody():
         {"submit": 4, "cpus": 2, "limit_s": 3 * HOUR},
         {"submit": 5, "cpus": 2, "limit_s": 2 * HOUR},
     )
-    assert planned_wait_s(state_at(jobs, NOW), np.array([2, 3, 4])).tolist() == [2 * HOUR, 3 * HOUR, 0]
+    assert Plan.describe(state_at(jobs, NOW), np.array([3, 4, 5]))[:, 0].tolist() == [2 * HOUR, 3 * HOUR, 0]
 
 
 def test_the_run_time_baseline_is_the_mean_of_the_users_last_two_ended_jobs():
     runs = [{"submit": 0, "start": 0, "end": end, "user": "ann", "limit_s": NOW} for end in (10, 100, 300, 2 * NOW)]
     jobs = jobs_of(*runs, {"submit": 0, "start": 0, "end": 999, "user": "bob"}, {"submit": NOW, "user": "ann"})
-    assert last_two_runs_s(state_at(jobs, NOW), np.array([5])).tolist() == [200]
+    assert LastTwoRuns.describe(state_at(jobs, NOW), np.array([6])).tolist() == [[200]]
 
 
 @pytest.mark.parametrize("extra_pending", [0, 600], ids=["exact", "bundled and sampled"])
 def test_one_pass_over_the_queue_gives_the_features_of_one_job_at_a_time(extra_pending):
     now, jobs = FIRST_MONDAY + 86 * HOUR, synthetic_jobs(days=4).jobs
     stuck = jobs.filter(jobs["submit"] < now).sample(extra_pending, with_replacement=True, seed=0)
-    state = state_at(jobs.vstack(stuck.with_columns(start=stuck["start"] + 1e9, end=stuck["end"] + 1e9)), now)
-    observe, pending = WaitObserver(state), state.pending.copy()
+    stuck = stuck.with_columns(pl.col("start", "end") + 1e9, job=pl.format("stuck-{}", pl.int_range(pl.len())))
+    state = state_at(jobs.vstack(stuck), now)
+    observe, pending = partial(wait_features, state), state.pending.copy()
     assert len(pending) > 5 + extra_pending
     together = observe(pending)
     for row in range(0, len(pending), len(pending) // 5):
         np.testing.assert_array_equal(observe(pending[row : row + 1])[0], together[row])
 
 
-def test_work_ahead_follows_the_schedulers_priorities_where_it_states_them():
-    state = state_at(jobs_of(*({"submit": turn, "queue": "a"} for turn in range(3))), NOW)
-    features = WaitObserver(state, np.array([1.0, 3.0, 2.0, np.nan]))(np.arange(3))
-    assert features[:, NAMES.index("queue.jobs_ahead")].tolist() == [2, 0, 1]
+def test_a_job_holds_what_it_was_allocated_only_from_its_start():
+    jobs = jobs_of({"submit": 0, "start": 10, "cpus": 1, "allocated_cpus": 48, "allocated_gpus": 4})
+    assert [state_at(jobs, now).jobs[["cpus", "gpus"]][1].tolist() for now in (5, 15)] == [(1, 0), (48, 4)]
 
 
 def test_the_order_of_queues_is_learned_from_which_jobs_start_first():
@@ -132,13 +138,14 @@ def test_the_order_of_queues_is_learned_from_which_jobs_start_first():
         rows += [{"submit": time, "start": time + 500, "end": time + 600, "queue": "low"}]
         rows += [{"submit": time + 100, "start": time + 200, "end": time + 500, "queue": "high"}]
     jobs = jobs_of(*rows, {"submit": NOW - 100, "queue": "low"}, {"submit": NOW, "queue": "high"})
-    low, high = state_at(jobs, NOW).order_scores(np.array([400, 401]))
+    low, high = state_at(jobs, NOW).learned_priorities(np.array([401, 402]))
     assert high > low
 
 
 def test_the_tasks_of_an_array_queue_in_the_order_of_their_numbers():
     jobs = jobs_of(*({"job": job, "submit": 0} for job in ("10_1", "7_100", "7_2", "9")))
-    assert jobs["job"].gather(state_at(jobs, 0).pending).to_list() == ["7_2", "7_100", "9", "10_1"]
+    events = (timeline := Timeline()).news(jobs, 0)
+    assert timeline.keys["job"].gather(events["row"].tolist()).to_list() == ["7_2", "7_100", "9", "10_1"]
 
 
 def test_a_job_whose_end_is_missing_does_not_run_for_ever():

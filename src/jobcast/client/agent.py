@@ -21,7 +21,7 @@ from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.core.scheduler import Scheduler
 from jobcast.store.files import create_private, private_lock
 from jobcast.store.store import Span, Store
-from jobcast.store.sync import SERVICE_REACH, SchedulerSync
+from jobcast.store.sync import HISTORY_REACH, SchedulerSync
 
 MAX_SPOOL_BYTES = 1024**3
 _JOBS_PER_REPORT = 50_000
@@ -98,8 +98,8 @@ class Agent:
             cluster = sync.cluster(self._spool)
             # Accounting trails the queue, and a snapshot that is never sent must not take ended jobs with it.
             self._spool.add_jobs(self._system, cluster.queue.drop_nulls("end"))
-            sync.fetch_history(self._spool, cluster, SERVICE_REACH)
-            self._spool.forget_before(self._system, cluster.now - SERVICE_REACH.age_s)
+            sync.fetch_history(self._spool, cluster, HISTORY_REACH)
+            self._spool.forget_before(self._system, cluster.now - HISTORY_REACH.age_s)
             if sync.accounting_failure:
                 self._remark(f"the accounting records cannot be read: {sync.accounting_failure}")
         except OSError as error:

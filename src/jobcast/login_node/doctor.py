@@ -114,7 +114,11 @@ def _model(node: LoginNode) -> Check:
             offers = answer_request(outlook, node.as_mine(Request()), ForecastOptions()).offers
     except UnavailableError as error:
         return Check("Model", FAILED, str(error), "No forecasts.")
-    age_s = outlook.site.now - outlook.forecaster.trained_at
-    seen = f"trained {format_duration(age_s)} ago" if age_s >= 1 else "trained just now"
+    fitted_at = outlook.forecaster.fitted_at
+    seen = (
+        "not trained yet"
+        if fitted_at is None
+        else f"trained on the jobs up to {format_duration(max(outlook.site.now - fitted_at, 1))} ago"
+    )
     planned = [offer.partition for offer in offers if offer.from_plan]
     return _check("Model", seen, f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}" if planned else None)

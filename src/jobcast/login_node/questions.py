@@ -76,8 +76,9 @@ def would(
             answer = service.answer_request(request, confidence, by, names)
         else:
             from jobcast.login_node.session import LoginNode
-            from jobcast.waits.answers.offers import answer_request, check_request
+            from jobcast.waits.answers.offers import answer_request
             from jobcast.waits.answers.options import ForecastOptions
+            from jobcast.waits.cluster.fit import check_request
 
             view, node = ForecastOptions(confidence, by), LoginNode(progress, scheduler)
             check_request(node.cluster, request)

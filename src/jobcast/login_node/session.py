@@ -12,7 +12,7 @@ import polars as pl
 
 from jobcast.backends import local_scheduler
 from jobcast.core.cluster import Cluster
-from jobcast.core.durations import WEEK_S
+from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import JOB_SCHEMA, JobLog
 from jobcast.core.progress import Progress, silent
@@ -22,13 +22,12 @@ from jobcast.core.scheduler import Scheduler
 from jobcast.runtime.libraries import IS_COMMAND, import_lightgbm_alone
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
-from jobcast.store.sync import Reach, SchedulerSync
+from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync, history_for
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.state import ClusterState
 
 Result = TypeVar("Result")
 
-FORECAST_REACH = Reach(8 * WEEK_S, 60_000)
 BACKTEST_REACH = Reach(26 * WEEK_S, 500_000)
 
 NO_ACCOUNTING_NOTE = (
@@ -53,18 +52,21 @@ class LoginNode:
         return replace(request, user=self.user, groups=_group_names())
 
     def site(self) -> ClusterState:
-        return self._with_cache(lambda store: self._site(store, FORECAST_REACH))
+        return self._with_cache(lambda store: self._site(store, HISTORY_REACH))
 
-    def outlook(self) -> Outlook:
+    def outlook(self, model: str = "default") -> Outlook:
         if IS_COMMAND.get():
             import_lightgbm_alone()
-        from jobcast.waits.answers.saved_forecaster import current_forecaster
+        from jobcast.waits.answers.saved_forecaster import SavedForecaster
 
         def build(store: Store) -> Outlook:
-            site = self._site(store, FORECAST_REACH)
-            forecaster = current_forecaster(store, self.sync.system, site, self._progress)
-            if forecaster.trained_at == site.now:  # About once a day.
-                store.forget_before(self.sync.system, site.now - BACKTEST_REACH.age_s)
+            system, now = self.sync.system, self.cluster.now
+            self.sync.fetch_history(store, self.cluster, HISTORY_REACH, self._progress)
+            saved = SavedForecaster(store, system, model)
+            site = ClusterState(self.cluster, history_for(store, system, now, saved.forecaster.now))
+            if saved.forecaster.now // DAY_S != now // DAY_S:
+                store.forget_before(system, now - BACKTEST_REACH.age_s)
+            forecaster = saved.observe(site, self._progress)
             return Outlook(site, forecaster)
 
         outlook = replace(self._with_cache(build), notes=self.notes())
@@ -109,7 +111,7 @@ def hidden_jobs_note(cluster: Cluster) -> str:
 def warmup_for(history: JobLog) -> float:
     """Eight weeks, or the first third of a history that is too short for that."""
     span_s = history.jobs.select((pl.col("start").max() - pl.col("start").min()).fill_null(0)).item()
-    return float(min(FORECAST_REACH.age_s, span_s / 3))
+    return float(min(HISTORY_REACH.age_s, span_s / 3))
 
 
 def _user_name() -> str:

@@ -5,7 +5,7 @@ import polars as pl
 from jobcast.core.backtests import Backtest, KarnakExample, Moment, Target
 from jobcast.core.durations import format_duration
 from jobcast.reports.table import Table
-from jobcast.waits.evaluation.scores import CONFIDENCES, MEANINGS
+from jobcast.waits.scores import CONFIDENCES, MEANINGS
 
 _TARGETS = {Target.WAIT: "waits", Target.RUN: "run times", Target.FINISH: "finish times"}
 _MOMENTS = {

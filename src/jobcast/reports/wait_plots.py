@@ -12,7 +12,7 @@ from jobcast.core.backtests import TreeNode
 from jobcast.core.durations import HOUR_S, format_duration
 from jobcast.core.forecasts import Floats
 from jobcast.reports.plots import COLOURS, GREY, INK, label_durations, plot
-from jobcast.waits.evaluation.scores import covered
+from jobcast.waits.scores import covered
 from jobcast.waits.statistics import WINDOWS_S, Exponentials
 
 _MIN_DRAWN_S = 5.0

@@ -12,7 +12,7 @@ from jobcast.core.cluster import Cluster
 from jobcast.core.errors import JobcastError
 from jobcast.core.statuses import QueueStatus, TrackRecord
 from jobcast.runtime import zstd
-from jobcast.service.what_ifs import SavedOutlook
+from jobcast.waits.cluster.advice import Habits
 
 PUBLISHED = "bulletin"
 RELEASE = version("jobcast")
@@ -23,12 +23,13 @@ ones when it starts."""
 @dataclass(frozen=True)
 class PublishedSnapshot:
     cluster: Cluster
-    trained_at: float | None  # None until the first training has ended.
+    trained_at: float | None  # None until there has been enough history to learn from.
     total_cpus: float | None
     notes: tuple[str, ...]
     queues: list[QueueStatus]  # The whole system first.
     track_record: list[TrackRecord]
-    outlook: SavedOutlook
+    forecaster: bytes  # Enough of it to forecast hypothetical jobs.
+    habits: Habits
     # As `ClusterState.queue`, with the waiting jobs first and in order, and those that ended lately last. It has each
     # job's `position`, `reasons`, `from_plan`, and the quantiles of `start_s` and `finish_s` from `cluster.now`.
     jobs: pl.DataFrame

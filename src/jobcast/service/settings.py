@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
+from jobcast.core.backtests import Target
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.reading import ReadOptions
 from jobcast.core.systems import SYSTEM_NAME
@@ -59,6 +60,7 @@ class SystemSettings(_Section):
     title: str | None = None
     timezone: Timezone | None = None  # Of the logs that are imported, where their times have none.
     token: Token | None = None  # Lets an agent write this system, and no other.
+    model: str = "default"  # Of waits.
     poll_s: PositiveFloat = 60
     stale_after_s: PositiveFloat = 600
     slurm_conf: Path | None = None
@@ -73,6 +75,10 @@ class SystemSettings(_Section):
 
     @model_validator(mode="after")
     def _has_what_its_feed_needs(self) -> Self:
+        if self.model != "default":
+            from jobcast.waits.models.table import check_model  # It loads the models' libraries.
+
+            check_model(Target.WAIT, self.model)
         if self.feed not in (kinds := feed_kinds()):
             raise ValueError(f"the feed must be one of {', '.join(kinds)}")
         for need in kinds[self.feed].needs:

@@ -37,7 +37,17 @@ class Reach:
         return max(now - self.age_s, store.since_for(system, self.jobs))
 
 
-SERVICE_REACH = Reach(8 * WEEK_S, 500_000)
+HISTORY_REACH = Reach(8 * WEEK_S, 500_000)
+"""What a new forecaster learns from. It is far more jobs than an array can have, so none crowds out the others."""
+RECENT_REACH = Reach(8 * WEEK_S, 60_000)
+
+
+def history_for(store: Store, system: str, now: float, known_until: float) -> pl.DataFrame:
+    """The recent jobs, and any others that a forecaster has missed since its last update."""
+    since = RECENT_REACH.since(store, system, now)
+    if known_until - LATE_RECORDS_S < since:
+        since = max(known_until - LATE_RECORDS_S, HISTORY_REACH.since(store, system, now))
+    return store.jobs(system, since)
 
 
 @dataclass

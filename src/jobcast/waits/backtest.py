@@ -12,23 +12,27 @@ import polars as pl
 from jobcast.core.backtests import Backtest, KarnakExample, Moment, Target
 from jobcast.core.durations import format_duration, parse_duration_s
 from jobcast.core.errors import InputError, UsageError
-from jobcast.core.forecasts import check_confidence
-from jobcast.core.jobs import JobLog
+from jobcast.core.forecasts import Distributions, check_confidence
+from jobcast.core.jobs import QUEUED_AT, JobLog
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
 from jobcast.io.read import Paths, check_one_cluster, read_jobs
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
-from jobcast.waits.asks import Asks
-from jobcast.waits.evaluation.backtest import Trial, asks_after_warmup, try_model
-from jobcast.waits.evaluation.scores import score
+from jobcast.waits.forecaster import Forecaster
 from jobcast.waits.models.karnak_example import karnak_example
-from jobcast.waits.models.table import check_model
-from jobcast.waits.queue.timeline import LEFT_UNSEEN, Timeline, timeline_of
-from jobcast.waits.rehearsal import outcomes_of
+from jobcast.waits.models.table import FINISH_MODELS, check_model
+from jobcast.waits.queue.timeline import LEFT_UNSEEN
+from jobcast.waits.scores import score
 
 Choice = TypeVar("Choice", bound=StrEnum)
 _SPREADS_WELL = "default"
 """Its fits can be made side by side. The other models learn in turn."""
+_END = pl.when(pl.col("start").is_not_null() & pl.col("end").is_not_null()).then(pl.max_horizontal("start", "end"))
+_ACTUAL_S = {
+    Target.WAIT: pl.col("start") - pl.col("time"),
+    Target.RUN: _END - pl.max_horizontal("start", "time"),
+    Target.FINISH: _END - pl.col("time"),
+}
 
 
 def backtest(
@@ -58,12 +62,10 @@ def backtest(
     with open_workers(jobs, scheduler) as workers:
         job_log = log if isinstance(log, JobLog) else read_jobs(log, reading or ReadOptions())
         check_one_cluster(job_log.source, job_log.jobs["cluster"].unique(maintain_order=True))
-        timeline = timeline_of(job_log.jobs)
-        asks = asks_after_warmup(timeline, moment, warmup_s, seed)
-        if not np.isfinite(outcomes_of(timeline, asks, chosen_target).ends_at).any():
-            raise InputError(job_log.source, _why_nothing_to_score(timeline, asks, warmup_s))
-        exam = _Exam(timeline, job_log.jobs["job"], asks, chosen_target, moment, confidence, seed)
-        results = _results(exam, names, workers, progress)
+        table = _with_distinct_keys(job_log.jobs.filter(~LEFT_UNSEEN))
+        since = _end_of_warmup(table, job_log.source, chosen_target, warmup_s)
+        trial = _Trial(table, job_log.source, since, chosen_target, moment, confidence, seed)
+        results = _results(trial, names, workers, progress)
 
     notes = job_log.notes.lines()
     if unseen := job_log.jobs.select(LEFT_UNSEEN.sum()).item():
@@ -89,36 +91,51 @@ class _Result:
 
 
 @dataclass(frozen=True)
-class _Exam:
+class _Trial:
     """What every model is asked."""
 
-    timeline: Timeline
-    job_ids: pl.Series
-    asks: Asks
+    jobs: pl.DataFrame
+    source: str
+    since: float
     target: Target
     moment: Moment
     confidence: float
     seed: int
 
     def result(self, name: str, progress: Progress = silent, workers: Workers = ONE_CORE) -> _Result:
-        trial = try_model(self.timeline, self.asks, self.target, self.moment, name, self.seed, progress, workers)
-        known = ~np.isnan(trial.actual_s)
-        figures = score(trial.actual_s[known], trial.forecasts[known], self.confidence)
-        table = _forecast_table(name, trial, self.job_ids, self.confidence)
-        example = karnak_example(trial.model, name, table["job"][-1], trial.features[-1:], self.confidence)
-        return _Result({"model": name, "jobs": int(known.sum()), **figures}, table, example, trial.guessed_count)
+        models = {Target.WAIT: (name, "default"), Target.RUN: ("default", name)}
+        model, run_model = models.get(self.target) or FINISH_MODELS[name]
+        forecaster = Forecaster(model=model, run_model=run_model, seed=self.seed)
+        keys, made = forecaster.replay(self.jobs, self.target, self.moment, self.since, workers, progress)
+        is_scored = made.queries["is_scored"].copy()
+        asked = keys.with_columns(time=made.queries["time"].copy()).filter(is_scored)
+        asked = asked.join(self.jobs, on=["job", "submit"], how="left", maintain_order="left")
+        actual_s = asked.select(_ACTUAL_S[self.target]).to_series().to_numpy()
+        if not (known := ~np.isnan(actual_s)).any():
+            raise InputError(self.source, "no job after the warm-up got that far")
+        # To the millisecond, as they are written to files, so that scores of the file agree with these.
+        forecasts = Distributions(made.distributions[self.target].quantiles_s[is_scored].round(3))
+        low_s, high_s = forecasts.interval(self.confidence)
+        columns = {"low": low_s, "median": forecasts.median(), "high": high_s, "actual": actual_s}
+        table = asked.select(model=pl.lit(name), job="id", time="time").with_columns(**columns).fill_nan(None)
+        figures = {"model": name, "jobs": int(known.sum()), **score(actual_s[known], forecasts[known], self.confidence)}
+        first = next(iter(forecaster.models))
+        example = karnak_example(
+            forecaster.models[first], name, table["job"][-1], made.features[first][-1:], self.confidence
+        )
+        return _Result(figures, table, example, int(made.is_guess[is_scored].sum()))
 
 
-def _results(exam: _Exam, names: list[str], workers: Workers, progress: Progress) -> list[_Result]:
+def _results(trial: _Trial, names: list[str], workers: Workers, progress: Progress) -> list[_Result]:
     """Models that cannot keep all the workers busy get one each."""
     results, side_by_side = {}, [name for name in names if name != _SPREADS_WELL]
     if len(side_by_side) > 1 and workers.count > 1:
         progress("Comparing models", 0, len(side_by_side))
-        found = workers.results([partial(exam.result, name) for name in side_by_side])
+        found = workers.results([partial(trial.result, name) for name in side_by_side])
         for name, result in zip(side_by_side, found, strict=True):
             results[name] = result
             progress("Comparing models", len(results), len(side_by_side))
-    return [results.get(name) or exam.result(name, _under(name, progress), workers) for name in names]
+    return [results.get(name) or trial.result(name, _under(name, progress), workers) for name in names]
 
 
 def _choose(choices: type[Choice], name: str, what: str) -> Choice:
@@ -140,22 +157,28 @@ def _check(names: list[str], target: Target, moment: Moment, warmup_s: float, co
     check_confidence(confidence)
 
 
-def _why_nothing_to_score(timeline: Timeline, asks: Asks, warmup_s: float) -> str:
-    queued_at = timeline.requests["queued_at"][np.isfinite(timeline.started_at)]
+def _with_distinct_keys(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Some logs give the attempts of a job one time of submission, and a forecaster would take them for one."""
+    attempt = pl.int_range(pl.len()).over("job", "submit")
+    return jobs.with_columns(
+        id="job", job=pl.when(attempt > 0).then(pl.format("{} #{}", "job", attempt)).otherwise("job")
+    )
+
+
+def _end_of_warmup(jobs: pl.DataFrame, source: str, target: Target, warmup_s: float) -> float:
+    """The first submission after the warm-up, which counts from that of the first job that started."""
+    jobs = jobs.with_columns(time=pl.min_horizontal(QUEUED_AT, "start"))
+    queued_at = jobs.drop_nulls("start")["time"].to_numpy()
     if not len(queued_at):
-        return "no job in it has started, so there is nothing to score"
+        raise InputError(source, "no job in it has started, so there is nothing to score")
     if (span_s := np.ptp(queued_at)) < warmup_s:
         spans = f"the log spans {format_duration(span_s)}, less than the warm-up of {format_duration(warmup_s)}"
-        return f"{spans}; choose a shorter --warmup"
-    return "no job after the warm-up has a known outcome" if len(asks) else "no job after the warm-up got that far"
+        raise InputError(source, f"{spans}; choose a shorter --warmup")
+    later = jobs.filter(pl.col("time") >= queued_at.min() + warmup_s)
+    if later.select(_ACTUAL_S[target].is_null().all()).item():
+        raise InputError(source, "no job after the warm-up has a known outcome")
+    return float(later["time"].to_numpy().min())
 
 
 def _under(name: str, progress: Progress) -> Progress:
     return lambda step, done, total: progress(f"{name}: {step}", done, total)
-
-
-def _forecast_table(name: str, trial: Trial, job_ids: pl.Series, confidence: float) -> pl.DataFrame:
-    low_s, high_s = trial.forecasts.interval(confidence)
-    columns = {"time": trial.asks["time"], "low": low_s, "median": trial.forecasts.median(), "high": high_s}
-    table = pl.DataFrame({"job": job_ids.gather(trial.asks["job"]), **columns, "actual": trial.actual_s})
-    return table.select(pl.lit(name).alias("model"), pl.all()).fill_nan(None)

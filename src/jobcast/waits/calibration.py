@@ -1,109 +1,113 @@
 """Keeping intervals honest while the workload drifts, by adaptive conformal inference (Gibbs and Candès, 2021).
 
-Each interval has a stretch, per group of forecasts. A miss widens it and a hit narrows it, in the proportion that
-settles at the promised coverage. Every interval is judged when its upper bound passes. So a queue that seizes up
-widens the intervals before any of its jobs start, and hits, which are known sooner than misses, get no head start.
+A miss widens an interval and a hit narrows it, in the proportion that settles at the promised coverage. A forecast's
+correction is a sum of terms, one for each class that it belongs to, so that each queue, size and kind of question
+keeps the promise by itself. An upper bound is known to have failed as soon as it passes, so a queue that seizes up
+widens the intervals before any of its jobs start.
 """
 
-import heapq
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
-from jobcast.core.outcomes import Outcomes
-from jobcast.runtime.compiled import kernel
+from jobcast.core.backtests import Target
+from jobcast.core.forecasts import LEVELS, LONG_S, MEDIAN_COLUMN, Distributions, Floats, Indices, Mask
+from jobcast.waits.queries import HYPOTHETICAL, QUERY, SUBMISSION, note_outcomes, rows_of, spans_of
+from jobcast.waits.queue.records import NO_GROUP, USER, Records, joined
 
-INTERVAL_COUNT = len(LEVELS) // 2
+_INTERVALS = MEDIAN_COLUMN
+_MISS_RATES = 2 * LEVELS[:_INTERVALS]
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_STEP = 0.0004
-_MOST_HASTE = 5.0
-_LOG_STRETCH_RANGE = (-1.2, 0.7)
+_CLASS_COUNTS = np.array([3, 8, 2, 12, 251])  # By length, question, GPUs, size and queue.
+_GUESSES = 2
+_EXAMPLES_PER_STEP = 32
+_MIN_LEARNING_RATE, _FIRST_LEARNING_RATE, _PRIOR_COUNT = 0.0002, 0.003, 200
+_MAX_STEP = 0.05
+_LOG_CORRECTION_RANGE = (-1.2, 0.7)
 _OFFSET_S = 10.0
 _SLACK_S = 1.0
 _TAIL_GROWTH = 0.7  # Beyond the outermost quantile, the log duration grows by at most this per unit of log odds.
+_OPEN = np.dtype(
+    [
+        *QUERY.descr,
+        ("classes", "i8", len(_CLASS_COUNTS)),
+        *((name, "f8", _INTERVALS) for name in ("low_s", "high_s", "coverage_errors")),
+    ]
+)
 
 
-def unstretched(group_count: int) -> Floats:
-    """Log stretches that change nothing: a row per group, and a column per interval, widest first."""
-    return np.zeros((group_count, INTERVAL_COUNT))
+@dataclass
+class Calibration:
+    target: Target
+    terms: Floats = field(default_factory=lambda: np.zeros((_CLASS_COUNTS.sum(), _INTERVALS)))
+    counts: Floats = field(default_factory=lambda: np.zeros(_CLASS_COUNTS.sum()))
+    open: Records = field(default_factory=lambda: np.empty(0, _OPEN))  # Examples whose outcome is still to come.
+    example_count: int = 0
+
+    def apply(self, queries: Records, raw: Distributions, is_guess: Mask, jobs: Records) -> Floats:
+        """Correct forecasts in the order they were made, each by the outcomes of the examples before it."""
+        classes, result_s = _classes(queries, raw, is_guess, jobs), np.empty_like(raw.quantiles_s)
+        examples = np.flatnonzero(queries["weight"])
+        steps_at = np.unique(queries["time"][examples[-self.example_count % _EXAMPLES_PER_STEP :: _EXAMPLES_PER_STEP]])
+        self.example_count += len(examples)
+        new = np.zeros(len(examples), _OPEN)
+        new[list(QUERY.names or ())], new["classes"] = queries[examples], classes[examples]
+        note_outcomes(new, jobs)
+        first = 0
+        for time, last in zip([*steps_at, None], [*queries["time"].searchsorted(steps_at), len(queries)], strict=True):
+            result_s[first:last] = _corrected(raw.quantiles_s[first:last], self.terms[classes[first:last]].sum(axis=1))
+            if len(made := new[(chosen := slice(*examples.searchsorted([first, last])))]):
+                bounds_s = result_s[examples[chosen]]
+                made["low_s"], made["high_s"] = bounds_s[:, :_INTERVALS], bounds_s[:, :_INTERVALS:-1]
+                self.open = joined(self.open, made)
+            if time is not None:
+                self._learn(time)
+            first = last
+        return result_s
+
+    def _learn(self, now: float) -> None:
+        begins_at, ends_at, withdrawn_at = spans_of(self.open, self.target)
+        has_ended, is_withdrawn = ends_at < now, withdrawn_at < now
+        so_far_s = (np.minimum(ends_at, now) - begins_at)[:, None]
+        is_late, is_early = so_far_s > self.open["high_s"] + _SLACK_S, so_far_s < self.open["low_s"] - _SLACK_S
+        # A job that is withdrawn turns out to have no duration, so its misses are taken back.
+        errors = ((is_late | is_early) - _MISS_RATES) * ((is_late | has_ended[:, None]) & ~is_withdrawn[:, None])
+        news = (errors - self.open["coverage_errors"]) * self.open["weight"][:, None]
+        changed, totals = np.flatnonzero(news.any(axis=1)), np.zeros_like(self.terms)
+        classes = self.open["classes"][changed]
+        np.add.at(totals, classes, news[changed, None])
+        np.add.at(self.counts, classes, (self.open["weight"] * has_ended)[changed, None])
+        # A rare class hears of few outcomes, so each must move it further.
+        rates = np.maximum(_FIRST_LEARNING_RATE / np.sqrt(1 + self.counts / _PRIOR_COUNT), _MIN_LEARNING_RATE)
+        steps = rates[:, None] * totals / np.sqrt(np.maximum(_MISS_RATES, 0.05))
+        self.terms = (self.terms + steps.clip(-_MAX_STEP, _MAX_STEP)).clip(*_LOG_CORRECTION_RANGE)
+        self.open["coverage_errors"] = errors
+        self.open = self.open.compress(~has_ended & ~is_withdrawn)
 
 
-def stretched(raw: Distributions, log_stretches: Floats) -> Distributions:
-    """Apply one row of log stretches to each forecast."""
-    return Distributions(_stretch_all(raw.quantiles_s, log_stretches, _LOG_ODDS))
+def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records) -> Indices:
+    """Guesses are a class by themselves, as their errors say nothing about the trees."""
+    job = jobs.take(rows_of(queries, jobs))
+    is_anonymous = (queries["moment"] == SUBMISSION) & (job["groups"][:, USER] == NO_GROUP)
+    question = 2 * np.where(is_anonymous, HYPOTHETICAL, queries["moment"]) + queries["has_snapshot"]
+    size = np.minimum(np.log2(job["requested_cpus"]) // 2, _CLASS_COUNTS[3] - 1)
+    columns = (raw.median() > LONG_S, question, job["requested_gpus"] > 0, size, job["queue_code"] % _CLASS_COUNTS[4])
+    classes = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
+    return np.where(is_guess[:, None], _GUESSES, classes)
 
 
-def calibrate(
-    raw: Distributions, groups: Indices, outcomes: Outcomes, log_stretches: Floats, until: float = -np.inf
-) -> Distributions:
-    """Stretch forecasts in the order they were made, each by the outcomes known before it.
-
-    `log_stretches` is updated in place, to the last ask or to `until` if that is later.
-    """
-    times = (outcomes.asked_at, outcomes.begins_at, outcomes.ends_at, outcomes.withdrawn_at)
-    return Distributions(_calibrate(raw.quantiles_s, groups, *times, log_stretches, until, _LOG_ODDS))
-
-
-@kernel
-def _stretch_all(raw_s: Floats, log_stretches: Floats, log_odds: Floats) -> Floats:
-    result_s = raw_s.copy()
-    for row in range(len(raw_s)):
-        _stretch(result_s[row], log_stretches[row], log_odds)
-    return result_s
-
-
-@kernel
-def _stretch(quantiles_s: Floats, log_stretches: Floats, log_odds: Floats) -> None:
+def _corrected(raw_s: Floats, log_corrections: Floats) -> Floats:
     """Read each bound off the raw distribution at a level further out, or further in. The median stays."""
-    curve = np.log(quantiles_s + _OFFSET_S)
-    middle = len(quantiles_s) // 2
-    for interval in range(middle - 1, -1, -1):
-        for column, outward in ((interval, -1), (2 * middle - interval, 1)):
-            target = log_odds[column] * np.exp(log_stretches[interval])
-            step = middle
-            while 0 < step + outward < 2 * middle and abs(log_odds[step + outward]) < abs(target):
-                step += outward
-            slope = (curve[step + outward] - curve[step]) / (log_odds[step + outward] - log_odds[step])
-            beyond = max(abs(target) - log_odds[-1], 0.0) * outward
-            value = curve[step] + slope * (target - beyond - log_odds[step]) + min(slope, _TAIL_GROWTH) * beyond
-            bound_s, inner_s = max(np.exp(value) - _OFFSET_S, 0.0), quantiles_s[column - outward]
-            quantiles_s[column] = max(bound_s, inner_s) if outward > 0 else min(bound_s, inner_s)
-
-
-@kernel
-def _calibrate(
-    raw_s: Floats,
-    groups: Indices,
-    asked_at: Floats,
-    begins_at: Floats,
-    ends_at: Floats,
-    withdrawn_at: Floats,
-    log_stretches: Floats,
-    until: float,
-    log_odds: Floats,
-) -> Floats:
-    result_s, asked = raw_s.copy(), np.zeros(len(log_stretches))
-    verdicts = [(np.inf, 0, 0, 0.0)]  # A heap of: when it becomes known, group, interval, change.
-    for row in range(len(raw_s) + 1):
-        now = asked_at[row] if row < len(raw_s) else until
-        while verdicts[0][0] < now:
-            _, group, interval, change = heapq.heappop(verdicts)
-            moved = log_stretches[group, interval] + change
-            log_stretches[group, interval] = min(max(moved, _LOG_STRETCH_RANGE[0]), _LOG_STRETCH_RANGE[1])
-        if row == len(raw_s):
-            break
-        _stretch(result_s[row], log_stretches[groups[row]], log_odds)
-        # A rare group hears few verdicts, so each must move it further.
-        asked[groups[row]] += 1
-        haste = min(np.sqrt((row + 1) / asked[groups[row]]), _MOST_HASTE)
-        for interval in range(log_stretches.shape[1]):
-            miss_rate = 2 / (1 + np.exp(-log_odds[interval]))
-            step = _STEP * haste / np.sqrt(max(miss_rate, 0.05))
-            opens_at = begins_at[row] + result_s[row, interval] - _SLACK_S
-            closes_at = begins_at[row] + result_s[row, -1 - interval] + _SLACK_S
-            if closes_at < withdrawn_at[row]:
-                change = step * ((not opens_at <= ends_at[row] <= closes_at) - miss_rate)
-                heapq.heappush(verdicts, (closes_at, groups[row], interval, change))
-                if np.isfinite(withdrawn_at[row]):  # It turns out to have no duration, so the miss is taken back.
-                    heapq.heappush(verdicts, (withdrawn_at[row], groups[row], interval, -change))
-    return result_s
+    factors = np.exp(log_corrections.clip(*_LOG_CORRECTION_RANGE))
+    wanted = _LOG_ODDS * np.column_stack([factors, np.ones(len(factors)), factors[:, ::-1]])
+    within = wanted.clip(_LOG_ODDS[0], _LOG_ODDS[-1])
+    above, rows = _LOG_ODDS.searchsorted(within).clip(1, len(LEVELS) - 1), np.arange(len(raw_s))[:, None]
+    curve = np.log(raw_s + _OFFSET_S)
+    slopes = (curve[rows, above] - curve[rows, above - 1]) / (_LOG_ODDS[above] - _LOG_ODDS[above - 1])
+    values = curve[rows, above] + slopes * (within - _LOG_ODDS[above])
+    values += np.minimum(slopes, _TAIL_GROWTH) * (wanted - within)
+    bounds_s: Floats = np.maximum(np.exp(values) - _OFFSET_S, 0)
+    bounds_s[:, MEDIAN_COLUMN] = raw_s[:, MEDIAN_COLUMN]
+    np.maximum.accumulate(bounds_s[:, MEDIAN_COLUMN:], axis=1, out=bounds_s[:, MEDIAN_COLUMN:])
+    np.minimum.accumulate(bounds_s[:, MEDIAN_COLUMN::-1], axis=1, out=bounds_s[:, MEDIAN_COLUMN::-1])
+    return bounds_s

@@ -193,7 +193,7 @@ def test_slurmrestd_shows_jobs_once_the_settings_say_that_they_are_public(tmp_pa
 def test_an_imported_log_shows_no_job_until_its_slurm_has_said_that_it_may(tmp_path):
     with Store(tmp_path / "db") as store:
         store.add_jobs("oak", job_table(pl.DataFrame([{"job": "1", "submit": time.time()}])))
-        Refresher(store, "oak", lambda: None).refresh()
+        Refresher(store, "oak").refresh()
         assert ReadModel(ServiceSettings(systems={"oak": {"feed": "slurm"}}), store).waiting("oak").total == 0
         assert ReadModel(ServiceSettings(), store).waiting("oak").total == 1
 

@@ -1,8 +1,6 @@
 """How answers are put together, with a forecaster whose forecasts are known exactly."""
 
 from dataclasses import replace
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -20,6 +18,7 @@ from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.state import ClusterState
+from jobcast.waits.forecaster import JobForecasts
 from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
 
 FRESH_S = 360
@@ -32,50 +31,31 @@ def certain(seconds):
 class Certain:
     """The nth job in line waits n hours, a released one `FRESH_S`, and a new one a tenth of its limit."""
 
-    def __init__(self, run_s=1000):
-        self._run_s = run_s
+    def __init__(self, site, run_s=1000):
+        self._jobs, self._run_s = site.jobs, run_s
 
-    def prepared(self, jobs, now, constraints):
-        return SimpleNamespace(
-            waits=lambda wanted: self.waits(jobs, now, wanted, constraints),
-            **{
-                name: partial(getattr(self, name), jobs, now)
-                for name in ("hypothetical_waits", "run_times", "finishes")
-            },
-        )
-
-    def waits(self, jobs, now, wanted, constraints):
-        line = jobs.filter(state="pending", held=False)["job"].to_list()
-        released = jobs.filter(eligible=now)["job"].to_list()
-        assert set(wanted) <= set(constraints.claims["job"])
+    def forecast(self, ids, *, released=False, explained=True):
+        line = self._jobs.filter(state="pending", held=False)["job"].to_list()
 
         def wait_s(job):
-            if job not in released:
-                return HOUR * (line.index(job) + 1)
-            return FRESH_S * (
-                1 + sum(one.startswith(job.partition("_")[0] + "_") for one in released[: released.index(job)])
-            )
+            if released:
+                return FRESH_S * (1 + sum(one.startswith(job.partition("_")[0] + "_") for one in ids[: ids.index(job)]))
+            return HOUR * (line.index(job) + 1) if job in line else 0
 
-        return self._forecasts(list(map(wait_s, wanted)))
+        return self._forecasts(list(map(wait_s, ids)))
 
-    def hypothetical_waits(self, jobs, now, requests, constraints):
-        assert set(requests["job"]) <= set(constraints.claims["job"])
-        return self._forecasts(requests["limit_s"] / 10)
-
-    def run_times(self, jobs, now, rows):
-        return certain([self._run_s] * rows.height)
-
-    def finishes(self, jobs, now, rows, waits=None):
-        return self.run_times(jobs, now, rows).shifted(0 if waits is None else waits.median())
+    def forecast_request(self, request, placements):
+        return self._forecasts([one.limit_s / 10 for one in placements])
 
     def _forecasts(self, waits_s):
-        return SimpleNamespace(
-            remaining=certain(waits_s), reasons=[["So."]] * len(waits_s), from_plan=[0] * len(waits_s)
-        )
+        count, waits = len(waits_s), certain(waits_s)
+        runs = certain([self._run_s] * count)
+        return JobForecasts(waits, runs, waits.shifted(self._run_s), np.zeros(count, bool), [["So."]] * count)
 
 
 def outlook(*jobs, history=(), run_s=1000):
-    return Outlook(ClusterState(cluster(*jobs), job_table(pl.DataFrame(history))), Certain(run_s))
+    site = ClusterState(cluster(*jobs), job_table(pl.DataFrame(history)))
+    return Outlook(site, Certain(site, run_s))
 
 
 def after(job, dependency, **facts):
@@ -194,7 +174,7 @@ def test_a_tie_leaves_gpu_nodes_to_gpu_jobs():
 def test_the_public_is_told_no_name_of_a_qos(qos):
     policies = Policies({"smith": Qos(Limits(per_job={"cpus": 1})), "normal": Qos()})
     state = cluster(partitions=[Partition("short", job_qos=Access(frozenset({"smith"})))], policies=policies)
-    prospects = Outlook(ClusterState(state, job_table(pl.DataFrame())), Certain())
+    prospects = Outlook(ClusterState(state), Certain(ClusterState(state)))
     own, public = (
         answer_request(prospects, Request(cpus=2, qos=qos), ForecastOptions(), public=public).offers[0].unavailable
         for public in (False, True)
@@ -234,5 +214,8 @@ def test_hidden_jobs_get_stand_ins_that_fill_the_nodes_but_teach_nothing():
     site = ClusterState(
         cluster(running("1", "c1", cpus=3), pending("2"), nodes=nodes, hides_jobs=True), job_table(pl.DataFrame())
     )
-    assert site.constraints.claims.filter(pl.col("job") != "2", pool="CPUs in partition short")["amount"].sum() == 16
+    assert (
+        site.claims.constraints.claims.filter(pl.col("job") != "2", pool="CPUs in partition short")["amount"].sum()
+        == 16
+    )
     assert (site.jobs.height, site.real_jobs["job"].to_list()) == (4, ["1", "2"])

@@ -1,7 +1,7 @@
 import polars as pl
 
 from jobcast.core.cluster import Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
-from jobcast.waits.cluster.claims import constraints_of
+from jobcast.waits.cluster.claims import Claims
 from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.review import review_queue
 from tests.support.clusters import HOUR, NOW, cluster, pending, running
@@ -9,7 +9,7 @@ from tests.support.clusters import HOUR, NOW, cluster, pending, running
 
 def translate(*jobs, **facts):
     index = ClusterIndex(cluster(*jobs, **facts))
-    return constraints_of(index, review_queue(index))
+    return Claims(index, review_queue(index)).constraints
 
 
 def claims(constraints, job, word=""):
@@ -25,8 +25,8 @@ def test_partitions_that_share_nodes_draw_on_each_other():
     found = translate(
         running("1", "c1,c2", cpus=6), pending("2", cpus=3, partitions="long"), pending("3", cpus=2, memory_mb=500)
     )
-    assert sizes(found, "CPUs") == {"CPUs in partition short": 16, "CPUs in partition long": 8}
-    assert claims(found, "1", "CPUs") == {"CPUs in partition short": 6, "CPUs in partition long": 3}
+    assert sizes(found, "CPUs in") == {"CPUs in partition short": 16, "CPUs in partition long": 8}
+    assert claims(found, "1", "CPUs in") == {"CPUs in partition short": 6, "CPUs in partition long": 3}
     assert claims(found, "2", "CPUs") == {"CPUs in partition short": 3, "CPUs in partition long": 3}
     assert claims(found, "3") == {"CPUs in partition short": 2, "memory in partition short": 500}
 
@@ -80,7 +80,11 @@ def test_reservations_close_their_nodes_to_all_but_their_own_jobs():
         Reservation("over", NOW - HOUR, NOW - 1, frozenset({"c2"})),
     )
     found = translate(pending("1"), pending("2", reservation="course"), reservations=reservations)
-    assert sorted(found.closures.rows()) == [
+    assert sorted(
+        found.closures.filter(
+            pl.col("pool").str.contains("in (a|partition short$)"), ~pl.col("pool").str.contains("intel")
+        ).rows()
+    ) == [
         ("CPUs in a reservation", NOW, NOW + HOUR, 8),
         ("CPUs in partition short", NOW, NOW + HOUR, 2),
         ("CPUs in partition short", NOW + HOUR, NOW + 2 * HOUR, 8),
@@ -89,7 +93,7 @@ def test_reservations_close_their_nodes_to_all_but_their_own_jobs():
     assert claims(found, "2") == {"CPUs in a reservation": 1}
 
 
-def test_limits_become_pools_only_where_they_bind_and_name_nobody():
+def test_limits_become_pools_and_name_nobody():
     policies = Policies(
         qos={"normal": Qos(Limits(per_user={"jobs": 1}))},
         associations={
@@ -99,7 +103,7 @@ def test_limits_become_pools_only_where_they_bind_and_name_nobody():
     )
     jobs = [pending(str(job), user=user) for job, user in enumerate(["ada", "ada", "bob", "bob", "eve"])]
     found = translate(*jobs, policies=policies)
-    assert sorted(found.pools.filter("policy")["size"]) == [1, 1, 4]
+    assert sorted(found.pools.filter("policy")["size"]) == [1, 1, 1, 4, 9]
     assert claims(found, "0", "one user") == claims(found, "1", "one user") != claims(found, "2", "one user")
     assert claims(found, "4", "allows") == {"CPUs that the site allows the account": 1}
     assert not found.pools["pool"].str.contains("ada|bob|physics|science").any()

@@ -9,26 +9,29 @@ from jobcast.client.feed_reports import decode_report
 from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
 from jobcast.core.columns import conform
 from jobcast.core.jobs import JobState
-from jobcast.login_node.session import FORECAST_REACH
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
 from jobcast.service.archive.reports import SNAPSHOT
 from jobcast.store.store import Store
+from jobcast.store.sync import history_for
 from jobcast.waits.cluster.state import ClusterState
 
 UNNAMED_QUEUE = "default"
 
 
-def latest_site(store: Store, system: str) -> ClusterState | None:
-    """None if nothing is known. A system that was only imported stands as it did at the end of its log."""
+def latest_site(store: Store, system: str, known_until: float = math.inf) -> ClusterState | None:
+    """None if nothing is known. A system that was only imported stands as it did at the end of its log.
+
+    Its history reaches back to `known_until`, the last update of the forecaster that it is for.
+    """
     snapshot, heard = store.blob(system, SNAPSHOT), store.blob(system, HEARD)
     if snapshot and (not heard or heard.saved_at < snapshot.saved_at):
         cluster = decode_report(snapshot.data).cluster
         assert cluster is not None
         cluster = replace(cluster, settings=replace(cluster.settings, name=system))
-        return ClusterState(cluster, _history(store, system, cluster.now))
+        return ClusterState(cluster, _history(store, system, cluster.now, known_until))
     if (now := heard.saved_at if heard else _last_event(store, system)) is None:
         return None
-    jobs = _history(store, system, now)
+    jobs = _history(store, system, now, known_until)
     order = unpacked(system, store.blob(system, QUEUE_ORDER), list[str]) or []
     limits = unpacked(system, store.blob(system, QUEUE_LIMITS), QueueLimits)
     return ClusterState(bare_cluster(system, now, jobs, order, limits), jobs)
@@ -55,9 +58,8 @@ def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], 
     return Cluster(now, settings, (), partitions, conform(queue, QUEUE_SCHEMA))
 
 
-def _history(store: Store, system: str, now: float) -> pl.DataFrame:
-    jobs = store.jobs(system, FORECAST_REACH.since(store, system, now))
-    return jobs.with_columns(pl.col("queue").fill_null(UNNAMED_QUEUE))
+def _history(store: Store, system: str, now: float, known_until: float) -> pl.DataFrame:
+    return history_for(store, system, now, known_until).with_columns(pl.col("queue").fill_null(UNNAMED_QUEUE))
 
 
 def _last_event(store: Store, system: str) -> float | None:

@@ -1,6 +1,4 @@
-"""The work behind the pages: a thread for each feed, one that refreshes forecasts and clears old jobs, and
-one that trains, so that forecasts go on being made with the old models meanwhile.
-"""
+"""The work behind the pages: for each system, a thread for its feed and one that refreshes its forecasts."""
 
 import logging
 import math
@@ -13,14 +11,12 @@ from pkgutil import resolve_name
 
 from jobcast.core.durations import DAY_S, HOUR_S
 from jobcast.core.errors import JobcastError
-from jobcast.service.archive.sites import latest_site
 from jobcast.service.background.feeds.protocol import Feed, FeedContext
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.extensions import feed_kinds
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.locks import CollectorLock
 from jobcast.store.store import Store
-from jobcast.waits.answers.saved_forecaster import current_forecaster
 
 _TICK_S = 0.5
 _MAX_RETRY_S = 30
@@ -32,11 +28,9 @@ log = logging.getLogger(__name__)
 class _SystemState:
     lock: CollectorLock
     refresher: Refresher
-    wants_training: threading.Event
+    worker: threading.Thread | None = None
     revision: int = 0
     stands_by: bool = False
-    has_new_models: bool = False
-    training_due: float = -math.inf
     refresh_due: float = -math.inf
     clearing_due: float = -math.inf
 
@@ -55,7 +49,7 @@ class Collector:
         places = {name: feed_kinds()[own.feed].place for name, own in systems.items() if self._is_chosen(name)}
         fed = [(name, resolve_name(place), self._state(name)) for name, place in places.items() if place]
         threads = [threading.Thread(target=self._feed, args=feed, daemon=True) for feed in fed]
-        threads += [threading.Thread(target=work, daemon=True) for work in (self._forecast, self._train)]
+        threads.append(threading.Thread(target=self._forecast, daemon=True))
         for thread in threads:
             thread.start()
         log.info("the collector started", extra={"feeds": len(fed)})
@@ -66,10 +60,8 @@ class Collector:
 
     def _state(self, system: str) -> _SystemState:
         if system not in self._states:
-            wish = threading.Event()
-            self._states[system] = _SystemState(
-                CollectorLock(self._store.database, system), Refresher(self._store, system, wish.set), wish
-            )
+            refresher = Refresher(self._store, system, self._settings.system(system).model)
+            self._states[system] = _SystemState(CollectorLock(self._store.database, system), refresher)
         return self._states[system]
 
     def _feed(self, system: str, kind: type[Feed], state: _SystemState) -> None:
@@ -90,44 +82,38 @@ class Collector:
             pause_s = 10 * _TICK_S
             with _logged("the database failed"):
                 for system, revision in self._store.revisions().items():
-                    if self._is_chosen(system) and not self._stop.is_set():
-                        with _logged("the refresh failed", system):
-                            self._attend(system, self._state(system), revision)
+                    if self._is_chosen(system):
+                        self._attend(system, self._state(system), revision)
                 pause_s = _TICK_S
             self._stop.wait(pause_s)
-
-    def _train(self) -> None:
-        while not self._stop.wait(_TICK_S):
-            for system, state in list(self._states.items()):
-                if not state.wants_training.is_set() or (began := time.monotonic()) < state.training_due:
-                    continue
-                state.training_due = began + _MAX_RETRY_S
-                log.info("training", extra={"system": system})
-                with _logged("the training failed", system):
-                    if site := latest_site(self._store, system):
-                        current_forecaster(self._store, system, site)
-                    state.wants_training.clear()
-                    state.has_new_models, state.refresh_due, state.training_due = True, -math.inf, -math.inf
-                    log.info("trained", extra={"system": system, "seconds": round(time.monotonic() - began, 2)})
+        for state in list(self._states.values()):
+            if state.worker:
+                state.worker.join()
 
     def _attend(self, system: str, state: _SystemState, revision: int) -> None:
+        """A system that is being trained holds up no other."""
         began = time.monotonic()
-        has_news, days = revision != state.revision or state.has_new_models, self._settings.retention_days
-        must_clear = days is not None and began >= state.clearing_due
-        if began < state.refresh_due or not (has_news or must_clear):
-            return
-        state.refresh_due = began + self._settings.refresh_s
-        if not _is_ours(system, state):
-            return
-        if days and must_clear:
-            self._store.forget_before(system, time.time() - days * DAY_S)
-            state.clearing_due = began + HOUR_S
-        state.has_new_models, state.revision = False, -1  # If this fails, it is tried again.
-        stale_after_s = self._settings.system(system).stale_after_s
-        if self._settings.serves(system) and (published := state.refresher.refresh(stale_after_s)):
-            details = {"waiting": published.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
-            log.info("refreshed", extra={"system": system, **details})
-        state.revision = revision
+        must_clear = self._settings.retention_days is not None and began >= state.clearing_due
+        is_busy = state.worker and state.worker.is_alive()
+        if began >= state.refresh_due and (revision != state.revision or must_clear) and not is_busy:
+            state.refresh_due = began + self._settings.refresh_s
+            state.worker = threading.Thread(target=self._refresh, args=(system, state, revision), daemon=True)
+            state.worker.start()
+
+    def _refresh(self, system: str, state: _SystemState, revision: int) -> None:
+        began = time.monotonic()
+        with _logged("the refresh failed", system):
+            if not _is_ours(system, state):
+                return
+            if (days := self._settings.retention_days) and began >= state.clearing_due:
+                self._store.forget_before(system, time.time() - days * DAY_S)
+                state.clearing_due = began + HOUR_S
+            state.revision = -1  # If this fails, it is tried again.
+            stale_after_s = self._settings.system(system).stale_after_s
+            if self._settings.serves(system) and (published := state.refresher.refresh(stale_after_s)):
+                details = {"waiting": published.queues[0].counts.waiting, "seconds": round(time.monotonic() - began, 2)}
+                log.info("refreshed", extra={"system": system, **details})
+            state.revision = revision
 
 
 def _is_ours(system: str, state: _SystemState) -> bool:

@@ -13,20 +13,21 @@ from jobcast.core.columns import conform
 from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.forecasts import LEVELS
 from jobcast.core.statuses import TrackRecord
-from jobcast.login_node.session import FORECAST_REACH, hidden_jobs_note
+from jobcast.login_node.session import hidden_jobs_note
 from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
 from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
-from jobcast.service.what_ifs import SavedOutlook
 from jobcast.store.store import Blob, Store
+from jobcast.store.sync import RECENT_REACH
 from jobcast.waits.answers.outlook import Outlook
-from jobcast.waits.answers.saved_forecaster import current_forecaster, saved_forecaster
+from jobcast.waits.answers.saved_forecaster import SavedForecaster
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
+from jobcast.waits.cluster.advice import Habits
 from jobcast.waits.cluster.hidden import IS_STAND_IN
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
-from jobcast.waits.live.forecaster import Forecaster
+from jobcast.waits.forecaster import Forecaster
 from jobcast.waits.statistics import WINDOWS_S
 
 MAX_ENDED_JOBS = 20_000
@@ -34,6 +35,7 @@ UNTRAINED_NOTE = (
     "The first models are still being trained. Until then, forecasts are a backfill plan with wide intervals."
 )
 _CHEAP_S = 2
+_SLOW_TO_LEARN_JOBS = 5000
 Result = TypeVar("Result")
 
 
@@ -58,7 +60,8 @@ class _Costly(Generic[Result]):
 class Refresher:
     store: Store
     system: str
-    ask_for_training: Callable[[], None] | None = None  # Without it, a refresh waits for any training that is due.
+    model: str = "default"
+    _saved: SavedForecaster | None = None
     _track_record: _Costly[list[TrackRecord]] = field(default_factory=_Costly)
     _older_jobs: _Costly[pl.DataFrame] = field(default_factory=lambda: _Costly(10 * MINUTE_S))
     _judged: pl.DataFrame | None = None
@@ -66,25 +69,31 @@ class Refresher:
     def refresh(self, stale_after_s: float = math.inf) -> PublishedSnapshot | None:
         """Forecasts of a queue that is already stale stay out of the track record, as nobody could have used them."""
         store, system = self.store, self.system
-        if (site := latest_site(store, system)) is None:
+        saved, self._saved = self._saved or SavedForecaster(store, system, self.model), None  # Lost if this fails.
+        if (site := latest_site(store, system, saved.forecaster.now)) is None:
             return None
-        forecaster, is_fresh = saved_forecaster(store, system, site)
-        if not is_fresh and self.ask_for_training:
-            self.ask_for_training()
-        elif not is_fresh:
-            forecaster = current_forecaster(store, system, site)
-        outlook = Outlook(site, forecaster.compiled() if forecaster else Forecaster.untrained(site.now))
+        if saved.forecaster.now == -math.inf and site.jobs.height > _SLOW_TO_LEARN_JOBS:
+            untrained = Forecaster()
+            untrained.observe(ClusterState(site.cluster))
+            self._publish(Outlook(site, untrained, (UNTRAINED_NOTE,)), stale_after_s)
+        published = self._publish(Outlook(site, saved.observe(site)), stale_after_s)
+        self._saved = saved
+        return published
+
+    def _publish(self, outlook: Outlook, stale_after_s: float) -> PublishedSnapshot:
+        store, system, site = self.store, self.system, outlook.site
         pending, starts = self.forecast_pending(outlook, keep=time.time() - site.now <= stale_after_s)
         running = site.queue.filter(IS_RUNNING, ~IS_STAND_IN)
         jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
         published = PublishedSnapshot(
             site.cluster,
-            forecaster.trained_at if forecaster else None,
+            outlook.forecaster.fitted_at,
             queue_statistics.total_cpus(site, None),
-            (UNTRAINED_NOTE,) * (forecaster is None) + (hidden_jobs_note(site.cluster),) * site.cluster.hides_jobs,
+            outlook.notes + (hidden_jobs_note(site.cluster),) * site.cluster.hides_jobs,
             queue_statistics.queue_statuses(site, self._eight_weeks(site)),
             self._track_record.get(lambda: track_record(store, system, site.now)),
-            SavedOutlook.of(outlook),
+            outlook.forecaster.to_bytes(only_to_forecast=True),
+            Habits.of(site.jobs, site.now),
             pl.concat([_in_public_words(jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
         )
         store.save_blob(system, PUBLISHED, Blob(published.to_bytes(), time.time()))
@@ -109,7 +118,7 @@ class Refresher:
         """The forecasts of a busy system rest on fewer jobs than its statistics cover."""
         columns, since = queue_statistics.COLUMNS, site.now - max(WINDOWS_S)
         recent = site.real_jobs.select(columns)
-        if recent["end"].count() < FORECAST_REACH.jobs // 2:
+        if recent["end"].count() < RECENT_REACH.jobs // 2:
             return recent
         # Jobs that ended in the very first second may be only partly among the recent ones.
         edge = recent.select(pl.col("end").min()).item()
@@ -125,7 +134,7 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
     reasons = [[reason.words(public=True) for reason in of_job] for of_job in starts.reasons]
     return jobs.with_columns(
         start_s=pl.Series(start_s, dtype=quantiles),
-        finish_s=pl.Series(forecast_ends(outlook, jobs, starts.remaining).quantiles_s, dtype=quantiles),
+        finish_s=pl.Series(forecast_ends(outlook, jobs, starts).quantiles_s, dtype=quantiles),
         reasons=pl.Series([*map("\n".join, reasons), *[""] * others], dtype=pl.String),
         from_plan=pl.Series(starts.from_plan + [False] * others, dtype=pl.Boolean),
     )

@@ -9,12 +9,15 @@ import polars as pl
 
 from jobcast.core.cluster import Cluster
 from jobcast.core.forecasts import Distributions, Floats
+from jobcast.core.requests import Request
 from jobcast.service.published import PublishedSnapshot
 from jobcast.service.read_model.privacy import OWNERS_ONLY_NOTE, Viewer
 from jobcast.service.read_model.views import ServedJob
-from jobcast.service.what_ifs import WhatIfs
 from jobcast.waits.answers.job_answers import QueueForecasts, StartForecast
-from jobcast.waits.cluster.index import ClusterIndex
+from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.fit import Placement, place_everywhere
+from jobcast.waits.cluster.state import ClusterState
+from jobcast.waits.forecaster import Forecaster
 
 _SHOWN = (
     *("job", "queue", "state", "standing", "position", "submit", "cpus", "nodes", "gpus", "limit_s", "start", "end"),
@@ -29,7 +32,8 @@ class IndexedSnapshot:
         self.system = system
         self.published = published
         self.as_of = cluster.now
-        self.index = ClusterIndex(cluster)
+        site = ClusterState(cluster)
+        self.index = site.index
         self.owners_only = "jobs" in cluster.settings.private
         self.notes = (*published.notes, *[OWNERS_ONLY_NOTE] * self.owners_only)
         hidden = [name for name, partition in cluster.partitions.items() if partition.hidden]
@@ -42,7 +46,10 @@ class IndexedSnapshot:
         self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
-        self.prospects = WhatIfs(self.index, published.outlook)
+        self.outlook = Outlook(site, Forecaster.from_bytes(published.forecaster, site), all_habits=published.habits)
+        # The first question loads the trees and the compiled loops, which no reader should wait for.
+        if fitting := [one for one in place_everywhere(self.index, Request()) if isinstance(one, Placement)]:
+            self.outlook.forecaster.forecast_request(Request(), fitting[:1])
 
     def waiting(self, viewer: Viewer) -> pl.DataFrame:
         """The `job`, `queue` and `row` of each, in order."""

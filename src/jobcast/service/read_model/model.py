@@ -178,7 +178,7 @@ class ReadModel:
             if name not in snapshot.queues:  # It may be a hidden one.
                 known = ", ".join(filter(None, snapshot.queues))
                 raise UsageError(f"there is no partition {name[:100]!r}; {system} has {known}")
-        answer = offers.answer_request(snapshot.prospects, request, view, groups, now=self._now(snapshot), public=True)
+        answer = offers.answer_request(snapshot.outlook, request, view, groups, now=self._now(snapshot), public=True)
         return replace(answer, notes=(*self._notes(snapshot), *answer.notes))
 
     def _latest(self, system: str, published_at: float | None) -> IndexedSnapshot | None:
@@ -216,5 +216,5 @@ class ReadModel:
         snapshot = self._snapshot(location.system)
         names = [location.queue] if location.queue is not None else request.partitions or filter(None, snapshot.queues)
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
-        found = offers.queue_offers(snapshot.prospects, request, self._now(snapshot), public=True)
+        found = offers.queue_offers(snapshot.outlook, request, self._now(snapshot), public=True)
         return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found

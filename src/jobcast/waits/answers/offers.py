@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jobcast.core.answers import Advice, Offer, OffersAnswer
-from jobcast.core.cluster import Cluster
 from jobcast.core.durations import MINUTE_S, format_duration
-from jobcast.core.errors import UsageError
 from jobcast.core.forecasts import Distributions
 from jobcast.core.reasons import Reason, ReasonKind
 from jobcast.core.requests import Request
 from jobcast.waits.answers.groups import cut_into_groups
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Prospects
-from jobcast.waits.cluster.fit import Misfit, Placement, place
+from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
+from jobcast.waits.cluster.fit import Misfit, Placement, check_request, place_everywhere
 from jobcast.waits.cluster.index import ClusterIndex
 
 MIN_GAIN_S = 5 * MINUTE_S
@@ -41,29 +39,12 @@ class QueueOffer:
     rank: tuple[float, ...] = (math.inf,)  # The lowest is best.
 
 
-def check_request(cluster: Cluster, request: Request, *, public: bool = False) -> None:
-    """Refuse names that the cluster does not know. The public is not told those that it does."""
-    nodes = cluster.nodes if request.gpu_type else ()
-    gpu_types = {name for hardware in {node.hardware for node in nodes} for name, _ in hardware.gpus if name}
-    reservations = {reservation.name for reservation in cluster.reservations}
-    for kind, names, known in (
-        ("partition", request.partitions, set(cluster.partitions)),
-        ("QOS", [request.qos] if cluster.policies.qos else [], set(cluster.policies.qos)),
-        ("GPU type", [request.gpu_type] if gpu_types else [], gpu_types),
-        ("reservation", [request.reservation], reservations),
-    ):
-        for name in names:
-            if name is not None and name not in known:
-                hint = "" if public else f"; this cluster has {', '.join(sorted(known)) or 'none'}"
-                raise UsageError(f"there is no {kind} {name!r}{hint}")
-
-
-def queue_offers(prospects: Prospects, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
+def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
     """In the order of the partitions. If `now` is later than the snapshot, the same waits count from then.
 
     Without a user in the request there is no advice, and limits on users and accounts are not applied.
     """
-    index, system = prospects.index, prospects.index.cluster.settings.name
+    index, system = outlook.site.index, outlook.site.index.cluster.settings.name
     check_request(index.cluster, request, public=public)
     outcomes = place_everywhere(index, request)
     offers = {
@@ -72,8 +53,8 @@ def queue_offers(prospects: Prospects, request: Request, now: float, *, public: 
         if isinstance(one, Misfit)
     }
     if placements := [one for one in outcomes if isinstance(one, Placement)]:
-        waits, finishes = prospects.what_ifs(request, placements)
-        medians_s = waits.remaining.median().tolist()
+        found = outlook.forecaster.forecast_request(request, placements)
+        medians_s = found.wait.median().tolist()
         best = _best(index, request, placements, medians_s)
         for row, placement in enumerate(placements):
             partition, cautions = index.cluster.partitions[placement.partition], _cautions(index, placement)
@@ -82,20 +63,20 @@ def queue_offers(prospects: Prospects, request: Request, now: float, *, public: 
                 system,
                 partition.name,
                 now,
-                start=waits.remaining[row : row + 1],
-                finish=finishes[row : row + 1],
+                start=found.wait[row : row + 1],
+                finish=found.finish[row : row + 1],
                 limit_s=placement.limit_s if math.isfinite(placement.limit_s) else None,
-                reasons=tuple(map(str, (*waits.reasons[row], *cautions, *[ReasonKind.RESTRICTED()] * is_restricted))),
+                reasons=tuple(map(str, (*found.reasons[row], *cautions, *[ReasonKind.RESTRICTED()] * is_restricted))),
                 caution=str(cautions[0]) if cautions else None,
-                from_plan=bool(waits.from_plan[row]),
-                advice=_advise(prospects, request, placement, medians_s[row]) if row == best else None,
+                from_plan=bool(found.is_guess[row]),
+                advice=_advise(outlook, request, placement, medians_s[row]) if row == best else None,
                 rank=_rank(index, placement, medians_s[row]),
             )
     return [offers[one.partition] for one in outcomes]
 
 
 def answer_request(
-    prospects: Prospects,
+    outlook: Outlook,
     request: Request,
     options: ForecastOptions,
     groups: Sequence[str] = (),
@@ -104,9 +85,9 @@ def answer_request(
     public: bool = False,
 ) -> OffersAnswer:
     """What `jobcast would` prints."""
-    cluster = prospects.index.cluster
+    cluster = outlook.site.index.cluster
     now = now or cluster.now
-    ranked = sorted(queue_offers(prospects, request, now, public=public), key=lambda offer: offer.rank)
+    ranked = sorted(queue_offers(outlook, request, now, public=public), key=lambda offer: offer.rank)
     names = iter(cut_into_groups(sum(offer.start is not None for offer in ranked), groups))
     offers = tuple(
         Offer(
@@ -128,16 +109,10 @@ def answer_request(
         time=now,
         confidence=options.confidence,
         by=options.by,
-        notes=(*prospects.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
+        notes=(*outlook.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
         offers=offers,
         advice=next((offer.advice for offer in ranked if offer.advice), None),
     )
-
-
-def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | Misfit]:
-    partitions = index.cluster.partitions
-    names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
-    return [place(index, request, partitions[name]) for name in names]
 
 
 def _cautions(index: ClusterIndex, placement: Placement) -> list[Reason]:
@@ -164,20 +139,23 @@ def _best(index: ClusterIndex, request: Request, placements: list[Placement], wa
     return min(range(len(placements)), key=key)
 
 
-def _advise(prospects: Prospects, request: Request, best: Placement, wait_s: float) -> Advice | None:
-    index = prospects.index
+def _advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) -> Advice | None:
+    index = outlook.site.index
     if request.user is None or wait_s < MIN_GAIN_S:
         return None
-    safe = prospects.habits(request.user).safe_limit(
+    safe = outlook.habits(request.user).safe_limit(
         user=request.user, name=request.name, cpus=best.cpus, gpus=best.gpus, limit_s=best.limit_s
     )
     # The run-time model gets a say, with the limit as it was asked for: it never forecasts past a job's limit.
-    if safe is None or prospects.run_time(request, best).chance_by(safe.limit_s)[0] < MIN_CHANCE_TO_FINISH:
+    if (
+        safe is None
+        or outlook.forecaster.forecast_request(request, [best]).run.chance_by(safe.limit_s)[0] < MIN_CHANCE_TO_FINISH
+    ):
         return None
     outcomes = place_everywhere(index, replace(request, limit_s=safe.limit_s))
     if not (placements := [one for one in outcomes if isinstance(one, Placement)]):
         return None
-    waits_s = prospects.what_ifs(request, placements)[0].remaining.median().tolist()
+    waits_s = outlook.forecaster.forecast_request(request, placements).wait.median().tolist()
     row = _best(index, request, placements, waits_s)
     partition, sooner_s = placements[row].partition, wait_s - waits_s[row]
     if sooner_s < max(MIN_GAIN_S, MIN_GAIN_SHARE * wait_s):

@@ -1,34 +1,35 @@
-"""A system's forecaster, from the store if it is fresh, and trained again if not."""
+"""A system's forecaster, kept in the store between one look at the queue and the next."""
 
 from contextlib import suppress
 
-from jobcast.core.durations import DAY_S
 from jobcast.core.errors import JobcastError
 from jobcast.core.progress import Progress, silent
 from jobcast.store.store import Blob, Store
 from jobcast.waits.cluster.state import ClusterState
-from jobcast.waits.live.forecaster import Forecaster
+from jobcast.waits.forecaster import CLOCK_SLACK_S, Forecaster
 
-FRESH_FOR_S = DAY_S
-NEW_JOBS_SHARE = 0.25
-"""A young history grows fast, and is learned again once this share of it is new."""
-
-
-def saved_forecaster(store: Store, system: str, site: ClusterState) -> tuple[Forecaster | None, bool]:
-    """The last that was trained, if any, and whether it is still fresh."""
-    saved, learned = store.blob(system, "forecaster"), store.blob(system, "forecaster jobs")
-    if saved and learned:
-        with suppress(JobcastError, ValueError):  # Another version of jobcast saved it.
-            knows_enough = site.jobs["end"].count() * (1 - NEW_JOBS_SHARE) <= int(learned.data)
-            return Forecaster.from_bytes(saved.data), knows_enough and 0 <= site.now - saved.saved_at < FRESH_FOR_S
-    return None, False
+_SAVED_BYTES_PER_S = 50_000
+"""A large forecaster is saved less often, to spare a shared file system. The next update makes up for it."""
 
 
-def current_forecaster(store: Store, system: str, site: ClusterState, progress: Progress = silent) -> Forecaster:
-    forecaster, is_fresh = saved_forecaster(store, system, site)
-    if forecaster and is_fresh:
-        return forecaster
-    forecaster = Forecaster.train(site.real_jobs, site.now, progress=progress)
-    store.save_blob(system, "forecaster", Blob(forecaster.to_bytes(), site.now))
-    store.save_blob(system, "forecaster jobs", Blob(str(site.jobs["end"].count()).encode(), site.now))
-    return forecaster
+class SavedForecaster:
+    def __init__(self, store: Store, system: str, model: str = "default") -> None:
+        self._store, self._system, self._model = store, system, model
+        self._blob_name = "forecaster" if model == "default" else f"forecaster {model}"
+        self.forecaster = Forecaster(model=model)
+        self._save_due = 0.0
+        if saved := store.blob(system, self._blob_name):
+            with suppress(JobcastError):  # Another release saved it, so it is built again from the stored history.
+                self.forecaster = Forecaster.from_bytes(saved.data)
+                self._save_due = saved.saved_at + len(saved.data) / _SAVED_BYTES_PER_S
+
+    def observe(self, site: ClusterState, progress: Progress = silent) -> Forecaster:
+        if site.now < self.forecaster.now - CLOCK_SLACK_S:  # The clock was set back, or the history replaced.
+            self.forecaster, self._save_due = Forecaster(model=self._model), 0.0
+        fitted_at = self.forecaster.fitted_at
+        self.forecaster.observe(site, progress)
+        if site.now >= self._save_due or self.forecaster.fitted_at != fitted_at:
+            data = self.forecaster.to_bytes()
+            self._store.save_blob(self._system, self._blob_name, Blob(data, site.now))
+            self._save_due = site.now + len(data) / _SAVED_BYTES_PER_S
+        return self.forecaster

@@ -27,6 +27,7 @@ _SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type"
 @dataclass(frozen=True)
 class Starts:
     remaining: Distributions  # Seconds from now. A row is NaN where no forecast is meaningful.
+    finish: Distributions
     reasons: list[tuple[Reason, ...]]
     from_plan: list[bool]
 
@@ -34,6 +35,7 @@ class Starts:
 @dataclass(frozen=True, slots=True)
 class _Start:
     quantiles_s: Floats
+    finish_s: Floats
     reasons: tuple[Reason, ...] = ()
     from_plan: bool = False
 
@@ -46,32 +48,27 @@ def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
     competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
     found: dict[str, _Start] = {}
     if competing:
-        waits = outlook.waits(competing)
-        columns = waits.remaining.quantiles_s, map(tuple, waits.reasons), map(bool, waits.from_plan)
+        made = outlook.forecaster.forecast(competing)
+        columns = made.wait.quantiles_s, made.finish.quantiles_s, map(tuple, made.reasons), map(bool, made.is_guess)
         found = dict(zip(competing, map(_Start, *columns), strict=True))
     if dependencies and linked.select(_IS_DEFERRED.any()).item():
         _add_deferred(outlook, linked, dependencies, found)
-    nothing = _Start(UNKNOWN)
+    nothing = _Start(UNKNOWN, UNKNOWN)
     starts = [found.get(job, nothing) for job in pending]
-    quantiles_s = np.array([start.quantiles_s for start in starts]).reshape(-1, len(LEVELS))
-    return Starts(
-        Distributions(quantiles_s), [start.reasons for start in starts], [start.from_plan for start in starts]
-    )
+    waits_s, finishes_s = np.reshape(
+        [(one.quantiles_s, one.finish_s) for one in starts], (-1, 2, len(LEVELS))
+    ).swapaxes(0, 1)
+    reasons, from_plan = [start.reasons for start in starts], [start.from_plan for start in starts]
+    return Starts(Distributions(waits_s), Distributions(finishes_s), reasons, from_plan)
 
 
-def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Distributions | None = None) -> Distributions:
+def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Starts | None = None) -> Distributions:
     """One row for each of these running and pending jobs. `starts` are those of the pending ones, if they are known."""
-    ends_s = np.full((jobs.height, len(LEVELS)), np.nan)
-    is_pending = jobs.select(IS_PENDING).to_series().to_numpy()
-    if not is_pending.all():
-        ends_s[~is_pending] = outlook.finishes(jobs.filter(~is_pending)).quantiles_s
-    if is_pending.any():
-        pending = jobs.filter(is_pending)
-        starts = starts or forecast_starts(outlook, pending["job"].to_list()).remaining
-        if (known := np.isfinite(starts.median())).any():
-            ends_s[np.flatnonzero(is_pending)[known]] = outlook.finishes(
-                pending.filter(known), starts[known]
-            ).quantiles_s
+    ends_s, is_pending = np.empty((jobs.height, len(LEVELS))), jobs.select(IS_PENDING).to_series().to_numpy()
+    ends_s[~is_pending] = outlook.forecaster.forecast(jobs["job"].filter(~is_pending).to_list()).finish.quantiles_s
+    ends_s[is_pending] = (
+        starts or forecast_starts(outlook, jobs["job"].filter(is_pending).to_list())
+    ).finish.quantiles_s
     return Distributions(ends_s)
 
 
@@ -106,16 +103,17 @@ def _linked_jobs(site: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, 
 
 def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
     """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
-    now = outlook.site.now
+    now, forecaster = outlook.site.now, outlook.forecaster
     shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MAX_DEFERRED_SHAPES)
-    fresh = outlook.waits_if_released(shapes["job"].to_list())
+    fresh = forecaster.forecast(shapes["job"].to_list(), released=True, explained=False)
     row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
     followers = _with_leads(outlook.site.queue).filter(pl.col("job") != pl.col("lead"))
     later_tasks: dict[str, list[str]] = dict(followers.group_by("lead").agg("job").iter_rows())
     array_count = 0
     starts: dict[str, Floats] = {}
     ends: dict[str, Floats] = {}
-    for job, run_s in zip(linked.iter_rows(named=True), outlook.run_times(linked).quantiles_s, strict=True):
+    runs_s = forecaster.forecast(linked["job"].to_list(), explained=False).run.quantiles_s
+    for job, run_s in zip(linked.iter_rows(named=True), runs_s, strict=True):
         name = job["job"]
         if job["start"] is not None:
             starts[name], ends[name] = AT_ONCE + job["start"] - now, run_s
@@ -123,21 +121,22 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
         row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
         if job["standing"] in (Blocker.DEPENDENCY, Blocker.BEGIN_TIME) and row is not None:
             release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
-            start = _each_plus(fresh.remaining.quantiles_s[row], release)[0]
+            start = _each_plus(fresh.wait.quantiles_s[row], release)[0]
             is_known = not np.isnan(start).any()
             reasons = _assumptions(job) if is_known else (ReasonKind.NO_RELEASE(),)
-            found[name] = _Start(start, reasons, is_known and bool(fresh.from_plan[row]))
+            found[name] = _Start(start, _each_plus(start, run_s)[0], reasons, is_known and bool(fresh.is_guess[row]))
             if (tasks := later_tasks.get(name)) and is_known and array_count < MAX_DEFERRED_ARRAYS:
                 array_count += 1
                 # They will queue behind the earlier ones, which the present queue does not show.
-                waits = outlook.waits_if_released([name, *tasks]).remaining[1:]
+                waits = forecaster.forecast([name, *tasks], released=True, explained=False).wait[1:]
                 starts_s = np.maximum(_each_plus(waits.quantiles_s, release), start)
                 starts.update(zip(tasks, starts_s, strict=True))
                 ends.update(zip(tasks, _each_plus(starts_s, run_s), strict=True))
-                found.update((task, replace(found[name], quantiles_s=starts[task])) for task in tasks)
+                found.update(
+                    (task, replace(found[name], quantiles_s=starts[task], finish_s=ends[task])) for task in tasks
+                )
         if name in found:
-            starts[name] = found[name].quantiles_s
-            ends[name] = _each_plus(starts[name], run_s)[0]
+            starts[name], ends[name] = found[name].quantiles_s, found[name].finish_s
 
 
 def _each_plus(quantiles_s: Floats, more_s: Floats) -> Floats:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
 from jobcast.core.jobs import SUBMISSION, JobState
-from jobcast.waits.key_index import MISSING, KeyIndex
 
 RECENT_JOBS = 20
 MIN_COMPLETED = 5
@@ -35,8 +33,7 @@ class Habits:
     Similar jobs have the same user and size, and the same name or, with none given, the same limit.
     """
 
-    rows: KeyIndex
-    runs: bytes  # Two floats a row: the number of similar jobs, and the longest run.
+    runs: dict[str, tuple[int, float]]  # By what makes jobs similar: their number, and the longest run.
 
     @classmethod
     def of(cls, jobs: pl.DataFrame, now: float) -> Self:
@@ -46,17 +43,13 @@ class Habits:
             submission=SUBMISSION,
         )
         tables = [_evidence(started, ["user", "cpus", "gpus", same_work]) for same_work in ("name", "limit_s")]
-        keys = [key for table in tables for key in table.drop("jobs", "run_s").iter_rows()]
-        runs = np.concatenate([table.select("jobs", "run_s").to_numpy().astype(np.float64) for table in tables])
-        return cls(KeyIndex.of(keys, np.arange(len(keys))), runs.tobytes())
+        return cls({repr(row[:-2]): row[-2:] for table in tables for row in table.iter_rows()})
 
     def safe_limit(self, *, user: str, name: str | None, cpus: float, gpus: float, limit_s: float) -> SafeLimit | None:
-        (row,) = self.rows.find([(user, float(cpus), float(gpus), float(limit_s) if name is None else name)])
-        if row == MISSING:
-            return None
-        count, longest_s = np.frombuffer(self.runs).reshape(-1, 2)[row].tolist()
+        key = user, float(cpus), float(gpus), float(limit_s) if name is None else name
+        count, longest_s = self.runs.get(repr(key), (0, limit_s))
         shorter = [round_s for round_s in _ROUND_LIMITS_S if MARGIN * longest_s <= round_s < limit_s]
-        return SafeLimit(shorter[0], int(count), longest_s) if shorter else None
+        return SafeLimit(shorter[0], count, longest_s) if shorter else None
 
 
 def _evidence(started: pl.DataFrame, alike: list[str]) -> pl.DataFrame:

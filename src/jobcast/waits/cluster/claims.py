@@ -3,7 +3,6 @@
 Python runs once for each distinct kind of job. The jobs themselves are only ever joined to the result, in columns.
 """
 
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -28,40 +27,15 @@ _Draw = tuple[str, str]
 """A pool, and the resource whose amount a job claims of it."""
 
 
-def constraints_of(index: ClusterIndex, queue: pl.DataFrame) -> Constraints:
-    """`queue` is the reviewed queue, with a pending row added for each hypothetical job."""
-    return _binding(_Translation(index, queue).constraints(), _pending(queue))
+class Claims:
+    """All the pools, since one more job may make any of them bind, and the claims of the queue and of such a job.
 
-
-class NewcomerClaims:
-    """All the pools, since one more job may make any of them bind, and the claims of such a job.
-
-    Nodes get a pool by each type of GPU and each feature. A job whose constraint joins features in a way that no
-    pending job's does claims only the pools that hold all its nodes.
+    Nodes get a pool by each type of GPU and each feature. A hypothetical job whose constraint joins features in a way
+    that no pending job's does claims only the pools that hold all its nodes.
     """
 
     def __init__(self, index: ClusterIndex, queue: pl.DataFrame) -> None:
-        needs = [
-            Need(partition, feature, wants_gpus, gpu_type)
-            for group in index.groups
-            for partition in sorted(group.partitions & index.cluster.partitions.keys())
-            for feature in (None, *sorted(group.hardware.features))
-            for wants_gpus, gpu_type in (
-                (False, None),
-                *((True, kind) for name, _ in group.hardware.gpus for kind in (None, name)),
-            )
-        ]
-        self._translation = _Translation(index, queue, dict.fromkeys(needs))
-        self.constraints = _within_sizes(self._translation.constraints(), _pending(queue))
-        self._turn = threading.Lock()
-
-    def of(self, request: Request, placement: Placement) -> dict[str, float]:
-        with self._turn:
-            return self._translation.claims_of(request, placement)
-
-
-class _Translation:
-    def __init__(self, index: ClusterIndex, queue: pl.DataFrame, more_needs: Iterable[Need] = ()) -> None:
+        """`queue` is the reviewed queue."""
         self._index, self._cluster = index, index.cluster
         self._pools: dict[Hashable, tuple[str, float, bool]] = {}
         self._names: Counter[str] = Counter()
@@ -75,13 +49,12 @@ class _Translation:
             reserved=pl.col("reservation").is_in(list(self._reservations)).fill_null(False),
         )
         needs = jobs.filter(IS_PENDING).select(_NEED).unique(maintain_order=True)
-        self._hardware = HardwarePools(index, (*map(Need._make, needs.iter_rows()), *more_needs))
+        self._hardware = HardwarePools(index, (*map(Need._make, needs.iter_rows()), *_plain_needs(index)))
         self._largest_node_cpus = max((group.hardware.cpus for group in index.groups), default=1)
         self._draws_of_need = lru_cache(_NEEDS_KEPT)(self._for_need)
-        self._jobs = self._with_whole_nodes(jobs, needs)
+        self.constraints = _within_sizes(self._constraints(self._with_whole_nodes(jobs, needs)), _pending(queue))
 
-    def constraints(self) -> Constraints:
-        jobs = self._jobs
+    def _constraints(self, jobs: pl.DataFrame) -> Constraints:
         unreserved = jobs.filter(~pl.col("reserved"))
         claims = pl.concat(
             [
@@ -101,7 +74,7 @@ class _Translation:
             pl.DataFrame(self._closures, schema=CLOSURE_SCHEMA, orient="row"),
         )
 
-    def claims_of(self, request: Request, job: Placement) -> dict[str, float]:
+    def of(self, request: Request, job: Placement) -> dict[str, float]:
         """What `constraints` would give this job if it were pending."""
         need = Need(job.partition, request.constraint, job.gpus > 0, request.gpu_type)
         cpus, nodes = job.cpus, job.nodes
@@ -213,13 +186,18 @@ def _pending(queue: pl.DataFrame) -> pl.Expr:
     return pl.col("job").is_in(queue.filter(IS_PENDING, ~pl.col("held"))["job"].implode())
 
 
-def _binding(constraints: Constraints, is_pending: pl.Expr) -> Constraints:
-    """Keep only the pools that can make a job wait. Most users are far from their limits."""
-    demand = constraints.claims.group_by("pool").agg(pl.col("amount").sum(), wanted=is_pending.any())
-    pools = constraints.pools.join(demand, on="pool", maintain_order="left")
-    pools = pools.filter("wanted", ~pl.col("policy") | (pl.col("amount") > pl.col("size"))).select(list(POOL_SCHEMA))
-    closures = constraints.closures.join(pools, on="pool", how="semi", maintain_order="left")
-    return _within_sizes(Constraints(pools, constraints.claims, closures), is_pending)
+def _plain_needs(index: ClusterIndex) -> Iterable[Need]:
+    needs = (
+        Need(partition, feature, wants_gpus, gpu_type)
+        for group in index.groups
+        for partition in sorted(group.partitions & index.cluster.partitions.keys())
+        for feature in (None, *sorted(group.hardware.features))
+        for wants_gpus, gpu_type in (
+            (False, None),
+            *((True, one) for name, _ in group.hardware.gpus for one in (None, name)),
+        )
+    )
+    return dict.fromkeys(needs)
 
 
 def _within_sizes(constraints: Constraints, is_pending: pl.Expr) -> Constraints:

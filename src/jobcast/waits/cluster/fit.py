@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
+from jobcast.core.errors import UsageError
 from jobcast.core.reasons import Amount, Reason, ReasonKind, resource_name
 from jobcast.core.requests import Request
 from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
@@ -43,6 +44,29 @@ class _Room(NamedTuple):
 
 class _NoFitError(Exception):
     """Its argument is the `Reason`."""
+
+
+def check_request(cluster: Cluster, request: Request, *, public: bool = False) -> None:
+    """Refuse names that the cluster does not know. The public is not told those that it does."""
+    nodes = cluster.nodes if request.gpu_type else ()
+    gpu_types = {name for hardware in {node.hardware for node in nodes} for name, _ in hardware.gpus if name}
+    reservations = {reservation.name for reservation in cluster.reservations}
+    for kind, names, known in (
+        ("partition", request.partitions, set(cluster.partitions)),
+        ("QOS", [request.qos] if cluster.policies.qos else [], set(cluster.policies.qos)),
+        ("GPU type", [request.gpu_type] if gpu_types else [], gpu_types),
+        ("reservation", [request.reservation], reservations),
+    ):
+        for name in names:
+            if name is not None and name not in known:
+                hint = "" if public else f"; this cluster has {', '.join(sorted(known)) or 'none'}"
+                raise UsageError(f"there is no {kind} {name!r}{hint}")
+
+
+def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | Misfit]:
+    partitions = index.cluster.partitions
+    names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
+    return [place(index, request, partitions[name]) for name in names]
 
 
 def place(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:

@@ -1,16 +1,10 @@
 """Karnak's features, under the names in its slides. Work is in CPU-seconds, counted by time limits."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from jobcast.core.forecasts import Floats, Indices
-from jobcast.runtime.compiled import kernel
-from jobcast.waits.past import Features
-from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.time_left import LIMIT, time_left_s
-from jobcast.waits.queue.timeline import Kind
+from jobcast.core.forecasts import Floats, Indices, Mask
+from jobcast.waits.queries import Features
+from jobcast.waits.queue.records import ACCOUNT, NO_GROUP, QUEUE, UNKNOWN_LIMIT_S, USER, Records
 
 _AHEAD = ("countAhead", "workAhead")
 _RUNNING = ("countRunning", "processorsRunning", "workRunning")
@@ -24,52 +18,46 @@ QUEUED_FEATURES = (
     *UNSUBMITTED_FEATURES,
     *(name + scope for scope in ("User", "Project") for name in (*_AHEAD, *_RUNNING)),
 )
-_AHEAD_AT, _RUNNING_AT, _QUEUE_AT, _OTHERS_AT, _PROCS_AT, _WORK_AT, _USER_AT, _PROJECT_AT = map(
-    QUEUED_FEATURES.index,
-    (
-        *("countAhead", "countRunning", "countAheadQueue", "countAheadOtherQueues"),
-        *("countAheadLessEqualProcs", "countAheadLessEqualWork", "countAheadUser", "countAheadProject"),
-    ),
-)
-_WIDTH = len(QUEUED_FEATURES)
-_KINDS = (int(Kind.QUEUE), int(Kind.USER), int(Kind.ACCOUNT))
+_JOBS_PER_CHUNK = 64
 
 
-def karnak_features(state: QueueState, wanted: Indices) -> Features:
-    lineup = state.lineup(wanted)
-    return _describe(state.jobs, *lineup, time_left_s(state, lineup.jobs)[LIMIT], _KINDS)
+def karnak_features(jobs: Records, others: Indices, wanted: Indices, times: Floats) -> Features:
+    """Each wanted job among the `others`, as they stood just before its time. The times must be sorted."""
+    features = np.empty((len(wanted), len(QUEUED_FEATURES)), np.float32)
+    queued_at, left_at = jobs["queued_at"][others], jobs["left_at"][others]
+    for first in range(0, len(wanted), _JOBS_PER_CHUNK):
+        chunk = slice(first, first + _JOBS_PER_CHUNK)
+        present = others[(queued_at <= times[chunk][-1]) & (left_at >= times[first])]
+        features[chunk] = _described(jobs.take(wanted[chunk])[:, None], jobs.take(present), times[chunk, None])
+    return features
 
 
-@kernel
-def _describe(
-    jobs: NDArray[Any], present: Indices, running_count: int, places: Indices, left_s: Floats, kinds: tuple[int, ...]
-) -> Features:
-    features = np.zeros((len(places), _WIDTH))
-    queue, user, project = kinds
-    for row, place in zip(features, places):  # noqa: B905 (Numba's zip takes no `strict`)
-        job = jobs[present[place]]
-        row[0], row[1], row[2] = job["queue_code"], job["cpus"], left_s[place]
-        for other_place in range(place):
-            other = jobs[present[other_place]]
-            work = other["cpus"] * left_s[other_place]
-            same_user = job["groups"][user] != 0 and job["groups"][user] == other["groups"][user]
-            same_project = job["groups"][project] != 0 and job["groups"][project] == other["groups"][project]
-            if other_place < running_count:
-                for at, counts in ((_RUNNING_AT, True), (_USER_AT + 2, same_user), (_PROJECT_AT + 2, same_project)):
-                    row[at] += counts
-                    row[at + 1] += counts * other["cpus"]
-                    row[at + 2] += counts * work
-                continue
-            same_queue = job["groups"][queue] == other["groups"][queue]
-            for at, counts in (
-                (_AHEAD_AT, True),
-                (_QUEUE_AT, same_queue),
-                (_OTHERS_AT, not same_queue),
-                (_PROCS_AT, other["cpus"] <= job["cpus"]),
-                (_WORK_AT, work <= job["cpus"] * left_s[place]),
-                (_USER_AT, same_user),
-                (_PROJECT_AT, same_project),
-            ):
-                row[at] += counts
-                row[at + 1] += counts * work
-    return features.astype(np.float32)
+def _described(job: Records, others: Records, now: Floats) -> Floats:
+    """Every array has a row for each job, and a column for each of the others."""
+    own_limit_s, limit_s = (np.nan_to_num(one["limit_s"], nan=UNKNOWN_LIMIT_S) for one in (job, others))
+    is_present, has_started = others["left_at"] >= now, others["started_at"] < now
+    # A hypothetical job has the number 0, and comes after all those of its instant.
+    wins_tie = (others["number"] < job["number"]) | (job["number"] == 0)
+    is_earlier = np.where(others["queued_at"] == job["queued_at"], wins_tie, others["queued_at"] < job["queued_at"])
+    ahead, running = is_present & ~has_started & is_earlier, is_present & has_started
+    cpus, work = job["requested_cpus"], others["requested_cpus"] * limit_s
+    left_s = limit_s - np.maximum(now - others["started_at"], 0)
+    running_work = others["allocated_cpus"] * np.where(left_s > 0, left_s, np.maximum(60, -left_s / 2))
+
+    def same(grouping: int) -> Floats:
+        own = job["groups"][..., grouping]
+        is_same: Floats = (own == others["groups"][:, grouping]) & (own != NO_GROUP)
+        return is_same
+
+    def waiting(chosen: Floats | Mask) -> list[Floats]:
+        return [chosen.sum(axis=1), chosen @ work]
+
+    def started(chosen: Floats | Mask) -> list[Floats]:
+        return [chosen.sum(axis=1), chosen @ others["allocated_cpus"], (chosen * running_work).sum(axis=1)]
+
+    columns = [job["queue_code"][:, 0], cpus[:, 0], own_limit_s[:, 0], *waiting(ahead), *started(running)]
+    for scope in (same(QUEUE), same(QUEUE) == 0, others["requested_cpus"] <= cpus, work <= cpus * own_limit_s):
+        columns += waiting(ahead * scope)
+    for scope in (same(USER), same(ACCOUNT)):
+        columns += [*waiting(ahead * scope), *started(running * scope)]
+    return np.column_stack(columns)

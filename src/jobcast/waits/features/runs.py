@@ -1,70 +1,52 @@
 """The features of the default run-time model: how long jobs like this one ran."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from jobcast.core.forecasts import Floats, Indices
-from jobcast.runtime.compiled import kernel
-from jobcast.waits.past import Features
+from jobcast.core.durations import DAY_S
+from jobcast.core.forecasts import Indices
+from jobcast.waits.queries import Features
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW, OUTSIDE, Grouping
 from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.time_left import time_left_s
-from jobcast.waits.queue.timeline import Kind
+from jobcast.waits.queue.time_left import EXPECTED, time_left_s
 
-_KINDS = np.array([Kind.USER, Kind.USER_SHAPE, Kind.NAME, Kind.SHAPE])
+_GROUPINGS = [Grouping.USER, Grouping.USER_SHAPE, Grouping.NAME, Grouping.SHAPE]
 _OWN = ("limit_left_s", "expected_s", "elapsed_s", "cpus", "gpus", "queue", "day_time_s")
 _PER_GROUP = (
     *("last_s", "second_s", "shortest_s", "typical_s", "longest_s", "previous_s"),
     *("last_share", "outlasted", "previous_ended", "active", "since_end_s", "since_submit_s"),
 )
-NAMES = (*_OWN, *(f"{Kind(kind).name.lower()}.{measure}" for kind in _KINDS for measure in _PER_GROUP))
-_OWN_COUNT, _PER_GROUP_COUNT = len(_OWN), len(_PER_GROUP)
+NAMES = (*_OWN, *(f"{grouping.name.lower()}.{measure}" for measure in _PER_GROUP for grouping in _GROUPINGS))
 
 
 def run_features(state: QueueState, wanted: Indices) -> Features:
     """Durations count from now for a running job, so that they can be compared with the time that it has left."""
-    return _describe(state.jobs, state.groups, wanted, time_left_s(state, wanted), _KINDS, state.now)
+    jobs, now = state.jobs.take(wanted), state.now
+    elapsed_s = np.maximum(now - jobs["started_at"], 0)
+    own = (jobs["limit_s"] - elapsed_s, time_left_s(state, wanted)[EXPECTED], elapsed_s, jobs["cpus"], jobs["gpus"])
+    own_columns = np.array((*own, jobs["queue_code"], np.full(len(jobs), now % DAY_S))).T
 
-
-@kernel
-def _describe(
-    jobs: NDArray[Any], groups: NDArray[Any], wanted: Indices, left_s: Floats, kinds: Indices, now: float
-) -> Features:
-    features = np.full((len(wanted), _OWN_COUNT + len(kinds) * _PER_GROUP_COUNT), np.nan, np.float32)
-    for row, number in enumerate(wanted):
-        job = jobs[number]
-        elapsed_s = 0.0 if np.isnan(job["started_at"]) else now - job["started_at"]
-        own = (job["limit_s"] - elapsed_s, left_s[1, row], elapsed_s, job["cpus"], job["gpus"], job["queue_code"])
-        for column, value in enumerate((*own, now % 86400)):
-            features[row, column] = value
-        for turn, kind in enumerate(kinds):
-            group = groups[job["groups"][kind]]
-            if group["last_job"] < 0:
-                continue
-            shortest_s, longest_s, log_total, longer, outlasted = np.inf, 0.0, 0.0, 0, 0.0
-            for run_s in group["runs_s"]:
-                outlasted += run_s < elapsed_s
-                if run_s >= elapsed_s:
-                    shortest_s, longest_s = min(shortest_s, run_s - elapsed_s), max(longest_s, run_s - elapsed_s)
-                    log_total += np.log(run_s - elapsed_s + 10)
-                    longer += 1
-            previous = jobs[group["last_job"]]
-            previous_ended = not np.isnan(previous["ended_at"])
-            values = (
-                group["runs_s"][0] - elapsed_s,
-                group["runs_s"][1] - elapsed_s,
-                shortest_s if longer else np.nan,
-                np.exp(log_total / longer) if longer else np.nan,
-                longest_s if longer else np.nan,
-                (previous["ended_at"] if previous_ended else now) - previous["started_at"] - elapsed_s,
-                np.float64(group["run_shares"][0]),
-                outlasted,
-                1.0 * previous_ended,
-                group["running"] + group["pending"],
-                now - group["last_end_at"],
-                now - group["last_submit_at"],
-            )
-            for column, value in enumerate(values):
-                features[row, _OWN_COUNT + turn * _PER_GROUP_COUNT + column] = value
-    return features
+    groups = state.groups.take(jobs["groups"][:, _GROUPINGS])
+    is_outside = jobs["stage"][:, None] == OUTSIDE
+    previous_rows = np.where(is_outside, groups["last_job"], jobs["previous"][:, _GROUPINGS])
+    previous = state.jobs.take(previous_rows)
+    is_first = np.where(previous_rows == HYPOTHETICAL_ROW, np.nan, 0)
+    previous_s = np.where(previous["started_at"] <= now, np.minimum(previous["left_at"], now), np.nan)
+    runs_s = groups["runs_s"] - elapsed_s[:, None, None]
+    is_longer = runs_s >= 0
+    longer_s, longer_count = np.where(is_longer, runs_s, np.nan), is_longer.sum(axis=2)
+    log_total = np.log(np.where(is_longer, runs_s + 10, 1)).sum(axis=2)
+    per_group = (
+        runs_s[:, :, 0],
+        runs_s[:, :, 1],
+        np.fmin.reduce(longer_s, axis=2),
+        np.exp(log_total / np.where(longer_count, longer_count, np.nan)),
+        np.fmax.reduce(longer_s, axis=2),
+        previous_s - previous["started_at"] - elapsed_s[:, None],
+        groups["run_shares"][:, :, 0],
+        (runs_s < 0).sum(axis=2),
+        (previous["left_at"] <= now) + is_first,
+        groups["running"] + groups["pending"] + is_outside + is_first,
+        now - groups["last_end_at"],
+        now - previous["queued_at"] + is_first,
+    )
+    return np.concatenate((own_columns, *per_group), axis=1, dtype=np.float32)

@@ -1,101 +1,88 @@
-"""What the default models of waits and run times share: hazards, refitted as lessons come in."""
+"""What the default models of waits and run times share: hazards, refitted as outcomes come in."""
 
-import abc
-import copy
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar, Self
 
-import lightgbm
 import numpy as np
 
-from jobcast.core.backtests import Moment
+from jobcast.core.backtests import Target
 from jobcast.core.forecasts import LEVELS, Distributions, Floats, Mask
-from jobcast.waits.models.hazards import CompiledHazards, HazardDesign, Hazards, fit_hazards
-from jobcast.waits.models.protocol import Model
-from jobcast.waits.past import Censored, Features, Past
+from jobcast.waits.examples import Censored, Examples
+from jobcast.waits.models.hazards import HazardDesign, Hazards, fit_hazards
+from jobcast.waits.models.protocol import Model, News
+from jobcast.waits.queries import Features
 
-FEWEST_LESSONS = 300
+MIN_OUTCOMES = 300
+_MIN_NEW_OUTCOMES = 150
+_CATCH_UP_FITS = 2  # The forecasts of the last but one are what the intervals are first calibrated on.
 
 
+@dataclass
 class Boosted(Model):
     """Until it has enough to learn from, it spreads a wide distribution around a rule of thumb."""
 
-    is_calibrated = True
-    design: HazardDesign
-    most_lessons: int
-    refit_share: float
-    """It refits when the new lessons are this share of the old ones, so each job costs the same in any log."""
+    hazards: Hazards | None = None
+    examples: Examples = field(default_factory=Examples)
+    outcome_count: int = 0
+    due_count: int = MIN_OUTCOMES
 
-    def __init__(self, moment: Moment, seed: int) -> None:
-        self.seed = seed
-        self.hazards: Hazards | None = None
-        self.fitter: Callable[[HazardDesign, Censored, Floats, int], Hazards | None] = fit_hazards
-        self._lessons_at_fit = 0
+    is_calibrated: ClassVar[bool] = True
+    target: ClassVar[Target]
+    design: ClassVar[HazardDesign]
+    max_examples: ClassVar[int]
+    refit_share: ClassVar[float]
+    """It refits when the new outcomes are this share of the old ones, so each job costs the same in any log."""
 
-    @abc.abstractmethod
-    def rule_of_thumb(self, features: Features) -> Distributions: ...
+    def rule_of_thumb(self, features: Features) -> Distributions:
+        raise NotImplementedError
 
-    @abc.abstractmethod
-    def weights(self, features: Features) -> Floats: ...
+    def weights(self, features: Features) -> Floats:
+        raise NotImplementedError
 
     def lacks_history(self, features: Features) -> Mask:
         return np.full(len(features), self.hazards is None)
 
-    def tempered(self, learned: Distributions, features: Features) -> Distributions:
-        """The trees' forecast, corrected where they are known to be weak."""
-        return learned
-
-    def is_due(self, past: Past) -> bool:
-        new_count = past.ask_count() - self._lessons_at_fit
-        if self.hazards is None or new_count < FEWEST_LESSONS:
-            return new_count >= FEWEST_LESSONS
-        return new_count >= self.refit_share * min(self._lessons_at_fit, self.most_lessons)
-
-    def due_among(self, pasts: Iterable[Past]) -> Iterator[Past]:
-        """Those at which it will be due, so long as it keeps its trees."""
-        planner = copy.copy(self)
-        for past in filter(planner.is_due, pasts):
-            planner._lessons_at_fit = past.ask_count()
-            yield past
-
-    def learn(self, past: Past) -> None:
-        self._lessons_at_fit = past.ask_count()
-        if seen := self.lessons_to_fit(past):
-            self.fit(seen)
-
-    def lessons_to_fit(self, past: Past) -> Censored | None:
-        seen = past.latest(self.most_lessons)
-        return seen if np.isfinite(seen.duration_s).sum() >= FEWEST_LESSONS else None
-
-    def fit(self, seen: Censored) -> None:
-        self.hazards = self.fitter(self.design, seen, self.weights(seen.features), self.seed)
+    def learn(self, news: News, features: Features) -> Iterator[float]:
+        is_example = news.queries["weight"] > 0
+        ends_at = self.examples.add(news.queries[is_example], features[is_example], news.jobs, self.target)
+        due = []
+        while (place := self.due_count - self.outcome_count - 1) < len(ends_at):
+            due.append(math.nextafter(ends_at[place], math.inf))
+            self.due_count += max(_MIN_NEW_OUTCOMES, int(self.refit_share * min(self.due_count, self.max_examples)))
+        self.outcome_count += len(ends_at)
+        # A fit that the next replaces before any query is of no use.
+        times = np.array(due)[np.diff(news.queries["time"].searchsorted(due), append=np.inf) > 0]
+        times = times[max(np.sum(times <= news.catch_up_until) - _CATCH_UP_FITS, 0) :].tolist()
+        for first in range(0, len(times), batch := 2 * news.workers.count):
+            some = times[first : first + batch]
+            fits = news.workers.results([partial(fit_hazards, self.design, self._seen(at), self.seed) for at in some])
+            for time, hazards in zip(some, fits, strict=True):
+                yield time
+                if hazards:
+                    self.hazards, self.fitted_at = hazards, time
+        if times:
+            self.examples.forget(times[-1], self.max_examples)
 
     def predict(self, features: Features) -> Distributions:
-        learned = ~self.lacks_history(features)
-        if self.hazards and learned.all():
-            return self.tempered(self.hazards.predict(features), features).at_most(self.longest_s(features))
-        quantiles_s = self.rule_of_thumb(features).quantiles_s
+        quantiles_s, learned = np.empty((len(features), len(LEVELS))), ~self.lacks_history(features)
         if self.hazards and learned.any():
-            quantiles_s[learned] = self.tempered(self.hazards.predict(features[learned]), features[learned]).quantiles_s
-        return Distributions(quantiles_s).at_most(self.longest_s(features))
+            quantiles_s[learned] = self.hazards.predict(self.design, features[learned]).quantiles_s
+        if not learned.all():
+            quantiles_s[~learned] = self.rule_of_thumb(features[~learned]).quantiles_s
+        return Distributions(quantiles_s)
 
-    def compiled(self) -> Self:
-        """The same model, for a server, which asks often enough to gain by `CompiledHazards`."""
-        model = copy.copy(self)
-        model.hazards = self.hazards and CompiledHazards(self.design, self.hazards.booster)
-        return model
-
-    def as_data(self) -> dict[str, Any]:
-        """All that forecasting needs, fit for JSON."""
-        return {"features": self.design.names, "trees": self.hazards and self.hazards.booster.model_to_string()}
-
-    def load(self, data: dict[str, Any]) -> None:
-        if tuple(data["features"]) != self.design.names:
-            raise ValueError("it was trained on other features")
-        self.hazards = Hazards(self.design, lightgbm.Booster(model_str=data["trees"])) if data["trees"] else None
+    def only_to_forecast(self) -> Self:
+        return replace(self, examples=Examples())
 
     def column(self, features: Features, name: str) -> Floats:
         return features[:, self.design.places[name]].astype(np.float64)
+
+    def _seen(self, now: float) -> Censored:
+        seen = self.examples.as_of(now, self.max_examples, self.target)
+        return seen._replace(weights=seen.weights * self.weights(seen.features))
 
 
 def spread_around(median_s: Floats, *, log_scale: float, offset_s: float) -> Distributions:

@@ -1,21 +1,16 @@
 """The default model of waits."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from jobcast.core.backtests import Moment
+from jobcast.core.backtests import Target
 from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.core.forecasts import LEVELS, Distributions, Floats, Mask
-from jobcast.waits.asks import Asks, asks_at
-from jobcast.waits.features import default as features_of
+from jobcast.core.forecasts import LEVELS, MEDIAN_COLUMN, Distributions, Floats, Mask
+from jobcast.waits.features.default import NAMES, PLAIN, SCALES, wait_features
 from jobcast.waits.models.boosted import Boosted, spread_around
-from jobcast.waits.models.bursts import FIRST_FLUID_WEIGHT, Burst, best_fluid_weight, blended
-from jobcast.waits.models.hazards import HazardDesign, Hazards
-from jobcast.waits.models.protocol import Observer
-from jobcast.waits.past import Censored, Features
-from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import Timeline
+from jobcast.waits.models.hazards import HazardDesign
+from jobcast.waits.queries import Features
 
 EDGES_S = np.array(
     [
@@ -33,88 +28,63 @@ BOOSTING = {
     "min_sum_hessian_in_leaf": 10,
     "max_bin": 47,
 }
-_LESSON_SHARES = {Moment.SUBMISSION: 1.0, Moment.WAITING: 0.15, Moment.HYPOTHETICAL: 0.1}
-_FEWEST_STARTS_IN_QUEUE = 10
-_TWIN_DISCOUNT = 0.7
-_EVIDENCE_OF_LONG_WAITS = ("unlucky_playout_s", "size.usual_wait_s", "size.recent_wait_s", "age_s")
+NOTABLE_DELAY_S = 5
+_MIN_STARTS_IN_QUEUE = 10
+_IDENTICAL_JOBS_DISCOUNT = 0.7
+_EVIDENCE_OF_LONG_WAITS = ("longest_draw_s", "size.usual_wait_s", "size.recent_wait_s", "age_s")
 
 
+@dataclass
 class DefaultWaits(Boosted):
-    design = HazardDesign(
-        features_of.NAMES, EDGES_S, features_of.PLAIN, features_of.SCALES, "week_time_s", rounds=130, boosting=BOOSTING
-    )
-    most_lessons = 80_000
-    refit_share = 0.07
-
-    def __init__(self, moment: Moment, seed: int) -> None:
-        super().__init__(moment, seed)
-        self.fluid_weight = FIRST_FLUID_WEIGHT
-        self._burst_medians_s: dict[int, float] = {}
-        self._last_lesson = -1
-
-    def lessons(self, timeline: Timeline) -> list[Asks]:
-        return [asks_at(timeline, moment, self.seed, share) for moment, share in _LESSON_SHARES.items()]
-
-    def observer(self, state: QueueState) -> Observer:
-        return features_of.WaitObserver(state)
+    target = Target.WAIT
+    design = HazardDesign(NAMES, EDGES_S, PLAIN, SCALES, "week_time_s", rounds=130, boosting=BOOSTING)
+    max_examples = 60_000
+    refit_share = 0.2
+    describe = staticmethod(wait_features)
 
     def weights(self, features: Features) -> Floats:
-        """A burst of a thousand twins is one experiment, not a thousand."""
-        return (1 + np.nan_to_num(self.column(features, "user_shape.earlier_jobs"))) ** -_TWIN_DISCOUNT
+        """A burst of a thousand identical jobs is one experiment, not a thousand."""
+        return (1 + np.nan_to_num(self.column(features, "user_shape.earlier_jobs"))) ** -_IDENTICAL_JOBS_DISCOUNT
 
     def lacks_history(self, features: Features) -> Mask:
-        return super().lacks_history(features) | (self.column(features, "queue.starts") < _FEWEST_STARTS_IN_QUEUE)
+        return super().lacks_history(features) | (self.column(features, "queue.starts") < _MIN_STARTS_IN_QUEUE)
 
-    def fit(self, seen: Censored) -> None:
-        if self.hazards:
-            self._review_bursts(self.hazards, seen)
-        self._last_lesson = int(seen.lessons[-1])
-        super().fit(seen)
-
-    def tempered(self, learned: Distributions, features: Features) -> Distributions:
-        return blended(self._within_evidence(learned, features), self._burst(features), self.fluid_weight)
-
-    def as_data(self) -> dict[str, Any]:
-        return super().as_data() | {"fluid_weight": self.fluid_weight}
-
-    def load(self, data: dict[str, Any]) -> None:
-        super().load(data)
-        self.fluid_weight = float(data["fluid_weight"])
-
-    def _review_bursts(self, hazards: Hazards, seen: Censored) -> None:
-        new = self._burst(seen.features).is_deep() & (seen.lessons > self._last_lesson)
-        medians_s = self._within_evidence(hazards.predict(seen.features[new]), seen.features[new]).median()
-        self._burst_medians_s.update(zip(seen.lessons[new].tolist(), medians_s.tolist(), strict=True))
-        tried = np.isin(seen.lessons, list(self._burst_medians_s))
-        medians_s = np.array([self._burst_medians_s[lesson] for lesson in seen.lessons[tried].tolist()])
-        burst = self._burst(seen.features[tried])
-        self.fluid_weight = best_fluid_weight(medians_s, burst, seen.duration_s[tried], seen.watched_s[tried])
-
-    def _within_evidence(self, learned: Distributions, features: Features) -> Distributions:
-        """A few stuck jobs are all that the last bins have seen, and their low hazards can compound into months."""
+    def predict(self, features: Features) -> Distributions:
+        learned = super().predict(features)
+        # A few stuck jobs are all that the last bins have seen, and their low hazards can compound into months.
         ceiling_s = DAY_S + self._largest(features, _EVIDENCE_OF_LONG_WAITS)
-        return Distributions(learned.quantiles_s * (ceiling_s / np.maximum(learned.median(), ceiling_s))[:, None])
+        quantiles_s = learned.quantiles_s * (ceiling_s / np.maximum(learned.median(), ceiling_s))[:, None]
+        if (live := ~np.isnan(self.column(features, "snapshot.plan_s"))).any():
+            quantiles_s[live] = self._with_snapshot(quantiles_s[live], features[live])
+        return Distributions(quantiles_s)
 
-    def _burst(self, features: Features) -> Burst:
-        drain_s = np.where(
-            self.column(features, "queues_share_nodes"),
-            self._largest(features, ("system.work_ahead_s", "hardware.gpu_work_ahead_s")),
-            self._largest(features, ("queue.work_ahead_s", "hardware.gpu_work_ahead_s")),
+    def bounds_s(self, features: Features) -> tuple[Floats, Floats]:
+        return np.nan_to_num(self.column(features, "snapshot.earliest_s")), np.full(len(features), np.inf)
+
+    def rule_of_thumb(self, features: Features) -> Distributions:
+        """A short history understates the machine's size, so a plan far beyond any wait yet seen is half believed."""
+        planned_s = self.column(features, "by_priority_s")
+        believed_s = np.minimum(planned_s, 4 * self._largest(features, ("queue.oldest_s", "queue.usual_wait_s")))
+        spread = around_plan(np.sqrt(planned_s * believed_s), self.column(features, "plan_on_limits_s"))
+        return Distributions(np.where(LEVELS <= 0.1, 0, spread.quantiles_s))
+
+    def _with_snapshot(self, quantiles_s: Floats, features: Features) -> Floats:
+        """The trees know the usual effect of a site's rules, so the plan counts only where it disagrees widely."""
+        plan_s, on_limits_s, on_hardware_s, simulated_s = (
+            self.column(features, name)
+            for name in ("snapshot.plan_s", "snapshot.plan_on_limits_s", "snapshot.plan_on_hardware_s", "by_priority_s")
         )
-        return Burst(self._largest(features, ("user_shape.earlier_jobs",)), drain_s)
+        planned_s = around_plan(plan_s, on_limits_s).quantiles_s
+        quantiles_s = np.where(self.lacks_history(features)[:, None], planned_s, quantiles_s)
+        later = (plan_s > 2 * on_hardware_s + NOTABLE_DELAY_S) | (on_hardware_s > 4 * simulated_s + NOTABLE_DELAY_S)
+        quantiles_s[later] = np.maximum(quantiles_s, np.minimum(planned_s, on_limits_s[:, None]))[later]
+        at_once = (self.column(features, "age_s") == 0) & (on_limits_s == 0) & (simulated_s > NOTABLE_DELAY_S)
+        quantiles_s[at_once, : MEDIAN_COLUMN + 1] = 0
+        return quantiles_s
 
     def _largest(self, features: Features, names: tuple[str, ...]) -> Floats:
         largest: Floats = np.fmax.reduce([self.column(features, name) for name in names], initial=0)
         return largest
-
-    def rule_of_thumb(self, features: Features) -> Distributions:
-        """A short history understates the machine's size, so a plan far beyond any wait yet seen is half believed."""
-        planned_s = self.column(features, "priority_playout_s")
-        believed_s = np.minimum(planned_s, 4 * self._largest(features, ("queue.oldest_s", "queue.usual_wait_s")))
-        quantiles_s = around_plan(
-            np.sqrt(planned_s * believed_s), self.column(features, "plan_on_limits_s")
-        ).quantiles_s
-        return Distributions(np.where(LEVELS <= 0.1, 0, quantiles_s))
 
 
 def around_plan(expected_s: Floats, on_limits_s: Floats) -> Distributions:

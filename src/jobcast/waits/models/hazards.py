@@ -1,8 +1,8 @@
-"""The distribution of a duration, by boosted trees on discrete hazards.
+"""A discrete-time survival model: the distribution of a duration, by boosted trees on its hazards.
 
 Time is cut into bins that widen with distance, and one classifier gives the chance of ending in a bin, given that
-the duration reaches it. That yields a whole distribution, with several peaks if need be, and it learns from durations
-that have not ended: a job still pending teaches every bin that it has outlasted.
+the duration reaches it. That yields a whole distribution, with several peaks if need be, and it learns from
+right-censored durations: a job that is still pending counts in every bin that it has outlasted.
 """
 
 from dataclasses import dataclass, field
@@ -14,14 +14,14 @@ import numpy as np
 from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
 from jobcast.runtime.threads import thread_count
-from jobcast.waits.models.forest import Forest
-from jobcast.waits.past import Censored, Features
+from jobcast.waits.examples import Censored
+from jobcast.waits.queries import Features
 
 _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
 _NEGLIGIBLE_SURVIVAL = LEVELS[0] * 0.8
-_KEPT_PER_WEIGHT = 3
-_FEWEST_ROWS_FOR_THREADS = 50_000
+_MAX_JOBS_AT_ONCE = 16
+_MIN_ROWS_FOR_THREADS = 50_000
 _ROWS_PER_CHUNK = 20_000
 _BOOSTING = {
     "objective": "binary",
@@ -61,76 +61,68 @@ class HazardDesign:
         """Of each bin. The first minutes have most of the rows, but it is the hours that people plan by."""
         return np.select([self.edges_s[1:] < 200, self.edges_s[1:] < 3000], [0.33, 0.6], 1.5)
 
-    def rows(self, features: Features, asks: Indices, bins: Indices) -> Features:
+    def rows(self, features: Features, examples: Indices, bins: Indices) -> Features:
         plain, scales, week_time_s = (features.take(columns, axis=1) for columns in self.columns)
         edges_s = self.edges_s.astype(np.float32)
         parts = np.cumsum([plain.shape[1], 1, scales.shape[1]])
-        rows = np.empty((len(asks), parts[-1] + 4 * week_time_s.shape[1]), np.float32)
-        for first in range(0, len(asks), _ROWS_PER_CHUNK):
+        rows = np.empty((len(examples), parts[-1] + 4 * week_time_s.shape[1]), np.float32)
+        for first in range(0, len(examples), _ROWS_PER_CHUNK):
             chunk = slice(first, first + _ROWS_PER_CHUNK)
-            ask, begin_s, end_s = asks[chunk], edges_s[bins[chunk], None], edges_s[bins[chunk] + 1, None]
-            clock_s = week_time_s[ask]
-            ratios = (scales[ask] + _RATIO_OFFSET_S) / (end_s + _RATIO_OFFSET_S)
+            example, begin_s, end_s = examples[chunk], edges_s[bins[chunk], None], edges_s[bins[chunk] + 1, None]
+            clock_s = week_time_s[example]
+            ratios = (scales[example] + _RATIO_OFFSET_S) / (end_s + _RATIO_OFFSET_S)
             days = ((clock_s + begin_s) % DAY_S, (clock_s + np.minimum(end_s, DAY_S)) % DAY_S)
             weeks = ((clock_s + begin_s) % WEEK_S, (clock_s + end_s) % WEEK_S)
-            np.concatenate([plain[ask], end_s, ratios, *days, *weeks], axis=1, out=rows[chunk])
+            np.concatenate([plain[example], end_s, ratios, *days, *weeks], axis=1, out=rows[chunk])
         return rows
 
 
 @dataclass(frozen=True)
 class Hazards:
-    design: HazardDesign
-    booster: lightgbm.Booster
-
-    def predict(self, features: Features) -> Distributions:
-        bin_count = len(self.design.edges_s) - 1
-        survival = np.ones((len(features), bin_count + 1))
-        for bin_number in range(bin_count):
-            survival[:, bin_number + 1] = survival[:, bin_number]
-            if len(alive := np.flatnonzero(survival[:, bin_number] > _NEGLIGIBLE_SURVIVAL)):
-                rows = self.design.rows(features, alive, np.full(len(alive), bin_number))
-                survival[alive, bin_number + 1] *= 1 - np.asarray(
-                    self.booster.predict(rows, num_threads=_threads(len(rows)))
-                )
-        return _quantiles(1 - survival, self.design.edges_s)
-
-
-class CompiledHazards(Hazards):
-    """The same forecasts but for rounding, made sooner once the trees are unpacked."""
+    trees: str  # In LightGBM's text format.
 
     @cached_property
-    def _forest(self) -> Forest:
-        return Forest(self.booster.model_to_string())
+    def _booster(self) -> lightgbm.Booster:
+        return lightgbm.Booster(model_str=self.trees)
 
-    def predict(self, features: Features) -> Distributions:
-        design, offsets_s = self.design, (_RATIO_OFFSET_S, _INTERPOLATION_OFFSET_S)
-        return Distributions(self._forest.quantiles_s(features, design.columns, design.edges_s, offsets_s))
+    def predict(self, design: HazardDesign, features: Features) -> Distributions:
+        bin_count = len(design.edges_s) - 1
+        survival = np.ones((len(features), bin_count + 1))
+        # Many jobs go bin by bin, so that those that have surely ended drop out.
+        step = bin_count if len(features) <= _MAX_JOBS_AT_ONCE else 1
+        for first in range(0, bin_count, step):
+            outlasts = np.ones((len(features), step))
+            if len(alive := np.flatnonzero(survival[:, first] > _NEGLIGIBLE_SURVIVAL)):
+                rows = design.rows(features, alive.repeat(step), np.tile(first + np.arange(step), len(alive)))
+                hazards = np.asarray(self._booster.predict(rows, num_threads=_threads(len(rows))))
+                outlasts[alive] -= hazards.reshape(-1, step)
+            survival[:, first + 1 : first + step + 1] = survival[:, first, None] * outlasts.cumprod(axis=1)
+        return _quantiles(1 - survival, design.edges_s)
 
 
-def fit_hazards(design: HazardDesign, seen: Censored, weights: Floats, seed: int) -> Hazards | None:
+def fit_hazards(design: HazardDesign, seen: Censored, seed: int) -> Hazards | None:
     """None if there is nothing to learn from."""
     # A bin counts only once all of it has passed. Taking the early ends of an open bin would bias it.
     whole_bins = np.searchsorted(design.edges_s, seen.watched_s, side="right") - 1
     end_bin = np.searchsorted(design.edges_s, seen.duration_s, side="right") - 1
     counts = np.minimum(end_bin + 1, whole_bins)
-    asks = np.repeat(np.arange(len(counts)), counts)
-    bins = np.arange(len(asks)) - np.repeat(np.cumsum(counts) - counts, counts)
-    if not (ended := bins == end_bin[asks]).any():
+    examples = np.repeat(np.arange(len(counts)), counts)
+    bins = np.arange(len(examples)) - np.repeat(np.cumsum(counts) - counts, counts)
+    if not (ended := bins == end_bin[examples]).any():
         return None
-    # Most rows are early bins that were outlasted, or the bins of twins. A weighted sample of those teaches as much.
-    weight, importance = weights[asks], design.importance[bins]
-    kept_share = np.minimum(_KEPT_PER_WEIGHT * weight, 1) * np.where(ended | (importance > 0.5), 1, importance)
-    kept = np.random.default_rng(seed).random(len(asks)) < kept_share
+    # Most rows are early bins that were outlasted. A weighted sample of those teaches as much.
+    importance = design.importance[bins]
+    kept_share = np.where(ended | (importance > 0.5), 1, importance)
+    kept = np.random.default_rng(seed).random(len(examples)) < kept_share
     settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": _threads(int(kept.sum()))}
-    data = lightgbm.Dataset(
-        design.rows(seen.features, asks[kept], bins[kept]), ended[kept], weight=(weight * importance / kept_share)[kept]
-    )
-    return Hazards(design, lightgbm.train(settings, data, design.rounds))
+    weights = (seen.weights[examples] * importance / kept_share)[kept]
+    data = lightgbm.Dataset(design.rows(seen.features, examples[kept], bins[kept]), ended[kept], weight=weights)
+    return Hazards(lightgbm.train(settings, data, design.rounds, keep_training_booster=True).model_to_string())
 
 
 def _threads(row_count: int) -> int:
     """On little data, threads spend longer waiting for each other than working."""
-    return thread_count() if row_count >= _FEWEST_ROWS_FOR_THREADS else 1
+    return thread_count() if row_count >= _MIN_ROWS_FOR_THREADS else 1
 
 
 def _quantiles(chance_by_edge: Floats, edges_s: Floats) -> Distributions:

@@ -1,32 +1,25 @@
 """Karnak (Woo, Smallen and Navarro, 2016): the mean of regression trees over five windows of recent starts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import sklearn
-from scipy.special import ndtri
 
-from jobcast.core.backtests import Moment
-from jobcast.core.forecasts import LEVELS, Distributions, Floats
-from jobcast.waits.asks import Asks, asks_at, asks_when
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices, Mask
 from jobcast.waits.features.karnak import QUEUED_FEATURES, UNSUBMITTED_FEATURES, karnak_features
-from jobcast.waits.models.protocol import Model, Observer
-from jobcast.waits.past import Experiences, Features, Past
+from jobcast.waits.models.windows import Windowed
+from jobcast.waits.queries import Features
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW, OUTSIDE, Records
 from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import Timeline
 from jobcast.waits.statistics import WINDOWS_S
 
-_REFITS_PER_WINDOW = 28
+if TYPE_CHECKING:
+    from jobcast.waits.models.regressors import Surface, Tree
+
 _LARGE_WINDOW_EXPERIENCES = 12_000  # A larger window is refitted less often, in proportion.
-_STANDARD_SCORES = ndtri(LEVELS)
-
-
-class Regressor(Protocol):
-    def predict(self, features: Features) -> tuple[Floats, Floats]:
-        """The mean wait of such jobs, and the standard deviation around it."""
+_STANDARD_SCORES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
 
 @dataclass(frozen=True)
@@ -37,79 +30,92 @@ class Window:
     experience_count: int
     queue_codes: Floats
     queue_waits_s: Floats
-    regressor: Regressor
+    regressor: "Tree | Surface"
 
     def predict(self, features: Features) -> tuple[Floats, Floats]:
+        """The mean wait of such jobs, and the standard deviation around it."""
         return self.regressor.predict(_with_queue_waits(features, self.queue_codes, self.queue_waits_s))
 
 
-class Karnak(Model):
-    def __init__(
-        self,
-        moment: Moment,
-        seed: int,
-        *,
-        fit: Callable[[Experiences, int], Regressor],
-        windows_s: tuple[int, ...] = WINDOWS_S,
-        simulated_waits: bool = True,
-        refits_per_window: int = _REFITS_PER_WINDOW,
-    ) -> None:
-        self.feature_names = UNSUBMITTED_FEATURES if moment is Moment.HYPOTHETICAL else QUEUED_FEATURES
-        self.windows: dict[int, Window] = {}
-        self._seed = seed
-        self._fit = fit
-        self._windows_s = windows_s
-        self._simulated_waits = simulated_waits
-        self._refits_per_window = refits_per_window
+@dataclass
+class Karnak(Windowed):
+    regressor: Literal["tree", "linear", "network"] = "tree"
+    windows_s: tuple[int, ...] = WINDOWS_S
+    simulated_waits: bool = True
+    refits_per_window: int = 28
+    leaf_size: int = 10
+    window_ends: dict[int, float] = field(default_factory=dict)  # By length. Each is fitted only once it is needed.
 
-    def lessons(self, timeline: Timeline) -> list[Asks]:
+    @staticmethod
+    def describe(state: QueueState, wanted: Indices) -> Features:
+        """The last column says whether the job is hypothetical."""
+        present, just_after = np.append(state.running, state.pending), np.nextafter(state.now, np.inf)
+        features = karnak_features(state.jobs, present, wanted, np.full(len(wanted), just_after))
+        return np.column_stack([features, wanted == HYPOTHETICAL_ROW])
+
+    def experiences(self, jobs: Records, started: Indices) -> tuple[Indices, Features, Floats]:
         """A wait of x also teaches waits of 2x/3 and x/3, from the queue as it was that long before the start."""
-        submissions = asks_at(timeline, Moment.SUBMISSION, self._seed)
-        started_at = timeline.started_at[submissions["job"]]
-        waited = np.isfinite(started_at) & (started_at > submissions["time"] + 1e-3)
-        jobs, started_at = submissions["job"][waited], started_at[waited]
-        wait_s = started_at - submissions["time"][waited]
-        shares = (1 / 3, 2 / 3) if self._simulated_waits else ()
-        return [submissions, *(asks_when(timeline, started_at - wait_s * x, jobs, Moment.WAITING) for x in shares)]
+        queued_at, started_at = jobs["queued_at"][started], jobs["started_at"][started]
+        waited, shares = started_at > queued_at + 1e-3, (1 / 3, 2 / 3) if self.simulated_waits else ()
+        rows = np.concatenate([started, *(started[waited] for _ in shares)])
+        times = np.concatenate(
+            [queued_at, *((started_at - share * (started_at - queued_at))[waited] for share in shares)]
+        )
+        rows, times = rows[times.argsort(kind="stable")], np.sort(times)
+        features = karnak_features(jobs, np.flatnonzero(jobs["stage"] != OUTSIDE), rows, times)
+        return rows, features, jobs["started_at"][rows] - times
 
-    def observer(self, state: QueueState) -> Observer:
-        return partial(karnak_features, state)
+    def refit(self, now: float) -> None:
+        for window_s in self.windows_s:
+            fitted_at = self.window_ends.get(window_s, -np.inf)
+            count = self.count_between(fitted_at - window_s, fitted_at)
+            slowdown = min(max(count / _LARGE_WINDOW_EXPERIENCES, 1), self.refits_per_window / 4)
+            if not count or now - fitted_at >= slowdown * window_s / self.refits_per_window:
+                self.window_ends[window_s] = now
 
-    def is_due(self, past: Past) -> bool:
-        return any(self._is_stale(window_s, past.now) for window_s in self._windows_s)
-
-    def learn(self, past: Past) -> None:
-        for window_s in self._windows_s:
-            if self._is_stale(window_s, past.now):
-                features, wait_s = past.ended_since(past.now - window_s)
-                if len(wait_s):
-                    self.windows[window_s] = self._fit_window(features[:, : len(self.feature_names)], wait_s, past.now)
-                else:
-                    self.windows.pop(window_s, None)
+    def lacks_history(self, features: Features) -> Mask:
+        return np.full(len(features), not self.windows(bool(features[:1, -1].any())))
 
     def predict(self, features: Features) -> Distributions:
         """Karnak's plus-or-minus is symmetric, so the distribution is a normal one, cut off at zero."""
-        if not self.windows:
+        if not (by_window := self.predict_by_window(features)):
             return Distributions(np.zeros((len(features), len(LEVELS))))
-        mean_s, deviation_s = np.mean(list(self.predict_by_window(features).values()), axis=0)
+        mean_s, deviation_s = np.mean(list(by_window.values()), axis=0)
         return Distributions.of(mean_s[:, None] + deviation_s[:, None] * _STANDARD_SCORES)
 
     def predict_by_window(self, features: Features) -> dict[int, tuple[Floats, Floats]]:
-        used = features[:, : len(self.feature_names)]
-        return {window_s: window.predict(used) for window_s, window in sorted(self.windows.items())}
+        """The jobs are all hypothetical, or all queued."""
+        is_hypothetical = bool(features[:1, -1].any())
+        used = features[:, : _width(is_hypothetical)]
+        return {window_s: window.predict(used) for window_s, window in self.windows(is_hypothetical).items()}
 
-    def _is_stale(self, window_s: int, now: float) -> bool:
-        if not (window := self.windows.get(window_s)):
-            return True
-        slowdown = max(window.experience_count / _LARGE_WINDOW_EXPERIENCES, 1)
-        return now - window.fitted_at >= slowdown * window_s / self._refits_per_window
+    def windows(self, is_hypothetical: bool) -> dict[int, Window]:
+        """Those in which a job started, shortest first."""
+        found, width = {}, _width(is_hypothetical)
+        for window_s, fitted_at in sorted(self.window_ends.items()):
+            if self.count_between(fitted_at - window_s, fitted_at):
+                if not (window := self._fitted.get((window_s, width))) or window.fitted_at != fitted_at:
+                    features, waits_s = self.started_between(fitted_at - window_s, fitted_at)
+                    window = self._fitted[window_s, width] = self._fit(features[:, :width], waits_s, fitted_at)
+                found[window_s] = window
+        return found
 
-    def _fit_window(self, features: Features, wait_s: Floats, now: float) -> Window:
+    @cached_property
+    def _fitted(self) -> dict[tuple[int, int], Window]:
+        return {}
+
+    def _fit(self, features: Features, waits_s: Floats, now: float) -> Window:
+        from jobcast.waits.models.regressors import Experiences, fit_regressor  # scikit-learn is slow to import.
+
         codes, queue = np.unique(features[:, 0].astype(np.float64), return_inverse=True)
-        queue_waits_s = np.bincount(queue, wait_s) / np.bincount(queue)
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            regressor = self._fit(Experiences(_with_queue_waits(features, codes, queue_waits_s), wait_s), self._seed)
-        return Window(now, len(wait_s), codes, queue_waits_s, regressor)
+        queue_waits_s = np.bincount(queue, waits_s) / np.bincount(queue)
+        experiences = Experiences(_with_queue_waits(features, codes, queue_waits_s), waits_s)
+        regressor = fit_regressor(self.regressor, experiences, self.seed, self.leaf_size)
+        return Window(now, len(waits_s), codes, queue_waits_s, regressor)
+
+
+def _width(is_hypothetical: bool) -> int:
+    return len(UNSUBMITTED_FEATURES if is_hypothetical else QUEUED_FEATURES)
 
 
 def _with_queue_waits(features: Features, codes: Floats, waits_s: Floats) -> Features:

@@ -1,41 +1,35 @@
 """A baseline: the waits of the last jobs to start in the same queue."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from jobcast.core.backtests import Moment
 from jobcast.core.durations import WEEK_S
-from jobcast.core.forecasts import LEVELS, Distributions
-from jobcast.waits.asks import Asks, asks_at
-from jobcast.waits.models.protocol import Model, Observer
-from jobcast.waits.past import Experiences, Features, Past
+from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
+from jobcast.waits.models.windows import Windowed
+from jobcast.waits.queries import Features
+from jobcast.waits.queue.records import Records
 from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import Timeline
 
 _WAITS_KEPT = 100
 _OLDEST_S = 8 * WEEK_S
 
 
-class RecentWaits(Model):
-    def __init__(self, moment: Moment, seed: int) -> None:
-        self._seed = seed
-        self._starts = Experiences(np.empty((0, 1), np.float32), np.empty(0))
+@dataclass
+class RecentWaits(Windowed):
+    @staticmethod
+    def describe(state: QueueState, wanted: Indices) -> Features:
+        return state.jobs["queue_code"][wanted, None].astype(np.float32)
 
-    def lessons(self, timeline: Timeline) -> list[Asks]:
-        return [asks_at(timeline, Moment.SUBMISSION, self._seed)]
-
-    def observer(self, state: QueueState) -> Observer:
-        return lambda wanted: state.jobs["queue_code"][wanted].astype(np.float32)[:, None]
-
-    def is_due(self, past: Past) -> bool:
-        return True
-
-    def learn(self, past: Past) -> None:
-        self._starts = past.ended_since(past.now - _OLDEST_S)
+    def experiences(self, jobs: Records, started: Indices) -> tuple[Indices, Features, Floats]:
+        waits_s = jobs["started_at"][started] - jobs["queued_at"][started]
+        return started, jobs["queue_code"][started, None].astype(np.float32), waits_s
 
     def predict(self, features: Features) -> Distributions:
-        quantiles_s = np.zeros((len(features), len(LEVELS)))
-        for queue in np.unique(features) if len(self._starts.duration_s) else ():
-            in_queue = self._starts.features[:, 0] == queue
-            waits_s = self._starts.duration_s[in_queue] if in_queue.any() else self._starts.duration_s
+        quantiles_s, until = np.zeros((len(features), len(LEVELS))), self.fitted_at or 0.0
+        span = until - _OLDEST_S, until
+        for queue in np.unique(features) if self.count_between(*span) else ():
+            queues, waits_s = self.started_between(*span)
+            waits_s = waits_s[in_queue] if (in_queue := queues[:, 0] == queue).any() else waits_s
             quantiles_s[features[:, 0] == queue] = np.quantile(waits_s[-_WAITS_KEPT:], LEVELS)
         return Distributions(quantiles_s)

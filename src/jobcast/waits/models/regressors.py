@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import sklearn
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.neural_network import MLPRegressor
@@ -13,14 +15,17 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from jobcast.core.forecasts import Floats
-from jobcast.waits.past import Experiences, Features
+from jobcast.waits.queries import Features
 
-_LEAF_EXPERIENCES = 10  # A leaf needs several for its standard deviation to mean anything.
+
+class Experiences(NamedTuple):
+    features: Features
+    duration_s: Floats
 
 
 class Tree:
-    def __init__(self, experiences: Experiences, seed: int) -> None:
-        learner = DecisionTreeRegressor(min_samples_leaf=_LEAF_EXPERIENCES, random_state=seed)
+    def __init__(self, experiences: Experiences, seed: int, leaf_size: int) -> None:
+        learner = DecisionTreeRegressor(min_samples_leaf=leaf_size, random_state=seed)
         self.nodes = learner.fit(*experiences, check_input=False).tree_
         self._mean_s = self.nodes.value[:, 0, 0]
         self._deviation_s = np.sqrt(np.maximum(self.nodes.impurity, 0))
@@ -41,14 +46,21 @@ class Surface:
         return self._mean_s(features), np.full(len(features), self._deviation_s)
 
 
-def fit_linear(experiences: Experiences, seed: int) -> Surface:
+def fit_regressor(kind: str, experiences: Experiences, seed: int, leaf_size: int) -> Tree | Surface:
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        if kind == "tree":
+            return Tree(experiences, seed, leaf_size)
+        return _fit_linear(experiences) if kind == "linear" else _fit_network(experiences, seed)
+
+
+def _fit_linear(experiences: Experiences) -> Surface:
     # Some features are sums of others. The tolerance keeps their rounding errors from being fitted.
     pipeline = make_pipeline(StandardScaler(), LinearRegression(tol=1e-4))
     pipeline.fit(experiences.features.astype(np.float64), experiences.duration_s)
     return Surface(lambda features: pipeline.predict(features.astype(np.float64)), experiences)
 
 
-def fit_network(experiences: Experiences, seed: int) -> Surface:
+def _fit_network(experiences: Experiences, seed: int) -> Surface:
     network = MLPRegressor(
         hidden_layer_sizes=(32, 16), alpha=0.01, learning_rate_init=0.003, max_iter=30, random_state=seed
     )

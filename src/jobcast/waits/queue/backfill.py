@@ -18,7 +18,7 @@ class Demand(NamedTuple):
     pools: Indices
     amounts: Floats
     sizes: Floats
-    closures: Floats  # Rows of pool, start, end and amount, in seconds from now.
+    reservations: Floats  # Rows of pool, start, end and amount, in seconds from now.
 
 
 def plan_waits_s(
@@ -33,22 +33,22 @@ def _plan(
     pools: Indices,
     amounts: Floats,
     sizes: Floats,
-    closures: Floats,
+    reservations: Floats,
     durations_s: Floats,
     running: Indices,
     order: Indices,
     alone: bool,
 ) -> Floats:
-    # Each pool's free amount is a step function, held in its own stretch of `times` and `free`.
+    # Each pool's free amount is a step function, held in its own part of `times` and `free`.
     wanted, steps = np.zeros(len(sizes)), np.ones(len(sizes), np.int64)
     for jobs in (running, order):
         for job in jobs:
             for claim in range(pools.shape[1]):
                 wanted[pools[job, claim]] += amounts[job, claim]
                 steps[pools[job, claim]] += 2 * (amounts[job, claim] > 0)
-    for closure in closures:
-        wanted[int(closure[0])] += closure[3]
-        steps[int(closure[0])] += 2
+    for reservation in reservations:
+        wanted[int(reservation[0])] += reservation[3]
+        steps[int(reservation[0])] += 2
     scarce = wanted > sizes
     first = np.cumsum(steps) - steps
     last = first.copy()
@@ -66,16 +66,18 @@ def _plan(
                     last[pool] += 1
                     times[last[pool]], free[last[pool]] = durations_s[job], free[last[pool] - 1]
                 free[last[pool]] += amounts[job, claim]
-    for closure in closures:
-        pool = int(closure[0])
-        if scarce[pool] and closure[2] > 0:
-            last[pool] = _take(times, free, first[pool], last[pool], max(closure[1], 0.0), closure[2], closure[3])
+    for reservation in reservations:
+        pool = int(reservation[0])
+        if scarce[pool] and reservation[2] > 0:
+            last[pool] = _take(
+                times, free, first[pool], last[pool], max(reservation[1], 0.0), reservation[2], reservation[3]
+            )
 
     waits_s = np.empty(len(order))
     for turn, job in enumerate(order):
         start_s = 0.0
         if turn and _same_request(pools, amounts, durations_s, job, order[turn - 1]):
-            start_s = waits_s[turn - 1]  # It cannot fit sooner than its twin did, which makes arrays cheap.
+            start_s = waits_s[turn - 1]  # It cannot fit sooner than an identical job did, which makes arrays cheap.
         claim, agreeing = 0, 0
         while agreeing < pools.shape[1]:
             pool = pools[job, claim]

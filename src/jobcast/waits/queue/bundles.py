@@ -7,14 +7,13 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
-from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW
+from jobcast.waits.queue.state import Present
 from jobcast.waits.queue.time_left import EXPECTED
-from jobcast.waits.queue.timeline import Kind
 
-MOST_EXACT_JOBS = 200
-_ALONE = -1
+_MAX_EXACT_JOBS = 200
 _BUNDLES_PER_POOL = 24
-_STRETCHES_PER_LINE = 12  # A bundle's jobs come from one stretch of the line, so that none jumps far ahead.
+_PARTS_PER_QUEUE = 12  # A bundle's jobs come from one part of the queue, so that none jumps far ahead.
 
 
 class Problem(NamedTuple):
@@ -27,55 +26,62 @@ class Problem(NamedTuple):
     wanted: Indices
 
 
-class Shrinker:
-    def __init__(self, state: QueueState, lineup: Lineup, demand: Demand, left_s: Floats) -> None:
-        self._whole = Problem(demand, left_s, lineup.running_count, lineup.pending_places(), lineup.wanted_places)
-        self._is_long = len(lineup.jobs) > MOST_EXACT_JOBS
-        if self._is_long:
-            self._by_end = left_s[EXPECTED, : lineup.running_count].argsort(kind="stable")
-            self._likeness = state.jobs["groups"][lineup.jobs, Kind.SIZE].astype(np.int64)
-            self._likeness -= self._likeness.min()
-            if not state.jobs["submitted"][lineup.jobs[-1]]:
-                self._likeness[-1] = _ALONE
+class Bundler:
+    def __init__(self, present: Present, demand: Demand, left_s: Floats, classes: Indices) -> None:
+        """Jobs are bundled only with others of their class, which must claim the same pools."""
+        self._present, self._demand, self._left_s = present, demand, left_s
+        if len(present.rows) > _MAX_EXACT_JOBS:
+            self._by_end = left_s[EXPECTED, : present.running_count].argsort(kind="stable")
+            self._classes = classes - classes.min() + 1
+            self._classes[present.rows == HYPOTHETICAL_ROW] = 0
 
     def problem(self, order: Indices) -> Problem:
-        demand, left_s, running_count, _, wanted = self._whole
-        if not self._is_long:
-            return Problem(demand, left_s, running_count, order, wanted)
-        line = np.concatenate([self._by_end, order])
-        bundle_of, pools, amounts, left_s, running_count = _bundle(
-            demand.pools, demand.amounts, demand.sizes, left_s, self._likeness, line, running_count
-        )
-        demand = demand._replace(pools=pools, amounts=amounts)
-        return Problem(demand, left_s, running_count, np.arange(running_count, len(pools)), bundle_of[wanted])
+        """`order` is the places of the pending jobs, first to start first."""
+        (rows, running_count, wanted), demand = self._present, self._demand
+        if len(rows) <= _MAX_EXACT_JOBS:
+            return Problem(demand, self._left_s, running_count, order, wanted)
+        bundle_of, last_bundles = np.empty(len(rows), np.int64), np.full(self._classes.max() + 1, -1)
+        pools, amounts, left_s = np.empty_like(demand.pools), np.zeros_like(demand.amounts), np.zeros_like(self._left_s)
+        jobs = demand.pools, demand.amounts, demand.sizes, self._left_s, self._classes
+        running_count = _bundle(*jobs, self._by_end, 0, last_bundles, bundle_of, pools, amounts, left_s)
+        count = _bundle(*jobs, order, running_count, last_bundles, bundle_of, pools, amounts, left_s)
+        demand = demand._replace(pools=pools[:count], amounts=amounts[:count])
+        left_s = np.ascontiguousarray(left_s[:, :count])
+        return Problem(demand, left_s, running_count, np.arange(running_count, count), bundle_of[wanted])
 
 
 @kernel
 def _bundle(
-    pools: Indices, amounts: Floats, sizes: Floats, left_s: Floats, likeness: Indices, line: Indices, running_count: int
-) -> tuple[Indices, Indices, Floats, Floats, int]:
-    bundle_of, opened_at = np.empty(len(line), np.int64), np.empty(len(line), np.int64)
-    new_pools, new_amounts = np.empty_like(pools), np.zeros_like(amounts)
-    open_bundles = np.full(likeness.max() + 2, -1)
-    count, running_bundles = 0, 0
-    for turn, job in enumerate(line):
-        is_running = turn < running_count
-        reach = (running_count if is_running else len(line) - running_count) / _STRETCHES_PER_LINE
-        bundle = open_bundles[likeness[job]] if likeness[job] != _ALONE else -1
-        joins = bundle >= (0 if is_running else running_bundles) and turn - opened_at[bundle] <= reach
+    pools: Indices,
+    amounts: Floats,
+    sizes: Floats,
+    left_s: Floats,
+    classes: Indices,
+    order: Indices,
+    first: int,
+    last_bundles: Indices,
+    bundle_of: Indices,
+    new_pools: Indices,
+    new_amounts: Floats,
+    new_left_s: Floats,
+) -> int:
+    """Add the jobs of `order` as bundles, numbered from `first`, and return the number of the next."""
+    opened_at, count = np.empty(len(classes)), first
+    for turn in range(len(order)):
+        job = order[turn]
+        bundle = last_bundles[classes[job]]
+        joins = bundle >= first and turn - opened_at[bundle] <= len(order) / _PARTS_PER_QUEUE
         for claim in range(pools.shape[1] if joins else 0):
             joins &= new_amounts[bundle, claim] + amounts[job, claim] <= sizes[pools[job, claim]] / _BUNDLES_PER_POOL
         if not joins:
-            bundle = open_bundles[likeness[job]] = count
+            bundle = last_bundles[classes[job]] = count
             opened_at[bundle] = turn
             count += 1
-            running_bundles += is_running
         bundle_of[job] = bundle
         for claim in range(pools.shape[1]):
             new_pools[bundle, claim] = pools[job, claim]
             new_amounts[bundle, claim] += amounts[job, claim]
-    new_left_s = np.zeros((len(left_s), count))
-    for job, bundle in enumerate(bundle_of):
+        share = amounts[job, 0] / new_amounts[bundle, 0] if new_amounts[bundle, 0] > 0 else 1.0
         for row in range(len(left_s)):
-            new_left_s[row, bundle] += left_s[row, job] * amounts[job, 0] / new_amounts[bundle, 0]
-    return bundle_of, new_pools[:count], new_amounts[:count], new_left_s, running_bundles
+            new_left_s[row, bundle] += share * (left_s[row, job] - new_left_s[row, bundle])
+    return count

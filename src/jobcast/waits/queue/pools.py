@@ -1,72 +1,59 @@
 """The pools that the history shows. A log does not say how large the machine was at the time, but its use does."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
+from jobcast.waits.queue.records import HARDWARE, QUEUE, SYSTEM, SYSTEM_GROUP, Records
 from jobcast.waits.queue.state import QueueState
-from jobcast.waits.queue.timeline import SYSTEM_GROUP, Kind
 
 _CPUS, _GPUS = range(2)
-_POOLS = np.array([(Kind.SYSTEM, _CPUS), (Kind.QUEUE, _CPUS), (Kind.HARDWARE, _GPUS)])
-_SHARED_POOLS = _POOLS[_POOLS[:, 0] != Kind.QUEUE]
-_MOST_SEPARATE_OVERLAP = 1.6
-_NO_CLOSURES = np.empty((0, 4))
+_POOLS = np.array([(SYSTEM, _CPUS), (QUEUE, _CPUS), (HARDWARE, _GPUS)])
+_SHARED_POOLS = _POOLS[_POOLS[:, 0] != QUEUE]
+_MAX_SEPARATE_OVERLAP = 1.6
+_NO_RESERVATIONS = np.empty((0, 4))
 
 
-def learned_demand(state: QueueState, jobs: Indices) -> Demand:
+def learned_demand(state: QueueState, rows: Indices) -> Demand:
     """Pool 0 is the CPUs of the whole machine."""
-    pools = _SHARED_POOLS if queues_share_nodes(state) else _POOLS
-    return Demand(*_learned(state.jobs, state.groups, jobs, pools), _NO_CLOSURES)
-
-
-class LearnedPools:
-    """The demand of the jobs that are present, and a newcomer's claims on the same pools."""
-
-    def __init__(self, state: QueueState, jobs: Indices) -> None:
-        self._rules = (_SHARED_POOLS if queues_share_nodes(state) else _POOLS).tolist()
-        self.demand = learned_demand(state, jobs)
-        self._numbers: dict[int, int] = {}
-        for claim, (kind, _) in enumerate(self._rules):
-            pools, members = np.unique(self.demand.pools[:, claim], return_index=True)
-            self._numbers.update(zip(state.jobs["groups"][jobs[members], kind].tolist(), pools.tolist(), strict=True))
-
-    def claims_of(self, job: np.void) -> tuple[Indices, Floats]:
-        """It need claim nothing of a pool that it has to itself."""
-        groups, wanted = job["groups"].tolist(), (job["cpus"], job["gpus"])
-        pools = [self._numbers.get(groups[kind], 0) for kind, _ in self._rules]
-        amounts = [wanted[resource] * (groups[kind] in self._numbers) for kind, resource in self._rules]
-        return np.array(pools), np.array(amounts)
+    rules = _SHARED_POOLS if queues_share_nodes(state) else _POOLS
+    pools, amounts = np.empty((len(rows), len(rules)), np.int64), np.empty((len(rows), len(rules)))
+    sizes = np.empty(pools.size)
+    count = _fill(state.jobs, state.groups, rows, rules, pools, amounts, sizes, np.empty(pools.size, np.int64))
+    return Demand(pools, amounts, sizes[:count], _NO_RESERVATIONS)
 
 
 def queues_share_nodes(state: QueueState) -> bool:
     """The peaks of separate partitions add up to about the machine, and those of shared queues to much more."""
     system = state.groups[SYSTEM_GROUP]
-    return bool(system["queue_sizes"] > _MOST_SEPARATE_OVERLAP * system["sizes"][_CPUS])
+    return bool(system["queue_sizes"] > _MAX_SEPARATE_OVERLAP * system["sizes"][_CPUS])
 
 
 @kernel
-def _learned(
-    jobs: NDArray[Any], groups: NDArray[Any], present: Indices, rules: Indices
-) -> tuple[Indices, Floats, Floats]:
-    pools, amounts = np.empty((len(present), len(rules)), np.int64), np.empty((len(present), len(rules)))
-    sizes, owners, count = np.empty(pools.size), np.empty(pools.size, np.int64), 0
+def _fill(
+    jobs: Records,
+    groups: Records,
+    rows: Indices,
+    rules: Indices,
+    pools: Indices,
+    amounts: Floats,
+    sizes: Floats,
+    owners: Indices,
+) -> int:
+    count = 0
     for claim in range(len(rules)):
-        kind, resource, first = rules[claim, 0], rules[claim, 1], count
-        for row, number in enumerate(present):
-            job = jobs[number]
+        grouping, resource, first = rules[claim, 0], rules[claim, 1], count
+        for place in range(len(rows)):
+            job = jobs[rows[place]]
             pool = first
-            while pool < count and owners[pool] != job["groups"][kind]:
+            while pool < count and owners[pool] != job["groups"][grouping]:
                 pool += 1
             if pool == count:
-                group = groups[job["groups"][kind]]
-                owners[pool] = job["groups"][kind]
-                sizes[pool] = max(group["sizes"][resource], (group["cpus"], group["gpus"])[resource])
+                group = groups[job["groups"][grouping]]
+                owners[pool] = job["groups"][grouping]
+                sizes[pool] = max(group["sizes"][resource], group["gpus"] if resource else group["cpus"])
                 count += 1
-            pools[row, claim], amounts[row, claim] = pool, (job["cpus"], job["gpus"])[resource]
-            sizes[pool] = max(sizes[pool], amounts[row, claim])  # The scheduler accepted the job, so it fits.
-    return pools, amounts, sizes[:count]
+            pools[place, claim], amounts[place, claim] = pool, job["gpus"] if resource else job["cpus"]
+            sizes[pool] = max(sizes[pool], amounts[place, claim])  # The scheduler accepted the job, so it fits.
+    return count

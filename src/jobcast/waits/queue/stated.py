@@ -1,107 +1,72 @@
-"""Planning within the pools that a live scheduler states: its real sizes, limits and reservations."""
+"""The pools that a live scheduler states: its real sizes, limits and reservations."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from jobcast.core.constraints import Constraints
+from jobcast.core.durations import DAY_S
 from jobcast.core.forecasts import Floats, Indices, Mask
-from jobcast.waits.queue.backfill import Demand, plan_waits_s
-from jobcast.waits.queue.bookings import FIRST_IN_LINE, ON_EMPTY_MACHINE, Bookings
-from jobcast.waits.queue.state import Lineup
-from jobcast.waits.queue.time_left import EXPECTED, LIMIT
+from jobcast.waits.queue.backfill import Demand
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW
 
-NOTABLE_DELAY_S = 5
-_NEVER_S = 365 * 86400.0
+_NEVER_S = 365.0 * DAY_S
 
 
-class StatedPlan(NamedTuple):
-    """Seconds to the start of each wanted job."""
-
-    expected_s: Floats
-    on_limits_s: Floats
-    on_hardware_s: Floats  # As `expected_s`, if no policy held any job back.
-    alone_s: Floats  # The same, and if no other job were pending.
-    earliest_s: Floats  # On an empty machine, where only reservations are in the way.
-
-    @property
-    def is_held_by_policy(self) -> Mask:
-        return self.expected_s > 2 * self.on_hardware_s + NOTABLE_DELAY_S
-
-
+@dataclass(frozen=True)
 class StatedPools:
-    def __init__(self, constraints: Constraints, job_ids: pl.Series, now: float) -> None:
-        """A job's slot is its place in `job_ids`."""
+    """Row i of `pools` and `amounts` is what the job in the state's row `rows[i]` claims."""
+
+    names: list[str]
+    sizes: Floats
+    is_policy: Mask
+    reservations: Floats
+    rows: Indices  # Sorted, so the hypothetical job comes first.
+    pools: Indices
+    amounts: Floats
+
+    @classmethod
+    def of(cls, constraints: Constraints, rows: Indices, ids: pl.Series, now: float) -> Self:
+        """`rows` and `ids` are those of the jobs that are present, sorted by row."""
         pools = constraints.pools.with_row_index("number")
-        slots = job_ids.rename("job").to_frame().with_row_index("slot")
+        slots = ids.to_frame().with_row_index("slot", offset=1)
         claims = constraints.claims.join(slots, on="job").join(pools, on="pool").sort("slot", "number")
         column = claims.select(pl.int_range(pl.len()).over("slot")).to_series().to_numpy()
-        self._pools = np.zeros((len(job_ids), column.max(initial=0) + 1), np.int64)
-        self._amounts = np.zeros(self._pools.shape)
-        self._pools[claims["slot"].to_numpy(), column] = claims["number"].to_numpy()
-        self._amounts[claims["slot"].to_numpy(), column] = claims["amount"].to_numpy()
-        self._sizes = np.append(pools["size"].to_numpy(), np.inf)
-        self._is_policy = np.append(pools["policy"].to_numpy(), False)
-        closures = constraints.closures.join(pools, on="pool").select(
+        numbers = np.zeros((len(ids) + 1, column.max(initial=0) + 1), np.int64)
+        amounts = np.zeros(numbers.shape)
+        numbers[claims["slot"].to_numpy(), column] = claims["number"].to_numpy()
+        amounts[claims["slot"].to_numpy(), column] = claims["amount"].to_numpy()
+        spans = constraints.closures.join(pools, on="pool").select(
             pl.col("number").cast(pl.Float64),
             pl.col("start") - now,
             (pl.col("end") - now).fill_null(_NEVER_S).clip(upper_bound=_NEVER_S),
             "amount",
         )
-        self._closures = np.array(closures.filter(pl.col("start") < pl.col("end")).to_numpy(), order="C")
+        reservations = np.array(spans.filter(pl.col("start") < pl.col("end")).to_numpy(), order="C")
+        # One more pool than there are, since a claim of nothing needs one even where there is none.
+        sizes, is_policy = np.append(pools["size"].to_numpy(), np.inf), np.append(pools["policy"].to_numpy(), False)
+        rows = np.append(HYPOTHETICAL_ROW, rows)
+        return cls(pools["pool"].to_list(), sizes, is_policy, reservations, rows, numbers, amounts)
 
-    def demands(self, slots: Indices) -> tuple[Demand, Demand | None]:
-        """Of these jobs, and the same as if no policy held any job back, unless none does."""
-        demand = Demand(self._pools[slots], self._amounts[slots], self._sizes, self._closures)
-        hardware = demand._replace(sizes=np.where(self._is_policy, np.inf, self._sizes))
-        return demand, hardware if self._is_policy.any() else None
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
 
-    def plan(self, lineup: Lineup, slots: Indices, left_s: Floats, by_priority: Indices) -> StatedPlan:
-        running_count, wanted = lineup.running_count, lineup.wanted_places
-        demand, hardware = self.demands(slots)
-        order = by_priority[: np.flatnonzero(np.isin(by_priority, wanted))[-1] + 1]
+    def supposing(self, claims: dict[str, float]) -> Self:
+        """With the hypothetical job's claims. A pool that is not known has no other claims, and so has room."""
+        known = sorted((self._numbers[name], amount) for name, amount in claims.items() if name in self._numbers)
+        more = (0, 0), (0, max(len(known) - self.pools.shape[1], 0))
+        pools, amounts = np.pad(self.pools, more), np.pad(self.amounts, more)
+        for column, (number, amount) in enumerate(known):
+            pools[0, column], amounts[0, column] = number, min(amount, self.sizes[number])
+        return replace(self, pools=pools, amounts=amounts)
 
-        def waits_s(demand: Demand, row: int) -> Floats:
-            by_place_s = np.empty(len(slots))
-            by_place_s[order] = plan_waits_s(demand, left_s[row], running_count, order)
-            return by_place_s[wanted]
-
-        expected_s = waits_s(demand, EXPECTED)
-        on_hardware_s = waits_s(hardware, EXPECTED) if hardware else expected_s
-        alone_s = plan_waits_s(hardware or demand, left_s[EXPECTED], running_count, wanted, alone=True)
-        earliest_s = plan_waits_s(demand, left_s[LIMIT], 0, wanted, alone=True)
-        return StatedPlan(expected_s, waits_s(demand, LIMIT), on_hardware_s, alone_s, earliest_s)
-
-
-class StatedBookings:
-    """The plans of `StatedPools`, made once for any number of newcomers."""
-
-    def __init__(
-        self,
-        constraints: Constraints,
-        job_ids: pl.Series,
-        now: float,
-        running_count: int,
-        left_s: Floats,
-        by_priority: Indices,
-    ) -> None:
-        demand, hardware = StatedPools(constraints, job_ids, now).demands(np.arange(len(job_ids)))
-        self._numbers = {name: number for number, name in enumerate(constraints.pools["pool"])}
-        self._expected = Bookings(demand, left_s[EXPECTED], running_count, by_priority)
-        self._on_limits = Bookings(demand, left_s[LIMIT], running_count, by_priority)
-        self._on_hardware = hardware and Bookings(hardware, left_s[EXPECTED], running_count, by_priority)
-
-    def plan(self, claims: dict[str, float], left_s: Floats, turn: int) -> tuple[float, ...]:
-        """The fields of a `StatedPlan`. A pool that is not known has no other claims, and so has room."""
-        known = {self._numbers[name]: amount for name, amount in claims.items() if name in self._numbers}
-        own = np.fromiter(known, np.int64), np.fromiter(known.values(), np.float64)
-        limit_s, run_s = left_s[LIMIT], left_s[EXPECTED]
-        expected_s = self._expected.wait_s(*own, run_s, turn)
-        return (
-            expected_s,
-            self._on_limits.wait_s(*own, limit_s, turn),
-            self._on_hardware.wait_s(*own, run_s, turn) if self._on_hardware else expected_s,
-            (self._on_hardware or self._expected).wait_s(*own, run_s, FIRST_IN_LINE),
-            self._on_limits.wait_s(*own, limit_s, ON_EMPTY_MACHINE),
-        )
+    def demand(self, rows: Indices) -> Demand:
+        """Without the claims on limits that cannot bind. Most users are far from theirs."""
+        slots = self.rows.searchsorted(rows)
+        pools, amounts = self.pools[slots], self.amounts[slots]
+        can_bind = ~self.is_policy | (np.bincount(pools.ravel(), amounts.ravel(), len(self.sizes)) > self.sizes)
+        return Demand(pools * can_bind[pools], amounts * can_bind[pools], self.sizes, self.reservations)

@@ -1,172 +1,222 @@
-"""A table of jobs, split into what was asked for and the events that followed."""
+"""Comparing a table of jobs with what is known already, and turning the news into events."""
 
-import zlib
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from jobcast.core.durations import DAY_S
-from jobcast.core.forecasts import Floats, Indices
-from jobcast.core.jobs import QUEUED_AT
+from jobcast.core.constraints import Constraints
+from jobcast.core.durations import DAY_S, WEEK_S
+from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import Floats, Indices, Mask
+from jobcast.core.jobs import QUEUED_AT, job_table
+from jobcast.waits.queue.records import (
+    EMPTY_GROUPS,
+    ENDED,
+    EVENT,
+    GROUP_MEMORY_S,
+    HYPOTHETICAL_ROW,
+    OUTSIDE,
+    PENDING,
+    QUEUE,
+    REQUEST,
+    RUNNING,
+    Records,
+    joined,
+    new_groups,
+    new_jobs,
+)
+from jobcast.waits.queue.requests import JobRequest, requests_of
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.stated import StatedPools
 
-
-class Kind(IntEnum):
-    """Ways to group jobs. Each job is in one group of each kind, or in `NO_GROUP` if the log does not say which."""
-
-    SYSTEM = 0
-    QUEUE = 1
-    USER = 2
-    ACCOUNT = 3
-    SIZE = 4
-    SHAPE = 5
-    USER_SHAPE = 6
-    ACCOUNT_QUEUE = 7
-    HARDWARE = 8
-    NAME = 9
-
-
-NO_GROUP, SYSTEM_GROUP = 0, 1
-PERSONAL_KINDS = (Kind.USER, Kind.ACCOUNT, Kind.USER_SHAPE, Kind.ACCOUNT_QUEUE, Kind.NAME)
-_CPUS, _GPUS = pl.col("cpus").fill_null(pl.col("nodes")).fill_null(1).clip(lower_bound=1), pl.col("gpus").fill_null(0)
-_QUEUE, _LIMIT_S = pl.col("queue"), pl.col("limit_s")
-_QUEUED_AT = pl.min_horizontal(QUEUED_AT, "start")
-_GIVEN_UP_AT = pl.col("start") + (2 * pl.when(_LIMIT_S.is_finite()).then(_LIMIT_S) + DAY_S).fill_null(60 * DAY_S)
 LEFT_UNSEEN = ~pl.col("state").is_in(["pending", "running", "unknown"]) & pl.all_horizontal(
     pl.col("start", "end").is_null()
 )
-"""Jobs that left the queue without starting, at a time that the log does not give. They are left out of it."""
-_HARDWARE = [_QUEUE, pl.col("gpu_type"), _GPUS > 0]
-_SHAPE = [*_HARDWARE, pl.col("qos"), _CPUS, _GPUS, _LIMIT_S]
-_GROUPINGS: dict[Kind, tuple[str | None, list[pl.Expr]]] = {  # The column that must be known, and the keys.
-    Kind.SYSTEM: (None, [_CPUS * 0]),
-    Kind.QUEUE: (None, [_QUEUE]),
-    Kind.USER: ("user", [pl.col("user")]),
-    Kind.ACCOUNT: ("account", [pl.col("account")]),
-    Kind.SIZE: (None, [*_HARDWARE, (_CPUS.log(2) / 1.5).round(), (_LIMIT_S.log(2) / 2).round()]),
-    Kind.SHAPE: (None, _SHAPE),
-    Kind.USER_SHAPE: ("user", [pl.col("user"), *_SHAPE]),
-    Kind.ACCOUNT_QUEUE: ("account", [pl.col("account"), _QUEUE]),
-    Kind.HARDWARE: (None, _HARDWARE),
-    Kind.NAME: ("name", [pl.col("user"), pl.col("name").str.replace_all(r"\d+", "")]),
-}
-
-REQUEST = np.dtype(
-    [
-        ("queued_at", "f8"),
-        ("cpus", "f8"),
-        ("gpus", "f8"),
-        ("memory_mb", "f8"),
-        ("limit_s", "f8"),  # NaN if unknown or unlimited.
-        ("queue_code", "f8"),  # A hash of the name, so that it depends on no other job.
-        ("qos_code", "f8"),
-        ("groups", "i4", len(Kind)),
-    ],
-    align=True,
-)
-EVENT = np.dtype([("time", "f8"), ("job", "i4"), ("change", "i4")], align=True)
-SUBMIT, START, END = range(3)
+"""Jobs that left the queue without starting, at a time that their record does not give. They are left out of it."""
+_KEY = ["job", "submit"]
+_SNAPSHOT_COLUMNS = {"priority": "priority", "estimate": "estimated_start_at"}
+_ENDED_KEPT_S = 8 * WEEK_S
+_MAX_ENDED_KEPT = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timeline:
-    """Jobs are numbered by their row in the table. Only `requests` may be read ahead of time."""
+    """A queue's state, with the ids of its jobs and the keys of its groups."""
 
-    requests: NDArray[np.void]
-    events: NDArray[np.void]
-    group_keys: list[NDArray[np.uint64]]  # Of each kind, sorted.
-    started_at: Floats  # Infinite if it has not.
-    ended_at: Floats
-
-    @property
-    def group_count(self) -> int:
-        return SYSTEM_GROUP + sum(len(keys) + 1 for keys in self.group_keys)
-
-    def requests_like(self, jobs: pl.DataFrame) -> NDArray[np.void]:
-        """Jobs from outside the timeline, placed in its groups."""
-        return _requests(jobs, _group_keys(jobs), self.group_keys)
-
-    @property
-    def known_until(self) -> float:
-        return float(self.events["time"][-1]) if len(self.events) else -np.inf
-
-
-def timeline_of(jobs: pl.DataFrame, *, is_live: bool = False) -> Timeline:
-    """Held jobs get no events. A live scheduler knows what runs, but a log may lack the ends of some jobs."""
-    competes = (~pl.col("held") | pl.col("start").is_not_null()) & ~LEFT_UNSEEN
-    times = jobs.select(
-        queued=pl.when(competes).then(_QUEUED_AT),
-        start=pl.col("start"),
-        end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "start", _QUEUED_AT)),
-        given_up=_GIVEN_UP_AT,
+    state: QueueState = field(default_factory=QueueState)
+    keys: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame([(None, None)], {"job": pl.String, "submit": pl.Float64}, orient="row")
     )
-    queued, start, end, given_up = (column.fill_null(np.inf).to_numpy() for column in times)
-    events = _events(_in_id_order(jobs["job"]), queued, start, end if is_live else np.minimum(end, given_up))
-    known_until = max(column[np.isfinite(column)].max(initial=-np.inf) for column in (queued, start, end))
-    keys = _group_keys(jobs)
-    known_keys = [column.drop_nulls().unique().sort().to_numpy() for column in keys]
-    return Timeline(_requests(jobs, keys, known_keys), events[events["time"] <= known_until], known_keys, start, end)
+    group_numbers: dict[str, int] = field(default_factory=dict)
+    queues: list[str | None] = field(default_factory=list)
+    job_count: int = 0
+    forgotten_before: float = -np.inf  # Jobs that ended earlier have been seen, or are too old to matter.
+
+    def copy(self) -> Self:
+        return replace(self, state=self.state.copy(), group_numbers=dict(self.group_numbers))
+
+    def rows_of(self, ids: list[str]) -> Indices:
+        """The latest attempt of each job."""
+        known = self.keys.with_row_index().filter(pl.col("job").is_in(ids))
+        rows = dict(known["job", "index"].iter_rows())
+        if unknown := next((job for job in ids if job not in rows), None):
+            raise UsageError(f"there is no job {unknown} among those that the forecaster was given")
+        return np.array([rows[job] for job in ids], np.int64)
+
+    def suppose(self, request: JobRequest) -> Indices:
+        record = request.record(lambda grouping, key: self.group_numbers.get(key, EMPTY_GROUPS[grouping]))
+        return self.state.suppose(np.array(record, REQUEST))
+
+    def state_pools(self, constraints: Constraints | None) -> None:
+        rows = np.sort(np.append(self.state.running, self.state.pending))
+        ids = self.keys["job"][rows]
+        self.state.stated = StatedPools.of(constraints, rows, ids, self.state.now) if constraints else None
+
+    def news(self, jobs: pl.DataFrame, now: float, *, is_whole_queue: bool = False) -> Records:
+        """Take in the jobs' requests, and return the events up to `now` that the state has yet to see.
+
+        If the table `is_whole_queue`, it has the last word on which jobs are pending and running. Otherwise, a job
+        is taken off the machine a day after twice its limit, since a log may lack its end.
+        """
+        state = self.state
+        table = self._with_rows(_known_at(jobs, now), is_whole_queue)
+        rows = table["row"].to_numpy().astype(np.int64)
+        times = table.select(pl.col("queued", "start", "end").fill_null(np.inf)).to_numpy()
+        self._take_requests(table, rows, times[:, 0])
+
+        missing = np.setdiff1d(np.flatnonzero(state.jobs["stage"] != ENDED)[HYPOTHETICAL_ROW + 1 :], rows)
+        rows, known = np.concatenate([rows, missing]), state.jobs
+        stages = known["stage"][rows]
+        is_missing = np.arange(len(rows)) >= len(times)
+        queued, start, end = np.concatenate([times, np.full((len(missing), 3), np.inf)]).T
+        queued = np.where(is_missing & (stages > OUTSIDE), known["queued_at"][rows], queued)
+        start = np.where(stages == RUNNING, known["started_at"][rows], start)
+        if is_whole_queue:
+            lost_at = np.where(is_missing, np.fmin(start + known["limit_s"][rows], now).clip(min=state.now), np.inf)
+        else:
+            lost_at = start + np.nan_to_num(2 * known["limit_s"][rows] + DAY_S, nan=60 * DAY_S)
+        is_lost = (lost_at < end) & (lost_at <= now)
+        known["is_lost"][rows] = is_lost
+        end = np.where(is_lost, lost_at, np.maximum(end, np.where(np.isfinite(start), start, -np.inf)))
+        is_held_again = (stages == PENDING) & np.isinf(queued) & np.isinf(end)
+        return _events(
+            rows,
+            np.where(stages == OUTSIDE, queued, np.inf),
+            np.where(stages <= PENDING, start, np.inf),
+            np.where(is_held_again, now, end),
+            is_held_again,
+        )
+
+    def rewind(self) -> Records:
+        """Go back to an empty queue, and return all the events that led to the present one."""
+        old, jobs = self.state, joined(self.state.jobs)
+        rows = np.flatnonzero(jobs["stage"] != OUTSIDE)
+        times = (old.jobs[name][rows] for name in ("queued_at", "started_at", "left_at"))
+        jobs["stage"], jobs["started_at"], jobs["left_at"], jobs["passed_over"] = OUTSIDE, np.inf, np.inf, 0
+        jobs["cpus"], jobs["gpus"] = jobs["requested_cpus"], jobs["requested_gpus"]
+        self.state = QueueState(jobs, new_groups(len(old.groups)))
+        queued, start, end = times
+        return _events(rows, queued, start, end, np.zeros(len(rows), bool))
+
+    def forget(self) -> None:
+        """Drop the jobs and groups that no forecast can depend on any more, once that frees a tenth of the jobs."""
+        state, jobs, groups = self.state, self.state.jobs, self.state.groups
+        ends = np.sort(jobs["left_at"][jobs["stage"] == ENDED])
+        edge = ends[:-_MAX_ENDED_KEPT].max(initial=state.now - _ENDED_KEPT_S)
+        if ends.searchsorted(edge) - ends.searchsorted(self.forgotten_before) <= len(jobs) / 10:
+            return
+        self.forgotten_before = float(edge)
+        is_kept = (jobs["stage"] != ENDED) | (jobs["left_at"] >= edge)
+        has_use = ~(groups["counted_at"] < state.now - GROUP_MEMORY_S)
+        has_use[jobs["groups"][is_kept]] = True
+        has_use[[number for key, number in self.group_numbers.items() if key.startswith(f"{QUEUE}")]] = True
+        is_kept[jobs["previous"][jobs["stage"] != ENDED]] = is_kept[groups["last_job"][has_use]] = True
+        row, number = _renumbered(is_kept), _renumbered(has_use)
+        state.jobs, state.groups = jobs, groups = jobs[is_kept], groups[has_use]
+        jobs["groups"], jobs["previous"] = number[jobs["groups"]], row[jobs["previous"]]
+        groups["last_job"], state.pending, state.running = (
+            row[groups["last_job"]],
+            row[state.pending],
+            row[state.running],
+        )
+        self.keys = self.keys.filter(is_kept)
+        self.group_numbers = {key: int(number[old]) for key, old in self.group_numbers.items() if has_use[old]}
+
+    def _with_rows(self, table: pl.DataFrame, is_whole_queue: bool) -> pl.DataFrame:
+        """The jobs that may have news, each with its `row` in the state. Those that are new get one."""
+        known = self.keys.with_row_index("row").with_columns(stage=self.state.jobs["stage"].copy())
+        table = table.filter((pl.col("end") >= self.forgotten_before).fill_null(True))
+        table = table.join(known, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
+        if is_whole_queue:
+            # A job that is run again under the same id and time is a new one, and the old one goes missing.
+            is_rerun = pl.col("end").is_null() & (pl.col("stage") > PENDING + pl.col("start").is_not_null())
+            is_replaced = pl.int_range(pl.len()).is_in(table.filter(is_rerun)["row"].implode())
+            self.keys = self.keys.select(pl.when(~is_replaced).then(pl.all()))
+            table = table.with_columns(pl.when(~is_rerun).then(pl.col("row", "stage")))
+        old, new = table.filter(pl.col("stage") != ENDED), table.filter(pl.col("row").is_null())
+        if new.is_empty():
+            return old
+        # Some logs list jobs as they end, so the order of their rows is hindsight. That of their ids is not.
+        digits = pl.col("job").str.extract_groups(r"(\d{1,18})\D*(\d{1,18})?").struct
+        new = new.sort("submit", digits[0].cast(pl.Int64), digits[1].cast(pl.Int64), "job")
+        added = new_jobs(new.height)
+        added["number"] = self.job_count + 1 + np.arange(new.height)
+        self.job_count += new.height
+        self.queues = list(dict.fromkeys([*self.queues, *new["queue"].unique(maintain_order=True)]))
+        new = new.with_columns(row=pl.int_range(pl.len(), dtype=pl.UInt32) + len(self.state.jobs))
+        self.state.jobs, self.keys = joined(self.state.jobs, added), pl.concat([self.keys, new[_KEY]], rechunk=True)
+        return pl.concat([old, new])
+
+    def _take_requests(self, table: pl.DataFrame, rows: Indices, queued_at: Floats) -> None:
+        state, numbers, first = self.state, self.group_numbers, EMPTY_GROUPS[-1] + 1
+        requests = requests_of(table, lambda _, key: numbers.setdefault(key, int(first + len(numbers))))
+        if count := first + len(numbers) - len(state.groups):
+            state.groups = joined(state.groups, new_groups(count))
+        jobs, has_started = state.jobs, table["start"].is_not_null().to_numpy()
+        # A row from before a job's start says nothing new about it.
+        is_news = has_started | (jobs["stage"][rows] < RUNNING)
+        for name in ("cpus", "gpus"):
+            allocated = np.fmax(table[f"allocated_{name}"].to_numpy(), requests[f"requested_{name}"])
+            jobs[f"allocated_{name}"][rows[is_news]] = allocated[is_news]
+        state.amend(rows[is_news], requests[is_news])
+        jobs["queued_at"][rows] = np.where(np.isfinite(queued_at), queued_at, jobs["queued_at"][rows])
+        for column, name in _SNAPSHOT_COLUMNS.items():
+            jobs[name] = np.nan
+            if column in table.columns:
+                jobs[name][rows] = table[column].cast(pl.Float64).to_numpy()
 
 
-def _group_keys(jobs: pl.DataFrame) -> pl.DataFrame:
-    columns = []
-    for kind, (needed, keys) in _GROUPINGS.items():
-        key = pl.struct(key.alias(f"key{i}") for i, key in enumerate(keys)).hash()
-        columns.append((pl.when(pl.col(needed).is_not_null()).then(key) if needed else key).alias(kind.name))
-    return jobs.select(columns)
+def _known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
+    """One row for each job, without what lies after `now`. `queued` is null while it does not compete for nodes."""
+    if lacking := [name for name in _KEY if name not in jobs.columns or jobs[name].has_nulls()]:
+        raise UsageError(f"every job needs a value in the column {lacking[0]}")
+    table = job_table(jobs).hstack(jobs.select(name for name in _SNAPSHOT_COLUMNS if name in jobs.columns))
+    queued = pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(pl.min_horizontal(QUEUED_AT, "start"))
+    table = table.filter(~LEFT_UNSEEN, pl.min_horizontal("submit", "start") <= now).with_columns(queued=queued)
+    table = table.with_columns(end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "queued")))
+    times = pl.col("queued", "start", "end")
+    table = table.with_columns(pl.when(times <= now).then(times))
+    by_progress = table.sort(pl.col("end").is_not_null(), pl.col("start").is_not_null(), maintain_order=True)
+    return by_progress.unique(_KEY, keep="last", maintain_order=True)
 
 
-def _requests(jobs: pl.DataFrame, keys: pl.DataFrame, known_keys: list[NDArray[np.uint64]]) -> NDArray[np.void]:
-    """Each kind's groups are numbered in turn, with one more that stays empty, for keys that are not known."""
-    requests = np.zeros(len(jobs), REQUEST)
-    numbers = jobs.select(
-        queued_at=_QUEUED_AT,
-        cpus=_CPUS,
-        gpus=_GPUS,
-        memory_mb=pl.col("memory_mb"),
-        limit_s=pl.when(_LIMIT_S.is_finite() & (_LIMIT_S > 0)).then(_LIMIT_S),
-        queue_code=_code(jobs["queue"]),
-        qos_code=_code(jobs["qos"]),
-    )
-    for column in numbers:
-        requests[column.name] = column.to_numpy()
-    first = SYSTEM_GROUP
-    for kind, column, known in zip(Kind, keys, known_keys, strict=True):
-        wanted = column.fill_null(0).to_numpy()
-        place = np.searchsorted(known, wanted)
-        place[np.searchsorted(known, wanted, side="right") == place] = len(known)
-        requests["groups"][:, kind] = np.where(column.is_null().to_numpy(), NO_GROUP, first + place)
-        first += len(known) + 1
-    return requests
-
-
-def code_of(name: str | None) -> float:
-    return 0.0 if name is None else float(zlib.crc32(name.encode(errors="replace")) % 2**20)
-
-
-def _code(names: pl.Series) -> pl.Series:
-    codes = {name: code_of(name) for name in names.drop_nulls().unique()}
-    return names.replace_strict(codes, default=0.0, return_dtype=pl.Float64).fill_null(0.0)
-
-
-def _in_id_order(ids: pl.Series) -> Indices:
-    """Rows by job number and then task number. Some logs list jobs as they end, so their row order is hindsight."""
-    numbers = pl.col("job").str.extract_groups(r"(?<number>\d{1,18})\D*(?<task>\d{1,18})?").struct
-    keys = (numbers.field("number").cast(pl.Int64), numbers.field("task").cast(pl.Int64), pl.col("job"))
-    return ids.to_frame().select(pl.arg_sort_by(keys, maintain_order=True)).to_series().to_numpy().astype(np.int64)
-
-
-def _events(jobs: Indices, queued: Floats, start: Floats, end: Floats) -> NDArray[np.void]:
+def _events(rows: Indices, queued: Floats, start: Floats, end: Floats, is_held: Mask) -> Records:
     """Within one instant, submissions come first: a forecast must not see what the scheduler then did with them."""
-    jobs = jobs[np.isfinite(queued[jobs])]
-    count = len(jobs)
-    time = np.concatenate([queued[jobs], start[jobs], end[jobs]])
+    count = len(rows)
+    time, row = np.concatenate([queued, start, end]), np.tile(rows, 3)
+    stage = np.concatenate([np.repeat([PENDING, RUNNING], count), np.where(is_held, OUTSIDE, ENDED)])
     # An end frees nodes for the starts of the same instant, but a job of no length must start before it ends.
-    turn = np.concatenate([np.full(count, 0), np.full(count, 2), np.where(end[jobs] == start[jobs], 3, 1)])
+    turn = np.concatenate([np.repeat([0, 2], count), np.where(end == start, 3, 1)])
     known = np.flatnonzero(np.isfinite(time))
-    known = known[np.lexsort((turn[known], time[known]))]
+    known = known[np.lexsort((row[known], turn[known], time[known]))]
     events = np.empty(len(known), EVENT)
-    events["time"], events["change"], events["job"] = time[known], known // max(count, 1), np.tile(jobs, 3)[known]
+    events["time"], events["row"], events["stage"] = time[known], row[known], stage[known]
     return events
+
+
+def _renumbered(is_kept: Mask) -> Indices:
+    """What is dropped becomes 0, which means none."""
+    numbers: Indices = (np.cumsum(is_kept) - 1) * is_kept
+    return numbers

@@ -10,7 +10,7 @@ from jobcast.core.scheduler import Scheduler, SchedulerOptions
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import SystemSettings
-from jobcast.store.sync import SERVICE_REACH, Reach, SchedulerSync
+from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ class SchedulerFeed:
         cluster = sync.cluster(store)
         archive(store, system, Report(cluster))
         # What is too old to keep would be fetched again after every clearing.
-        age_s = min(SERVICE_REACH.age_s, kept_days * DAY_S) if kept_days else SERVICE_REACH.age_s
-        sync.fetch_history(store, cluster, Reach(age_s, SERVICE_REACH.jobs))
+        age_s = min(HISTORY_REACH.age_s, kept_days * DAY_S) if kept_days else HISTORY_REACH.age_s
+        sync.fetch_history(store, cluster, Reach(age_s, HISTORY_REACH.jobs))
         notes = {*cluster.notes, *sync.notes, *sync.history_notes, *filter(None, [sync.accounting_failure])}
         for note in notes - self._said:
             log.warning("part of the scheduler cannot be read", extra={"system": system, "cause": note})

@@ -66,13 +66,13 @@ class SyntheticFeed:
     def _replay(self, jobs: pl.DataFrame, now: float) -> None:
         """Forecast the last hours, each time from what was known then, so that there is a track record to show."""
         from jobcast.service.background.refresher import Refresher
-        from jobcast.waits.answers.saved_forecaster import current_forecaster
+        from jobcast.waits.answers.saved_forecaster import SavedForecaster
 
         store, system = self._context.store, self._context.system
-        refresher = Refresher(store, system)
+        refresher, saved = Refresher(store, system), SavedForecaster(store, system)
         for then in np.linspace(now - _REPLAYED_S, now, _REPLAYED_POLLS, endpoint=False).tolist():
             site = self._site(jobs, then)
-            refresher.forecast_pending(Outlook(site, current_forecaster(store, system, site)), keep=True)
+            refresher.forecast_pending(Outlook(site, saved.observe(site)), keep=True)
 
     def _site(self, jobs: pl.DataFrame, now: float) -> ClusterState:
         known = jobs.filter(pl.col("submit") <= now).with_columns(

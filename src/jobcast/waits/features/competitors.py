@@ -1,53 +1,56 @@
-"""The job itself, and how it compares with the others in the queue."""
-
-from typing import Any
+"""The job itself, and how it compares with the jobs that compete with it."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
-from jobcast.waits.queue.state import Lineup, QueueState
+from jobcast.waits.queue.records import Records
+from jobcast.waits.queue.state import Present, QueueState
 
 NAMES = (
     *("week_time_s", "day_time_s", "age_s", "passed_over", "queue", "qos", "gpus", "memory_mb", "limit_s"),
-    *("expected_run_s", "cpu_share", "work_s", "free_share", "free_share_after", "favour"),
+    *("expected_run_s", "cpu_share", "work_s", "free_share", "free_share_after", "learned_priority"),
     *("smaller_jobs", "smaller_oldest_s", "fitting_jobs", "fitting_oldest_s", "larger_jobs", "larger_work_s"),
     *("unblocked_work_s", "since_larger_start_s", "first_cpu_share", "first_age_s"),
 )
-_WIDTH = len(NAMES)
-_MOST_COMPARED = 500  # A longer queue is sampled, so that describing all of it does not cost its length squared.
+_MAX_COMPARED = 500  # A longer queue is sampled, so that describing all of it does not cost its length squared.
 
 
-def describe_rivals(
-    state: QueueState, lineup: Lineup, left_s: Floats, favour: Floats, first_place: int, machine_cpus: float
+def describe_competitors(
+    state: QueueState, present: Present, left_s: Floats, priorities: Floats, first_place: int, machine_cpus: float
 ) -> Floats:
-    """`favour` is the learned order's score of each pending job, and `first_place` is the job first in line."""
-    return _describe(state.jobs, *lineup, left_s, favour - favour.mean(), first_place, machine_cpus, state.now)
+    """`priorities` are the learned ones of the pending jobs, and `first_place` is the job that is to start first."""
+    features, leads = (
+        np.empty((len(present.wanted_places), len(NAMES))),
+        priorities - priorities.sum() / len(priorities),
+    )
+    _describe(state.jobs, *present, left_s, leads, first_place, machine_cpus, state.now, features)
+    return features
 
 
 @kernel
 def _describe(
-    jobs: NDArray[Any],
+    jobs: Records,
     present: Indices,
     running_count: int,
     wanted: Indices,
     left_s: Floats,
-    favour: Floats,
+    leads: Floats,
     first_place: int,
     machine_cpus: float,
     now: float,
-) -> Floats:
-    features = np.empty((len(wanted), _WIDTH))
+    features: Floats,
+) -> None:
     free_cpus, first = machine_cpus, jobs[present[first_place]]
-    for number in present[:running_count]:
-        free_cpus -= jobs[number]["cpus"]
-    stride = (len(present) - running_count) // _MOST_COMPARED + 1
-    for row, place in enumerate(wanted):
+    for place in range(running_count):
+        free_cpus -= jobs[present[place]]["cpus"]
+    stride = (len(present) - running_count) // _MAX_COMPARED + 1
+    for row in range(len(wanted)):
+        place = wanted[row]
         job = jobs[present[place]]
         smaller = smaller_oldest_s = fitting = fitting_oldest_s = larger = larger_work = unblocked_work = 0.0
         since_larger_start_s = np.inf
-        for other_place in range(running_count - 1, max(running_count - _MOST_COMPARED, 0) - 1, -1):
+        for other_place in range(running_count - 1, max(running_count - _MAX_COMPARED, 0) - 1, -1):
             if jobs[present[other_place]]["cpus"] >= job["cpus"]:
                 since_larger_start_s = now - jobs[present[other_place]]["started_at"]
                 break
@@ -82,7 +85,7 @@ def _describe(
             job["cpus"] * left_s[0, place] / machine_cpus,
             free_cpus / machine_cpus,
             (free_cpus - job["cpus"]) / machine_cpus,
-            favour[place - running_count],
+            leads[place - running_count],
             smaller,
             smaller_oldest_s,
             fitting,
@@ -94,6 +97,5 @@ def _describe(
             first["cpus"] / machine_cpus,
             now - first["queued_at"],
         )
-        for column, value in enumerate(values):
-            features[row, column] = value
-    return features
+        for column in range(len(values)):
+            features[row, column] = values[column]

@@ -7,42 +7,44 @@ import numpy as np
 
 from jobcast.core.reasons import Amount, Reason, ReasonKind
 from jobcast.waits.features.default import NAMES
-from jobcast.waits.past import Features
-from jobcast.waits.queue.stated import StatedPlan
+from jobcast.waits.models.default import NOTABLE_DELAY_S
+from jobcast.waits.queries import Features
 
 _NOTABLE_WAIT_S = 60
-_TELLING = ("queue.jobs_ahead", "user.running", "user.earlier_jobs", "gpus", "size.last_wait_s")
-_SIMULATED = ("priority_playout_s", "alone_s")
-_COLUMNS = np.array([NAMES.index(name) for name in (*_TELLING, *_SIMULATED)])
+_FROM_HISTORY = (
+    *("queue.jobs_ahead", "by_priority_s", "alone_s"),
+    *("user.running", "user.earlier_jobs", "gpus", "size.last_wait_s"),
+)
+_FROM_SNAPSHOT = ("jobs_ahead", "plan_s", "alone_s", "earliest_s", "plan_on_hardware_s")
+_COLUMNS = [NAMES.index(name) for name in (*_FROM_HISTORY, *(f"snapshot.{name}" for name in _FROM_SNAPSHOT[3:]))]
+_BETTER_COLUMNS = [NAMES.index(f"snapshot.{name}") for name in _FROM_SNAPSHOT[:3]]
 
 
 class _Facts(NamedTuple):
     """What is unknown is NaN, which compares as false."""
 
     ahead: float
+    planned_s: float
+    room_in_s: float
     own_running: float
     own_pending: float
     gpus: float
     last_wait_s: float
-    planned_s: float
-    room_in_s: float
     reserved_s: float
-    is_held_by_policy: float
+    on_hardware_s: float
 
 
-def wait_reasons(features: Features, plan: StatedPlan | None) -> list[list[Reason]]:
-    """Those of each job, the most telling first."""
-    facts = np.zeros((len(features), len(_Facts._fields)))
-    facts[:, : len(_COLUMNS)] = features.take(_COLUMNS, axis=1)
-    if plan:
-        facts.T[len(_TELLING) :] = plan.expected_s, plan.alone_s, plan.earliest_s, plan.is_held_by_policy
+def wait_reasons(features: Features) -> list[list[Reason]]:
+    """Those of each job, the most telling first. What a snapshot says counts for more than what was learned."""
+    facts, better = features[:, _COLUMNS], features[:, _BETTER_COLUMNS]
+    facts[:, : better.shape[1]] = np.where(np.isnan(better), facts[:, : better.shape[1]], better)
     return [list(_reasons(_Facts(*row))) for row in facts.tolist()]
 
 
 def _reasons(facts: _Facts) -> Iterator[Reason]:
-    if facts.reserved_s:
+    if facts.reserved_s > 0:
         yield ReasonKind.RESERVATION(Amount(facts.reserved_s, "seconds"))
-    if facts.is_held_by_policy:
+    if facts.planned_s > 2 * facts.on_hardware_s + NOTABLE_DELAY_S:
         yield ReasonKind.AT_A_LIMIT()
     few = {0: ReasonKind.NO_JOB_AHEAD, 1: ReasonKind.ONE_JOB_AHEAD}
     ahead = few.get(int(facts.ahead), ReasonKind.JOBS_AHEAD)(facts.ahead)
@@ -51,7 +53,7 @@ def _reasons(facts: _Facts) -> Iterator[Reason]:
         yield ReasonKind.ROOM_NOW()
     if facts.own_pending > 0:
         yield ReasonKind.OWN_JOBS_AHEAD(facts.own_pending)
-    if facts.room_in_s > facts.reserved_s:
+    if facts.room_in_s > np.nan_to_num(facts.reserved_s):
         room = ReasonKind.ROOM_LATER("GPUs and CPUs" if facts.gpus else "CPUs", Amount(facts.room_in_s, "seconds"))
         yield ReasonKind.ROOM_CONTESTED(room) if facts.ahead else room
     if facts.last_wait_s >= _NOTABLE_WAIT_S and (facts.ahead or facts.room_in_s):

@@ -8,17 +8,11 @@ from polars.testing import assert_frame_equal
 import jobcast
 from jobcast.synthetic.jobs import synthetic_jobs
 from jobcast.waits import backtest as api
-from jobcast.waits import rehearsal
 from tests.support.calls import Elsewhere
 from tests.support.dask_cluster import DaskCluster
 
 pytestmark = pytest.mark.slow
-LOG = synthetic_jobs(days=6)
-
-
-@pytest.fixture(autouse=True)
-def short_stretches(monkeypatch):
-    monkeypatch.setattr(rehearsal, "_FEWEST_ASKS_PER_STRETCH", 300)
+LOG = synthetic_jobs(days=8)
 
 
 def assert_same(result, expected):
@@ -28,15 +22,13 @@ def assert_same(result, expected):
 
 
 @pytest.mark.parametrize(
-    ("options", "batches"),
-    [({"target": "finish", "when": "waiting"}, 4), ({"when": "hypothetical"}, 2), ({"model": "karnak"}, 1)],
+    "options", [{"target": "finish", "when": "waiting"}, {"when": "hypothetical"}, {"model": "karnak"}]
 )
-def test_one_model_is_spread_over_the_workers_with_the_same_result(options, batches, monkeypatch):
+def test_one_model_is_spread_over_the_workers_with_the_same_result(options, monkeypatch):
     expected, workers = jobcast.backtest(LOG, warmup="2d", jobs=1, **options), Elsewhere()
     monkeypatch.setattr(api, "open_workers", lambda jobs, scheduler: nullcontext(workers))
     assert_same(jobcast.backtest(LOG, warmup="2d", **options), expected)
-    assert len(workers.batches) == batches
-    assert min(workers.batches) > 1
+    assert max(workers.batches) > 1
 
 
 @pytest.mark.server

@@ -1,0 +1,252 @@
+"""The forecaster. A login node, the service and a backtest all run this one class, with the same defaults."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from jobcast.core.backtests import Moment, Target
+from jobcast.core.cluster import Cluster
+from jobcast.core.durations import HOUR_S, MINUTE_S
+from jobcast.core.errors import UsageError
+from jobcast.core.forecasts import Distributions, Floats, Indices, Mask
+from jobcast.core.jobs import job_table
+from jobcast.core.progress import Progress, silent
+from jobcast.core.reasons import Reason
+from jobcast.core.requests import Request
+from jobcast.io.read import check_one_cluster
+from jobcast.runtime.workers import Workers
+from jobcast.waits import saving
+from jobcast.waits.calibration import Calibration
+from jobcast.waits.cluster.fit import Placement, check_request, place_everywhere
+from jobcast.waits.cluster.state import ClusterState
+from jobcast.waits.features.default import wait_features
+from jobcast.waits.learner import Forecasts, Learner
+from jobcast.waits.models.boosted import MIN_OUTCOMES
+from jobcast.waits.models.protocol import Model
+from jobcast.waits.models.table import MODELS, check_model
+from jobcast.waits.queries import rows_of
+from jobcast.waits.queue.records import ENDED, HYPOTHETICAL_ROW, OUTSIDE, PENDING
+from jobcast.waits.queue.requests import JobRequest
+from jobcast.waits.queue.state import QueueState
+from jobcast.waits.queue.timeline import Timeline
+from jobcast.waits.reasons import wait_reasons
+
+CLOCK_SLACK_S = MINUTE_S
+
+
+@dataclass(frozen=True)
+class JobForecasts:
+    """A row for each job, in seconds from now. The wait and finish of a job that is held back are NaN."""
+
+    wait: Distributions
+    run: Distributions  # The run time still to come.
+    finish: Distributions
+    is_guess: Mask  # There is too little history, so this is a plan with wide intervals.
+    reasons: list[list[Reason]]
+
+
+class Forecaster:
+    """Learns from a queue's jobs as they come, and forecasts waits, run times and finishes.
+
+    `model` forecasts waits and `run_model` run times. They are named as in a backtest.
+    """
+
+    def __init__(self, *, model: str = "default", run_model: str = "default", seed: int = 0) -> None:
+        check_model(Target.WAIT, model)
+        check_model(Target.RUN, run_model)
+        self.model, self.run_model, self.seed = model, run_model, seed
+        self.site: ClusterState | None = None
+        self._timeline = self._served = Timeline()
+        self._learner = self._new_learner([Target.WAIT, Target.RUN])
+        self._turn = threading.RLock()  # A hypothetical job is written into the state.
+
+    @property
+    def now(self) -> float:
+        """The time of the last update."""
+        return self._timeline.state.now
+
+    @property
+    def models(self) -> dict[Target, Model]:
+        return self._learner.models
+
+    @property
+    def fitted_at(self) -> float | None:
+        """When the model of waits last learned, if it has."""
+        return self.models[Target.WAIT].fitted_at
+
+    def update(self, jobs: pl.DataFrame, now: float | None = None, *, snapshot: Cluster | None = None) -> None:
+        """Move on to `now`, learning from what has happened since the last update.
+
+        `jobs` is a frame like `read_jobs(...).jobs`. It needs only the rows that are new or have changed, but others
+        do no harm, and times after `now` are ignored. It may have the scheduler's `priority` and `estimate` of each
+        pending job's start. A `snapshot` adds the cluster's queue, nodes, limits and reservations, and gives the time.
+        """
+        if snapshot:
+            self.observe(ClusterState(snapshot, job_table(jobs)))
+        elif now is None:
+            raise UsageError("an update needs the time, as now=, or a snapshot")
+        else:
+            self._update(jobs, now, None, silent)
+
+    def observe(self, site: ClusterState, progress: Progress = silent) -> None:
+        """As `update`, for a snapshot that is joined with its history already."""
+        self._update(site.real_jobs, site.now, site, progress)
+
+    def predict(self, jobs: Sequence[str] | Request, confidence: float = 0.9) -> pl.DataFrame:
+        """Forecast jobs by their ids, or a request as if it were submitted now, in each queue that would take it.
+
+        The columns are seconds from the last update: `low`, `wait` and `high` still to wait, `run_low`, `run` and
+        `run_high` still to run, and `finish_low`, `finish` and `finish_high`. `guess` is true where there was too
+        little history to learn from. A job that is held back has no wait or finish.
+        """
+        if isinstance(jobs, Request):
+            queues, found = self._predict_request(jobs)
+            first = pl.DataFrame({"job": [None] * len(queues), "queue": queues}, {"job": pl.String, "queue": pl.String})
+        else:
+            ids = [jobs] if isinstance(jobs, str) else list(map(str, jobs))
+            first, found = pl.DataFrame({"job": ids}, {"job": pl.String}), self.forecast(ids, explained=False)
+        columns: dict[str, Floats] = {}
+        for prefix, name, forecast in (
+            ("", "wait", found.wait),
+            ("run_", "run", found.run),
+            ("finish_", "finish", found.finish),
+        ):
+            low_s, high_s = forecast.interval(confidence)
+            columns |= {f"{prefix}low": low_s, name: forecast.median(), f"{prefix}high": high_s}
+        return first.hstack(pl.DataFrame({**columns, "guess": found.is_guess})).fill_nan(None)
+
+    def forecast(self, ids: list[str], *, released: bool = False, explained: bool = True) -> JobForecasts:
+        """Whole distributions, in one pass over the queue. With `released`, as if nothing held these jobs back."""
+        with self._turn:
+            timeline = self._as_served(self.site.releasing(ids)) if released and self.site else self._served
+            return self._forecast(timeline.state, timeline.rows_of(ids), explained)
+
+    def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobForecasts:
+        """A row for each placement, if the request alone were submitted there now."""
+        claims = self.site.claims if self.site else None
+        asked = [(JobRequest.placed(request, one), claims.of(request, one) if claims else {}) for one in placements]
+        return self._forecast_requests(asked)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """The file names users and accounts, so only its owner may read it."""
+        saving.write_privately(path, self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """It goes on where the saved one stopped. Requests are checked against a cluster from the next snapshot on."""
+        with saving.reading(path) as data:
+            return cls.from_bytes(data)
+
+    def to_bytes(self, *, only_to_forecast: bool = False) -> bytes:
+        """With `only_to_forecast`, it leaves out the training examples, and must not be updated."""
+        models = self.models
+        return saving.packed(
+            settings=(self.model, self.run_model, self.seed),
+            timeline=self._served if only_to_forecast else self._timeline,
+            calibrations=self._learner.calibrations,
+            **{target.value: one.only_to_forecast() if only_to_forecast else one for target, one in models.items()},
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes, site: ClusterState | None = None) -> Self:
+        """`site` is the snapshot that it had last observed."""
+        with saving.unpacked(data) as part:
+            model, run_model, seed = part("settings", tuple[str, str, int])
+            self = cls(model=model, run_model=run_model, seed=seed)
+            self.site, self._timeline = site, part("timeline", Timeline)
+            models = {target: part(target.value, type(one)) for target, one in self.models.items()}
+            self._served, self._learner = (
+                self._timeline,
+                Learner(seed, models, part("calibrations", dict[Target, Calibration])),
+            )
+            return self
+
+    def replay(
+        self, jobs: pl.DataFrame, target: Target, moment: Moment, since: float, workers: Workers, progress: Progress
+    ) -> tuple[pl.DataFrame, Forecasts]:
+        """A whole log in one step, for a backtest. Gives the `job` and `submit` of each query, and the forecasts.
+
+        They are what a new forecaster would give if it were updated at `since` and at each later submission.
+        """
+        timeline, now = self._timeline, jobs.select(pl.max_horizontal("submit", "start", "end").max()).item()
+        self._learner = self._new_learner([Target.WAIT, Target.RUN] if target is Target.FINISH else [target])
+        made = self._learner.advance(timeline.state, timeline.news(jobs, now), now, progress, (moment, since), workers)
+        return timeline.keys[rows_of(made.queries, timeline.state.jobs)], made
+
+    def _update(self, jobs: pl.DataFrame, now: float, site: ClusterState | None, progress: Progress) -> None:
+        if now < self.now - CLOCK_SLACK_S or not np.isfinite(now):
+            raise UsageError(f"a forecaster cannot go from the time {self.now:.0f} to {now:.0f}; make a new one")
+        if "cluster" in jobs.columns:
+            check_one_cluster("the jobs", jobs["cluster"].unique(maintain_order=True))
+        with self._turn:
+            timeline, now = self._timeline, max(now, self.now)
+            known_count = len(timeline.state.jobs)
+            events = timeline.news(jobs, now, is_whole_queue=site is not None)
+            if np.sum(events["time"] < self.now - HOUR_S) > max(known_count, MIN_OUTCOMES):
+                # Much history has come late, as after an import, and can be learned from only in its order.
+                timeline.state.advance(events, now)
+                events, self._learner = timeline.rewind(), self._new_learner(list(self.models))
+            self._learner.advance(timeline.state, events, now, progress)
+            timeline.forget()
+            self.site, self._served = site, self._as_served(site) if site else timeline
+            self._learner.learn_from_snapshot(self._served.state, timeline.state.jobs)
+
+    def _as_served(self, site: ClusterState) -> Timeline:
+        """With the snapshot's pools, and with any jobs that are only supposed to be there, which teach nothing."""
+        timeline = self._timeline
+        if site.is_supposed:
+            timeline = timeline.copy()
+            timeline.state.advance(timeline.news(site.jobs, self.now, is_whole_queue=True), self.now)
+        timeline.state_pools(site.claims.constraints if site.claims else None)
+        return timeline
+
+    def _forecast(self, state: QueueState, rows: Indices, explained: bool) -> JobForecasts:
+        rows, places = np.unique(rows, return_inverse=True)
+        stages = np.where(rows == HYPOTHETICAL_ROW, PENDING, state.jobs["stage"][rows])
+        found = self._learner.forecast(state, rows)
+        reasons: list[list[Reason]] = [[] for _ in rows]
+        if explained and len(pending := np.flatnonzero(stages == PENDING)):
+            is_default = self.models[Target.WAIT].describe is wait_features
+            features = found.features[Target.WAIT] if is_default else wait_features(state, rows[pending])
+            for place, own in zip(pending, wait_reasons(features), strict=True):
+                reasons[place] = own
+        for target, forecast in found.distributions.items():
+            forecast.quantiles_s[stages == ENDED] = 0
+            forecast.quantiles_s[(stages == OUTSIDE) & (target is not Target.RUN)] = np.nan
+        wait, run, finish = (found.distributions[target][places] for target in Target)
+        return JobForecasts(wait, run, finish, found.is_guess[places], [reasons[place] for place in places])
+
+    def _forecast_requests(self, requests: list[tuple[JobRequest, dict[str, float]]]) -> JobForecasts:
+        found = []
+        with self._turn:
+            state = self._served.state
+            for request, claims in requests:
+                supposed = replace(state, stated=state.stated and state.stated.supposing(claims))
+                found.append(self._forecast(supposed, self._served.suppose(request), True))
+        wait, run, finish = (
+            Distributions(np.concatenate([getattr(one, target).quantiles_s for one in found])) for target in Target
+        )
+        return JobForecasts(
+            wait, run, finish, np.array([one.is_guess[0] for one in found]), [one.reasons[0] for one in found]
+        )
+
+    def _predict_request(self, request: Request) -> tuple[list[str | None], JobForecasts]:
+        if self.site:
+            check_request(self.site.cluster, request)
+            outcomes = place_everywhere(self.site.index, request)
+            if not (placements := [one for one in outcomes if isinstance(one, Placement)]):
+                misfits = (f"{one.reason} ({one.partition})" for one in outcomes if not isinstance(one, Placement))
+                raise UsageError(f"no queue would take it: {'; '.join(misfits)}")
+            return [one.partition for one in placements], self.forecast_request(request, placements)
+        if not (queues := list(request.partitions or self._timeline.queues)):
+            raise UsageError("the forecaster has seen no jobs yet; update it first")
+        return queues, self._forecast_requests([(JobRequest.unplaced(request, queue), {}) for queue in queues])
+
+    def _new_learner(self, targets: list[Target]) -> Learner:
+        names = {Target.WAIT: self.model, Target.RUN: self.run_model}
+        return Learner(self.seed, {target: MODELS[target][names[target]](self.seed) for target in targets})
