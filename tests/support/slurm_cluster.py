@@ -77,9 +77,12 @@ class SlurmCluster:
     """Runs for the length of a `with` block. `settings` are extra lines of slurm.conf. `rest` adds slurmrestd.
 
     With `fine_grained`, c2 has two threads to a core, and the GPUs of g2 can be shared as 8 shards.
+    `machine` replaces the nodes and the partitions: for each, its settings by name.
     """
 
-    def __init__(self, *settings, accounting=True, rest=False, release="installed", fine_grained=False):
+    def __init__(self, *settings, accounting=True, rest=False, release="installed", fine_grained=False, machine=None):
+        usual = {node: f"CPUs=8 RealMemory=16000 {extras}" for node, extras in NODES.items()}, PARTITIONS
+        self._nodes, self._partitions = machine or usual
         self._fine_grained = fine_grained
         self.is_newest = release == "newest"
         self.path = f"{_NEWEST}/bin:{_PATH}" if self.is_newest else _PATH
@@ -196,7 +199,7 @@ class SlurmCluster:
         wait_until(ready_or_dead, f"{name} to start")
 
     def _stop_daemons(self):
-        for node in NODES.keys() & self._daemons.keys():
+        for node in self._nodes.keys() & self._daemons.keys():
             self._daemons[node].terminate()
         for daemon in reversed(list(self._daemons)):
             self.stop(daemon)
@@ -231,10 +234,10 @@ class SlurmCluster:
     def _start_scheduler(self):
         self._launch("slurmctld", "slurmctld", "-D", "-i")
         self._await("slurmctld", lambda: _listens(self._address, self._controller_port))
-        for node in NODES:
+        for node in self._nodes:
             self._launch(node, "slurmd", "-D", "-N", node, *["-d", f"{_NEWEST}/bin/slurmstepd"] * self.is_newest)
         idle = ("sinfo", "--noheader", "--Node", "--format=%N %t")
-        self._await("slurmd", lambda: all(f"{node} idle\n" in self._attempt(*idle).stdout for node in NODES))
+        self._await("slurmd", lambda: all(f"{node} idle\n" in self._attempt(*idle).stdout for node in self._nodes))
 
     def _start_rest(self):
         (port,) = _free_ports("127.0.0.1", 1)
@@ -248,7 +251,7 @@ class SlurmCluster:
     def _write_configuration(self):
         folder, host = self.folder, socket.gethostname().partition(".")[0]
         self._address = address = socket.gethostbyname(socket.gethostname())
-        self._controller_port, database_port, *node_ports = _free_ports(address, 2 + len(NODES))
+        self._controller_port, database_port, *node_ports = _free_ports(address, 2 + len(self._nodes))
         shared = [
             "SlurmUser=root",
             "AuthType=auth/munge",
@@ -297,13 +300,14 @@ class SlurmCluster:
         ]
         finer = {"c2": " Sockets=1 CoresPerSocket=4 ThreadsPerCore=2", "g2": ",shard:8"} if self._fine_grained else {}
         nodes = [
-            f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={port} CPUs=8 RealMemory=16000 {extras}"
-            + finer.get(node, "")
-            for (node, extras), port in zip(NODES.items(), node_ports, strict=True)
+            f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={port} {extras}{finer.get(node, '')}"
+            for (node, extras), port in zip(self._nodes.items(), node_ports, strict=True)
         ]
-        partitions = [f"PartitionName={name} {settings}" for name, settings in PARTITIONS.items()]
+        partitions = [f"PartitionName={name} {settings}" for name, settings in self._partitions.items()]
         extras = [setting for setting in self._settings if setting not in shared]
-        _write(self._slurm_conf, *shared, *scheduler, *accounting * self._accounting, *nodes, *partitions, *extras)
+        replaced = tuple(setting.partition("=")[0] + "=" for setting in extras)
+        usual = [line for line in scheduler + accounting * self._accounting if not line.startswith(replaced)]
+        _write(self._slurm_conf, *shared, *usual, *nodes, *partitions, *extras)
         _write(
             folder / "slurmdbd.conf",
             *shared,
