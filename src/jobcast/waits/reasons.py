@@ -7,7 +7,7 @@ import numpy as np
 
 from jobcast.core.reasons import Amount, Reason, ReasonKind
 from jobcast.waits.features.default import NAMES
-from jobcast.waits.models.default import NOTABLE_DELAY_S
+from jobcast.waits.models.planned import NOTABLE_DELAY_S
 from jobcast.waits.queries import Features
 
 _NOTABLE_WAIT_S = 60
