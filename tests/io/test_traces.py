@@ -27,14 +27,10 @@ def test_spark_counts_each_attempt_once_and_knows_totals_only_at_the_end(tasks_o
     assert found.expected.rows() == [("stage-0.0", 3)]
 
 
-def test_spark_keeps_stages_queries_and_settings_but_no_secrets(write):
-    reading = Reading(write(json_lines(SPARK_EVENTS)))
-    reading.tasks()
-    (application,) = reading.applications
-    stage = application.stages["stage-0.0"]
-    assert (stage.name, stage.call_site) == ("count at etl.py:9", "etl.py:9")
-    assert application.queries[stage.query].description == "q"
-    assert application.settings == {"spark.speculation": "true"}
+def test_spark_keeps_the_queries_and_call_sites_of_stages(write):
+    (run,) = Reading(write(json_lines(SPARK_EVENTS))).traces()
+    assert run.stages.select("job", "call_site").rows() == [("stage-0.0", "count at etl.py:9")]
+    assert run.stages["title"].item().startswith("q (SQL query")
 
 
 def test_spark_rolling_log_is_read_in_number_order(write, tasks_of):

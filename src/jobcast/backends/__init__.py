@@ -13,6 +13,7 @@ from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
+    from jobcast.core.runs import Run
     from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
     from jobcast.io.formats import Format
 
@@ -37,6 +38,8 @@ class Backend:
     """What a target looks like, for messages: `JOBID`."""
     schedulers: Mapping[str, Callable[[SchedulerOptions], Scheduler]] = field(default_factory=dict)
     """Each way to ask a batch scheduler, by its name as a service's `feed`. A login node uses the first."""
+    run: "Callable[[str], Run] | None" = None
+    """Asks this host's scheduler for the run of `jobcast explain NAME:TARGET`, given the target."""
     formats: "Callable[[], Sequence[Format]] | None" = None
 
 

@@ -1,13 +1,10 @@
 """What was slow in a finished run, why, and what to change. All of it is hindsight."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import polars as pl
 
 from jobcast.core.flags import FLAG_SCHEMA
-from jobcast.core.tasks import TaskSet
 
 STRAGGLER_SCHEMA = pl.Schema(
     dict.fromkeys(("job", "task", "machine", "state"), pl.String())
@@ -39,24 +36,3 @@ class PostMortem:
     application_s: float | None = None
     """How long the applications ran, in all."""
     notes: tuple[str, ...] = ()
-
-
-class Application(Protocol):
-    """A run whose jobs are its steps, and whose log tells more than their tasks."""
-
-    @property
-    def length_s(self) -> float: ...
-
-    def job_spans(self) -> dict[str, tuple[float, float]]:
-        """When each job began and ended, or was last heard of."""
-
-    def job_ends(self) -> dict[str, float]:
-        """Those that are known. A task that outlives its job, or whose end the log lacks, held nothing up."""
-
-    def describe(self, job: Mapping[str, Any], machine: str | None) -> dict[str, object]:
-        """The `query`, `call_site`, `advice` and `settings` for a slow job's row, given its straggler's machine."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApplicationTaskSet(TaskSet):
-    application: Application

@@ -1,5 +1,6 @@
 """Task sets: the tasks of parallel jobs, and the metrics sampled while they ran. Times are seconds on any one clock."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -63,6 +64,15 @@ def sample_table(columns: pl.DataFrame) -> pl.DataFrame:
     return _with_metrics(columns, SAMPLE_SCHEMA)
 
 
+def with_totals_as_samples(source: str, tasks: pl.DataFrame, totals: Collection[str]) -> TaskSet:
+    """`totals` are reported as a task ends, and so become a sample at that time."""
+    if not totals:
+        return TaskSet(source, tasks)
+    samples = tasks.select("job", "task", pl.coalesce("end", "duration").alias("time"), *totals)
+    samples = samples.filter(pl.col("time").is_not_null(), pl.any_horizontal(pl.col(*totals).is_not_null()))
+    return TaskSet(source, tasks.drop(totals), samples)
+
+
 def _with_metrics(columns: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    metrics = [column.cast(pl.Float64) for column in columns if column.name not in schema]
-    return conform(columns, schema).hstack(metrics)
+    others = [column for column in columns if column.name not in schema]
+    return conform(columns, schema).hstack([each if each.dtype == pl.String else each.cast(float) for each in others])

@@ -8,6 +8,7 @@ from typing import TypeVar
 import polars as pl
 
 from jobcast.backends import backends
+from jobcast.core.runs import Run
 from jobcast.core.tasks import TaskSet
 from jobcast.io.logs import gridengine, job_tables, lsf, swf
 from jobcast.io.parsing.source import Source
@@ -24,7 +25,9 @@ class Format:
     name: str
     recognises: Callable[[Source], bool]
     jobs: Reader[pl.DataFrame] | None = None
-    tasks: Reader[TaskSet] | None = None
+    tasks: Reader[TaskSet | Run] | None = None
+    whole_run: Reader[Run] | None = None
+    """Where a run holds more than the jobs that have tasks to compare."""
 
 
 def each_file(read: Callable[[Source], Iterator[Batch]]) -> Reader[Batch]:

@@ -10,9 +10,9 @@ import polars as pl
 from jobcast.core.columns import conform
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA, JobLog
-from jobcast.core.post_mortems import Application, ApplicationTaskSet
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes, ReadOptions
+from jobcast.core.runs import Run
 from jobcast.core.tasks import TASK_SCHEMA, TaskSet
 from jobcast.io.formats import Format, formats_of
 from jobcast.io.logs.overlaps import EXPORT, without_overlaps
@@ -23,6 +23,7 @@ from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.vocabulary import listed
 from jobcast.io.refusals import refusal
+from jobcast.io.traces.job_runs import JobRuns
 
 __all__ = ["Paths", "Reading", "add_task_set", "check_one_cluster", "read_jobs", "read_tasks", "task_set_of"]
 
@@ -63,7 +64,6 @@ class Reading:
         self.format_names: list[str] = []
         self.clusters: dict[str, None] = {}  # Those that the jobs name. All are known by the first batch.
         self._cluster = options.cluster
-        self.applications: list[Application] = []
         self.report = ReadReport(strict=options.strict)
         self._sources: Iterator[Source] = open_sources(paths, options, self.report, progress)
         self._passed_over: list[InputError] = []
@@ -90,12 +90,15 @@ class Reading:
 
     def task_batches(self) -> Iterator[TaskSet]:
         """Yield a trace in pieces. The rows of one job may be spread over any of them."""
+        return (each.task_set() if isinstance(each, Run) else each for each in self.traces())
+
+    def traces(self, *, whole_runs: bool = False) -> Iterator[TaskSet | Run]:
+        """Yield the runs of engines whole, and any other trace in pieces. Any log of jobs makes a whole run."""
         tasks = 0
-        for format_, group in groupby(self._recognised(wants_tasks=True), itemgetter(0)):
-            for batch in format_.tasks(map(itemgetter(1), group)):
-                if isinstance(batch, ApplicationTaskSet):
-                    self.applications.append(batch.application)
-                tasks += batch.tasks.height
+        for format_, group in groupby(self._recognised(wants_tasks=True, or_jobs=whole_runs), itemgetter(0)):
+            read = (whole_runs and format_.whole_run) or format_.tasks or JobRuns(format_.jobs).whole
+            for batch in read(map(itemgetter(1), group)):
+                tasks += len(batch.attempts if isinstance(batch, Run) else batch.tasks)
                 yield batch
         self.report.accept(0)
         if not tasks:
@@ -122,11 +125,11 @@ class Reading:
         if self._cluster and self.clusters and self._cluster not in self.clusters:
             raise InputError(self.name, f"it has no cluster {self._cluster!r}, only {listed(list(self.clusters))}")
 
-    def _recognised(self, wants_tasks: bool | None) -> Iterator[tuple[Format, Source]]:
+    def _recognised(self, wants_tasks: bool | None, or_jobs: bool = False) -> Iterator[tuple[Format, Source]]:
         """A folder or archive may hold other files too, but each file that the user names must be of use."""
         for source in self._sources:
             usable = (f for f in formats_of(source) if wants_tasks is None or (f.tasks if wants_tasks else f.jobs))
-            if format_ := next(usable, None):
+            if format_ := next(chain(usable, formats_of(source) if or_jobs and source.was_named else ()), None):
                 if format_.name not in self.format_names:
                     self.format_names.append(format_.name)
                 yield format_, source

@@ -12,7 +12,7 @@ from jobcast.core.task_feeds import Remedy, relaunch_gains
 
 _SPECULATE = "jobcast.dask.Speculative(client).map(func, ...)  # for client.map, if tasks are safe to run twice"
 _LINES = {
-    Action.SPLIT_INPUT: 'frame = frame.repartition(partition_size="100MB")  # or rechunk, or split the item to map',
+    Action.SPLIT_INPUT: "split that item of the map or that chunk in several; for a hot key, add a random salt to it",
     Action.ADD_MEMORY: "dask worker SCHEDULER --memory-limit MORE --nthreads FEWER",
 }
 

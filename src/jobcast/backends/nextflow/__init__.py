@@ -18,10 +18,10 @@ def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
 
 
 def _formats() -> "list[Format]":
-    from jobcast.backends.nextflow.trace import is_nextflow, nextflow_tasks
+    from jobcast.backends.nextflow.trace import is_nextflow, nextflow_runs
     from jobcast.io.formats import Format
 
-    return [Format("a Nextflow trace", is_nextflow, tasks=nextflow_tasks)]
+    return [Format("a Nextflow trace", is_nextflow, tasks=nextflow_runs)]
 
 
 BACKEND = Backend(watch=_watch, watch_targets=("TRACE", "URL"), formats=_formats)

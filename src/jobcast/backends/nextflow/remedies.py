@@ -15,8 +15,8 @@ class NextflowRemedies:
         if not _PLAIN.fullmatch(flag.job + (flag.machine or "")):
             return None
         if flag.action is Action.EXCLUDE_MACHINE:
-            process = flag.job.rpartition("/")[2]
             return Remedy(f"in nextflow.config, on Slurm: process.clusterOptions = '--exclude={flag.machine}'")
         if flag.action is Action.ADD_MEMORY:
+            process = flag.job.rpartition("/")[2]
             return Remedy(f"in nextflow.config: process {{ withName: '{process}' {{ memory = MORE }} }}")
         return None

@@ -1,15 +1,18 @@
 """Nextflow's trace file, raw or human-readable, with any fields. Each process is a job."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
 import polars as pl
 
+from jobcast.backends.nextflow.engine import NextflowEngine
 from jobcast.core.reading import ReadOptions
+from jobcast.core.runs import Run
 from jobcast.core.tasks import TaskSet, TaskState
 from jobcast.io.parsing.cells import Cells, Conventions
-from jobcast.io.parsing.checks import joined, with_final_samples, with_prefix
+from jobcast.io.parsing.checks import checked_tasks, run_of
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape
 from jobcast.io.parsing.source import Source
@@ -28,7 +31,8 @@ _NUMBERS = {"cpu_pct": "%cpu", "memory_pct": "%mem", "forced_context_switches": 
 TOTALS = _SIZES | _NUMBERS
 """The metrics that come with a task's end, each with Nextflow's name for it."""
 _FIELDS = (
-    *("task_id", "hash", "process", "name", "status", "hostname", "attempt", "cpus", "memory"),
+    *("task_id", "hash", "process", "name", "status", "hostname", "attempt", "cpus", "memory", "time"),
+    *("exit", "workdir", "queue"),
     *("submit", "start", "complete", "duration", "realtime", *TOTALS.values()),
 )
 _OWN_KEYS = {"realtime", "nativeid", "%cpu", "peakrss", "rchar", "hash"}
@@ -48,40 +52,39 @@ def parse_nextflow(
     source = Source.of("\n".join(line.rstrip("\r\n") for line in (header, *lines)), name, options)
     if not is_nextflow(source):
         raise source.error("this is not the header of a Nextflow trace", 1)
-    return joined(name, [batch for _, batch in _batches(source)], source.report)
+    run = run_of(name, [batch for _, batch in _batches(source)], TOTALS, source.report)
+    return replace(run.task_set(), notes=source.report.notes())
 
 
 def is_nextflow(source: Source) -> bool:
     return not source.options.map and _table(source) is not None
 
 
-def nextflow_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
+def nextflow_runs(sources: Iterator[Source]) -> Iterator[Run]:
     """Each trace is a run, unless it is a copy of another. With several, each job's name begins like `run-2/`."""
-    runs: list[TaskSet] = []
+    traces: list[tuple[str, pl.DataFrame]] = []
     for source in sources:
         for line, batches in groupby(_batches(source), itemgetter(0)):
-            name = f"{source.name} from line {line}" if line else source.name
-            trace = joined(name, [batch for _, batch in batches], source.report)
-            if (same := next((n for n, run in enumerate(runs) if _is_same_run(run, trace)), None)) is not None:
-                runs[same] = joined(runs[same].source, [runs[same], trace], source.report)
-            elif trace.tasks.height:
-                runs.append(trace)
-    if len(runs) == 1:
-        yield runs[0]
-        return
-    for number, run in enumerate(runs, 1):
-        source.report.remark(f"run-{number} is {run.source}")
-        yield with_prefix(run, f"run-{number}/")
+            rows = pl.concat([batch for _, batch in batches], how="diagonal")
+            if (same := next((n for n, each in enumerate(traces) if _is_same_run(each[1], rows)), None)) is not None:
+                traces[same] = traces[same][0], pl.concat([traces[same][1], rows], how="diagonal")
+            elif rows.height:
+                traces.append((f"{source.name} from line {line}" if line else source.name, rows))
+    for number, (name, rows) in enumerate(traces, 1):
+        run = replace(run_of(name, [rows], TOTALS, source.report), engine=NextflowEngine())
+        if len(traces) > 1:
+            source.report.remark(f"run-{number} is {name}")
+        yield run.with_prefix(f"run-{number}/") if len(traces) > 1 else run
 
 
-def _is_same_run(one: TaskSet, other: TaskSet) -> bool:
+def _is_same_run(one: pl.DataFrame, other: pl.DataFrame) -> bool:
     """Every run numbers its tasks from 1, so two runs tell different things of the same ids."""
-    shared = other.tasks.join(one.tasks, on=["job", "task"], how="semi")
-    differing = shared.join(one.tasks, on=["job", "task", "start", "duration"], how="anti", nulls_equal=True)
+    shared = other.join(one, on=["job", "task"], how="semi")
+    differing = shared.join(one, on=["job", "task", "start", "duration"], how="anti", nulls_equal=True)
     return not shared.is_empty() and differing.is_empty()
 
 
-def _batches(source: Source) -> Iterator[tuple[int, TaskSet]]:
+def _batches(source: Source) -> Iterator[tuple[int, pl.DataFrame]]:
     """Traces may be joined end to end, so each batch comes with the line of its header, or 0 for the first."""
     table, conventions = _table(source), Conventions.of(source)
     assert table is not None
@@ -99,7 +102,7 @@ def _batches(source: Source) -> Iterator[tuple[int, TaskSet]]:
     for rows in table.batches(choose, shape_of):
         header = source.report.header_lines(rows[LINE])
         for line in header.unique(maintain_order=True):
-            yield line, _tasks(Cells(rows.filter(header == line), source, conventions))
+            yield line, _attempts(Cells(rows.filter(header == line), source, conventions))
 
 
 def _table(source: Source) -> InputTable | None:
@@ -111,18 +114,18 @@ def _table(source: Source) -> InputTable | None:
     return find_table(source, fits, quoted=False)
 
 
-def _tasks(cells: Cells) -> TaskSet:
+def _attempts(cells: Cells) -> pl.DataFrame:
     report = cells.source.report
     cells.learn_decimal_mark(["realtime", *_NUMBERS.values()])
     realtime_s = cells.duration_s("realtime", "ms", essential=True)
+    total_s = cells.duration_s("duration", "ms")  # From the submission, and so with the time in the queue.
     if "start" in cells or "complete" in cells:
-        start, end = read_timestamps(cells, ["start", "complete"], realtime_s)
+        launched, end, submit = read_timestamps(cells, ["start", "complete", "submit"], realtime_s)
         # These are when Nextflow noticed, which can be minutes late. Only `realtime` was measured beside the task.
-        start = pl.select(pl.min_horizontal(start, end - realtime_s)).to_series()
+        start = pl.select(pl.min_horizontal(launched, end - realtime_s)).to_series()
     else:
-        # `duration` runs from the submission, and so includes the time in the queue.
         (submit,) = read_timestamps(cells, ["submit"])
-        start, end = submit + (cells.duration_s("duration", "ms") - realtime_s).clip(0), cells.nulls()
+        start, end = submit + (total_s - realtime_s).clip(0), cells.nulls()
         if start.count():
             report.remark("the trace has no start times, so they were worked out from submit, duration and realtime")
     final = {name: cells.size_bytes(field) for name, field in _SIZES.items() if field in cells}
@@ -138,6 +141,15 @@ def _tasks(cells: Cells) -> TaskSet:
         duration=realtime_s.fill_null((end - start).round(3)),
         state=cells.text("status").str.normalize("NFKC").str.to_lowercase().str.strip_chars("."),
         machine=hosts.replace("-", None),
+        name=names,
+        submit=submit.fill_null(end - total_s),
+        released=end,
+        message="exit code " + cells.text("exit").replace(["-", "2147483647"], [None, None]),
+        folder=cells.label("workdir").fill_null(cells.label("hash")),
+        queue=cells.label("queue").replace("-", None),
+        cores=asked.get("cpus", cells.nulls()),
+        memory_limit_bytes=asked.get("requested_memory_bytes", cells.nulls()),
+        limit_s=cells.duration_s("time", "ms"),
         **asked,
         **final,
     )
@@ -149,4 +161,4 @@ def _tasks(cells: Cells) -> TaskSet:
     rows = report.without(rows, "the task did not start", never_ran, is_fault=False)
     rows = report.without(rows, "status is not one of Nextflow's", ~state.is_in(list(_STATES)))
     rows = report.without(rows, "the task has no run time", (state == "completed") & pl.col("duration").is_null())
-    return with_final_samples(cells.source, rows.with_columns(state.replace(_STATES)), final)
+    return checked_tasks(rows.with_columns(state.replace(_STATES)), report)

@@ -7,6 +7,7 @@ from jobcast.backends import Backend
 from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
+    from jobcast.core.runs import Run
     from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
     from jobcast.io.formats import Format
 
@@ -33,19 +34,27 @@ def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
 
 
 def _formats() -> "list[Format]":
-    from jobcast.backends.slurm.array_tasks import array_tasks
     from jobcast.backends.slurm.json_jobs import is_slurm_json, slurm_json_jobs
-    from jobcast.backends.slurm.sacct_text import is_sacct, sacct_attempts_and_steps, sacct_jobs
+    from jobcast.backends.slurm.runs import JSON_RUNS, SACCT_RUNS
+    from jobcast.backends.slurm.sacct_text import is_sacct, sacct_jobs
     from jobcast.io.formats import Format, each_file
 
-    json_tasks = each_file(lambda source: array_tasks(source, slurm_json_jobs(source)))
-    sacct_tasks = each_file(lambda source: array_tasks(source, sacct_attempts_and_steps(source)))
     return [
-        Format("Slurm's JSON", is_slurm_json, each_file(slurm_json_jobs), json_tasks),
-        Format("sacct output", is_sacct, each_file(sacct_jobs), sacct_tasks),
+        Format("Slurm's JSON", is_slurm_json, each_file(slurm_json_jobs), JSON_RUNS.arrays, JSON_RUNS.whole),
+        Format("sacct output", is_sacct, each_file(sacct_jobs), SACCT_RUNS.arrays, SACCT_RUNS.whole),
     ]
 
 
+def _run(target: str) -> "Run":
+    from jobcast.backends.slurm.runs import accounted_run
+
+    return accounted_run(target)
+
+
 BACKEND = Backend(
-    watch=_watch, watch_targets=("JOBID",), formats=_formats, schedulers={"slurm": _commands, "slurmrestd": _slurmrestd}
+    watch=_watch,
+    watch_targets=("JOBID",),
+    run=_run,
+    formats=_formats,
+    schedulers={"slurm": _commands, "slurmrestd": _slurmrestd},
 )

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from jobcast.backends.slurm import arrays
-from jobcast.backends.slurm.array_tasks import TASK_STATES
 from jobcast.backends.slurm.arrays import ArrayAttempt, Listing
 from jobcast.backends.slurm.commands import Runner, SlurmError, run_command
 from jobcast.core.errors import InputError, UsageError
@@ -17,6 +16,7 @@ from jobcast.core.jobs import JobState
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import FeedOptions, Poll
 from jobcast.core.tasks import TaskState
+from jobcast.io.traces.job_runs import TASK_STATES
 
 MAX_SAMPLED = 200
 """Tasks in one call of sstat, which asks each one's node. The others take their turn at the next polls."""

@@ -23,7 +23,9 @@ from jobcast.io.parsing.json_records import Record, json_records, looks_like_jso
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
-_SCHEMA = pl.Schema({LINE: pl.Int64(), **JOB_SCHEMA, "machine": pl.String(), "allocated": pl.Boolean()})
+_SCHEMA = pl.Schema(
+    {LINE: pl.Int64(), **JOB_SCHEMA, "machine": pl.String(), "message": pl.String(), "allocated": pl.Boolean()}
+)
 _PER_CPU_FLAG = 2**63
 
 
@@ -60,7 +62,8 @@ def _rows(source: Source) -> Iterator[dict[str, Any]]:
         except (ValueError, OverflowError):
             source.report.reject("not a job as Slurm describes them", line)
         else:
-            yield row | {LINE: line}
+            told = at(record, "state.current") or record.get("job_state")
+            yield row | {LINE: line, "message": _text(told[0] if told and isinstance(told, list) else told)}
 
 
 def _accounted(job: Record) -> dict[str, Any]:

@@ -26,7 +26,7 @@ _JOB_FIELDS = (
     "ReqGRES AllocGRES", "Timelimit TimelimitRaw", "NodeList", "ElapsedRaw Elapsed", "Suspended", "AllocCPUS NCPUS",
     "Cluster",
 )  # fmt: skip
-_USAGE_FIELDS = ("TotalCPU", "MaxRSS", "MaxDiskRead", "MaxDiskWrite")
+_USAGE_FIELDS = ("TotalCPU", "MaxRSS", "MaxDiskRead", "MaxDiskWrite", "ExitCode", "NTasks", "WorkDir", "TRESUsageInAve")
 _LABELS = {
     "User": "user", "Account": "account", "Partition": "queue", "QOS": "qos", "JobName": "name", "Cluster": "cluster",
 }  # fmt: skip
@@ -77,6 +77,13 @@ def sacct_attempts_and_steps(source: Source) -> Iterator[pl.DataFrame]:
             peak_memory_bytes=cells.size_bytes("MaxRSS"),
             read_bytes=cells.size_bytes("MaxDiskRead"),
             written_bytes=cells.size_bytes("MaxDiskWrite"),
+            gpu_pct=cells.text("TRESUsageInAve").str.extract(r"gres/gpuutil=([\d.]+)").cast(float, strict=False),
+            processes=cells.parsed("NTasks", fields.parse_count, pl.Float64, "a number"),
+            elapsed_s=cells.duration_s("ElapsedRaw", "s"),
+            suspended_s=cells.duration_s("Suspended", "s"),
+            message=cells.text("State"),
+            exit_code=cells.text("ExitCode"),
+            folder=cells.text("WorkDir"),
         )
         yield _attempts(cells).join(usage, on=LINE, maintain_order="left")
 

@@ -18,10 +18,10 @@ def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
 
 
 def _formats() -> "list[Format]":
-    from jobcast.backends.spark.event_log import is_spark, spark_tasks
+    from jobcast.backends.spark.event_log import is_spark, spark_runs
     from jobcast.io.formats import Format
 
-    return [Format("a Spark event log", is_spark, tasks=spark_tasks)]
+    return [Format("a Spark event log", is_spark, tasks=spark_runs)]
 
 
 BACKEND = Backend(watch=_watch, watch_targets=("URL",), formats=_formats)

@@ -3,18 +3,17 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import polars as pl
 
 from jobcast.backends.spark import events
-from jobcast.backends.spark.post_mortem import describe_stage
-from jobcast.core.post_mortems import ApplicationTaskSet
-from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, TaskState
+from jobcast.backends.spark.engine import SparkEngine
+from jobcast.core.runs import WORKER_SCHEMA, Run
+from jobcast.core.tasks import EXPECTED_SCHEMA, TaskState
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.checks import clean_label, joined, with_final_samples, with_prefix
+from jobcast.io.parsing.checks import checked_tasks, clean_label, run_of
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.source import Source
 
@@ -24,7 +23,9 @@ _LOCALITY_LEVELS = {"PROCESS_LOCAL": 0.0, "NO_PREF": 0.0, "NODE_LOCAL": 1.0, "RA
 _HANDOVER_S = 0.1
 _KILLED_REASONS = ("TaskKilled", "TaskCommitDenied")
 _SECRET = re.compile(r"secret|password|token|credential|access[._]?key", re.IGNORECASE)
-_TASK_COLUMNS = {LINE: pl.Int64, **dict.fromkeys(("job", "task", "state", "machine"), pl.String)}
+_TASK_COLUMNS = {LINE: pl.Int64, **dict.fromkeys(("job", "task", "state", "machine", "message"), pl.String)}
+_MESSAGE_CHARACTERS = 200
+_ORDERLY_REMOVAL = re.compile("killed by driver|idle|shutdown|exited with code 0", re.IGNORECASE)
 
 
 @dataclass
@@ -35,6 +36,7 @@ class SparkStage:
     """The stack of calls that made the stage."""
     joins: bool
     """Whether it joins shuffled inputs, which is where adaptive execution can split a large partition."""
+    parents: list[int]
     description: str | None = None
     query: int | None = None
     """The key of its SQL query in the application's `queries`."""
@@ -64,6 +66,14 @@ class SparkAttempt:
     state: TaskState
     known_at_start: dict[str, float | None]
     totals: dict[str, float | None]
+    message: str | None
+
+
+@dataclass
+class SparkExecutor:
+    cores: int | None
+    added: float | None
+    removed: float | None = None
 
 
 class WarmUps:
@@ -91,28 +101,15 @@ class SparkApplication:
     settings: dict[str, str] = field(default_factory=dict)
     stages: dict[str, SparkStage] = field(default_factory=dict)
     queries: dict[int, SparkQuery] = field(default_factory=dict)
-    executor_cores: dict[str, int | None] = field(default_factory=dict)
+    executors: dict[str, SparkExecutor] = field(default_factory=dict)
+    lost_executors: int = 0
+    lost_outputs: int = 0
+    failed_jobs: int = 0
     hosts: set[str | None] = field(default_factory=set)
     """Those that ran tasks."""
     latest: float = 0.0
     """The last time at which a task started or ended."""
     warm_ups: WarmUps = field(default_factory=WarmUps, repr=False, compare=False)
-
-    @property
-    def length_s(self) -> float:
-        """So far, if the log does not tell its end."""
-        submitted = (stage.submitted for stage in self.stages.values() if stage.submitted)
-        return max((self.end or self.latest) - (self.start or min(submitted, default=self.latest)), 0.0)
-
-    def job_spans(self) -> dict[str, tuple[float, float]]:
-        ends = {job: max(stage.completed or self.latest, stage.submitted or 0) for job, stage in self.stages.items()}
-        return {job: (self.stages[job].submitted or end, end) for job, end in ends.items()}
-
-    def job_ends(self) -> dict[str, float]:
-        return {job: stage.completed for job, stage in self.stages.items() if stage.completed}
-
-    def describe(self, job: Mapping[str, Any], machine: str | None) -> dict[str, object]:
-        return describe_stage(self, job, machine)
 
     def take(self, event: events.Event | None) -> SparkAttempt | None:
         """Return the attempt that this event starts or ends, if any."""
@@ -130,7 +127,13 @@ class SparkApplication:
             case events.EnvironmentUpdate():
                 self.settings |= without_secrets(event.spark_properties)
             case events.ExecutorAdded():
-                self.executor_cores[event.executor_id] = event.executor_info.total_cores
+                executor = SparkExecutor(event.executor_info.total_cores, _seconds(event.timestamp))
+                self.executors[event.executor_id] = executor
+            case events.ExecutorRemoved() if event.executor_id in self.executors:
+                self.executors[event.executor_id].removed = _seconds(event.timestamp)
+                self.lost_executors += not _ORDERLY_REMOVAL.search(event.removed_reason or "")
+            case events.JobEnd():
+                self.failed_jobs += event.job_result.result == "JobFailed"
             case events.QueryStart():
                 settings = without_secrets(event.modified_configs or {})
                 self.queries[event.execution_id] = SparkQuery(event.description or "", event.details or "", settings)
@@ -139,7 +142,7 @@ class SparkApplication:
     def _note_stage(self, event: events.StageChange) -> None:
         info = event.stage_info
         joins = any(rdd.name.startswith("ZippedPartitionsRDD") for rdd in info.rdds)
-        stage = SparkStage(info.stage_name, info.number_of_tasks, info.details, joins)
+        stage = SparkStage(info.stage_name, info.number_of_tasks, info.details, joins, info.parent_ids)
         stage = self.stages.setdefault(stage_job(info.stage_id, info.stage_attempt_id), stage)
         stage.submitted, stage.completed = _seconds(info.submission_time), _seconds(info.completion_time)
         stage.has_failed = info.failure_reason is not None
@@ -148,14 +151,16 @@ class SparkApplication:
             stage.call_site = stage.call_site or event.properties.call_site or ""
 
     def _attempt(self, event: events.ListenerTaskStart) -> SparkAttempt | None:
-        info, state, end, totals = event.task_info, TaskState.RUNNING, None, {}
+        info, state, end, totals, message = event.task_info, TaskState.RUNNING, None, {}, None
         if isinstance(event, events.ListenerTaskEnd):
             reason = event.task_end_reason.reason
             if reason == "Resubmitted":  # The task had succeeded, and its output was lost later.
+                self.lost_outputs += 1
                 return None
             failure = TaskState.KILLED if info.killed or reason in _KILLED_REASONS else TaskState.FAILED
             state, end = TaskState.SUCCEEDED if reason.lower() == "success" else failure, info.finish_time / 1000
             totals = task_totals(event.task_metrics)
+            message = _message(event.task_end_reason) if state is TaskState.FAILED else None
         start = info.launch_time / 1000
         known = metrics_at_start(info.attempt, info.locality, is_cold=self.warm_ups.is_cold(info.executor_id, start))
         self.hosts.add(info.host)
@@ -163,7 +168,16 @@ class SparkApplication:
         if state is TaskState.SUCCEEDED:
             self.warm_ups.ended(info.executor_id, info.finish_time / 1000)
         job = stage_job(event.stage_id, event.stage_attempt_id)
-        return SparkAttempt(job, str(info.index), info.task_id, info.host, start, end, state, known, totals)
+        return SparkAttempt(job, str(info.index), info.task_id, info.host, start, end, state, known, totals, message)
+
+
+def _message(reason: events.EndReason) -> str:
+    """A Python traceback has its error on the last line."""
+    lines = (reason.description or reason.loss_reason or "").strip().splitlines() or [""]
+    errors = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
+    if errors and "Python" in (reason.class_name or ""):
+        return errors[-1][:_MESSAGE_CHARACTERS]
+    return f"{(reason.class_name or reason.reason).rpartition('.')[2]}: {lines[0]}"[:_MESSAGE_CHARACTERS].rstrip(": ")
 
 
 def stage_job(stage: int, attempt: int) -> str:
@@ -178,9 +192,9 @@ def is_spark(source: Source) -> bool:
     return re.search(r'"Event"\s*:\s*"[\w.$]*(?:Spark|DBC)', source.head) is not None
 
 
-def spark_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
+def spark_runs(sources: Iterator[Source]) -> Iterator[Run]:
     """With several applications, each job's name begins with its application's id."""
-    fullest: dict[object, tuple[SparkApplication, TaskSet]] = {}
+    fullest: dict[object, tuple[SparkApplication, Run]] = {}
     for number, run in enumerate(_runs(sources)):
         # A log may be given twice, or beside a copy that was made while it ran.
         key = (run[0].id, run[0].start) if run[0].start else number
@@ -191,11 +205,10 @@ def spark_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
         name = clean_label(application.id if ids.count(application.id) == 1 else f"{application.id}#{number}")
         prefix = f"{name}/" if len(runs) > 1 else ""
         application.stages = {prefix + job: stage for job, stage in application.stages.items()}
-        named = with_prefix(found, prefix)
-        yield ApplicationTaskSet(named.source, named.tasks, named.samples, named.expected, application=application)
+        yield found.with_prefix(prefix)
 
 
-def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet]]:
+def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, Run]]:
     """A rolling log goes on from file to file, and a new application begins where a log does."""
     run = None
     for source in sources:
@@ -209,7 +222,7 @@ def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet
                 if run and run.is_over_at(event):
                     yield run.finish(source)
                     run = None
-                run = run or _Run()
+                run = run or _Log()
                 run.take(event, number)
             if run:
                 run.flush(source)
@@ -218,12 +231,12 @@ def _runs(sources: Iterator[Source]) -> Iterator[tuple[SparkApplication, TaskSet
 
 
 @dataclass
-class _Run:
+class _Log:
     application: SparkApplication = field(default_factory=SparkApplication)
     running: dict[int, tuple[int, SparkAttempt]] = field(default_factory=dict)
     ended: list[tuple[int, SparkAttempt]] = field(default_factory=list)
     ended_ids: set[int] = field(default_factory=set)
-    parts: list[TaskSet] = field(default_factory=list)
+    parts: list[pl.DataFrame] = field(default_factory=list)
 
     def is_over_at(self, event: events.Event | None) -> bool:
         if isinstance(event, events.ApplicationStart):
@@ -244,7 +257,7 @@ class _Run:
     def flush(self, source: Source) -> None:
         rows = [
             {LINE: line, "job": each.job, "task": each.task, "start": each.start, "end": each.end}
-            | {"state": each.state.value, "machine": each.machine}
+            | {"state": each.state.value, "machine": each.machine, "message": each.message}
             | each.known_at_start
             | each.totals
             for line, each in self.ended
@@ -253,20 +266,32 @@ class _Run:
             names = dict.fromkeys(name for row in (rows[0], max(rows, key=len)) for name in row)
             tasks = pl.DataFrame(rows, {name: _TASK_COLUMNS.get(name, pl.Float64) for name in names})
             tasks = tasks.with_columns(duration=(pl.col("end") - pl.col("start")).round(3))
-            totals = max((each.totals for _, each in self.ended), key=len)
-            self.parts.append(with_final_samples(source, tasks, totals))
+            self.parts.append(checked_tasks(tasks, source.report))
         self.ended = []
         source.report.accept(0)
 
-    def finish(self, source: Source) -> tuple[SparkApplication, TaskSet]:
-        lost = self._close_running(source)
+    def finish(self, source: Source) -> tuple[SparkApplication, Run]:
+        application, lost = self.application, self._close_running(source)
         self.flush(source)
-        found = joined(source.name, self.parts, source.report)
-        counts = ((job, (stage.tasks or 0) - lost[job]) for job, stage in self.application.stages.items())
+        counts = ((job, (stage.tasks or 0) - lost[job]) for job, stage in application.stages.items())
         sizes = [(job, count) for job, count in counts if 0 < count < 2**31]
-        tasks = found.tasks.sort("start", maintain_order=True)
-        return self.application, replace(
-            found, tasks=tasks, expected=pl.DataFrame(sizes, EXPECTED_SCHEMA, orient="row")
+        submitted = {job: stage.submitted for job, stage in application.stages.items()}
+        engine = SparkEngine(application)
+        facts = {"submit": pl.col("job").replace_strict(submitted, default=None, return_dtype=pl.Float64)}
+        parts = [pl.concat(self.parts, how="diagonal").sort("start", maintain_order=True)] if self.parts else []
+        parts = [part.with_columns(**facts, cores=engine.task_cpus) for part in parts]
+        incidents = {"executors were lost": application.lost_executors}
+        incidents["tasks had to run again, as their output was lost"] = application.lost_outputs
+        return application, replace(
+            run_of(source.name, parts, task_totals(events.TaskMetrics()), source.report),
+            expected=pl.DataFrame(sizes, EXPECTED_SCHEMA, orient="row"),
+            stages=engine.stage_table(),
+            workers=pl.DataFrame(list(map(vars, application.executors.values())), WORKER_SCHEMA),
+            engine=engine,
+            start=application.start,
+            end=application.end,
+            failed_jobs=application.failed_jobs,
+            incidents=[f"{count:,} {what}" for what, count in incidents.items() if count],
         )
 
     def _close_running(self, source: Source) -> Counter[str]:
@@ -275,7 +300,7 @@ class _Run:
             return Counter()
         self.flush(source)
         succeeded = pl.col("state") == TaskState.SUCCEEDED.value
-        done = {row for part in self.parts for row in part.tasks.filter(succeeded).select("job", "task").iter_rows()}
+        done = {row for part in self.parts for row in part.filter(succeeded).select("job", "task").iter_rows()}
         lost = set()
         for line, attempt in self.running.values():
             stage = self.application.stages.get(attempt.job)

@@ -68,6 +68,9 @@ class TaskMetrics(_Part):
 
 class EndReason(_Part):
     reason: str
+    class_name: str | None = None
+    description: str | None = None
+    loss_reason: str | None = None
 
 
 class ListenerTaskStart(_Part):
@@ -91,6 +94,7 @@ class StageInfo(_Part):
     stage_name: str = ""
     number_of_tasks: int | None = field(default=None, name="Number of Tasks")
     details: str = ""
+    parent_ids: list[int] = field(default_factory=list, name="Parent IDs")
     rdds: list[RddInfo] = field(default_factory=list, name="RDD Info")
     submission_time: float | None = None
     completion_time: float | None = None
@@ -132,6 +136,21 @@ class ExecutorInfo(_Part):
 class ExecutorAdded(_Part):
     executor_id: str
     executor_info: ExecutorInfo = field(default_factory=ExecutorInfo)
+    timestamp: float | None = None
+
+
+class ExecutorRemoved(_Part):
+    executor_id: str
+    timestamp: float | None = None
+    removed_reason: str | None = None
+
+
+class JobResult(_Part):
+    result: str = ""
+
+
+class JobEnd(_Part):
+    job_result: JobResult = field(default_factory=JobResult)
 
 
 class QueryStart(Struct, rename="camel"):
@@ -149,6 +168,8 @@ Event = (
     | ApplicationEnd
     | EnvironmentUpdate
     | ExecutorAdded
+    | ExecutorRemoved
+    | JobEnd
     | QueryStart
 )
 _DECODERS = {
@@ -163,6 +184,8 @@ _DECODERS = {
         "ApplicationEnd": ApplicationEnd,
         "EnvironmentUpdate": EnvironmentUpdate,
         "ExecutorAdded": ExecutorAdded,
+        "ExecutorRemoved": ExecutorRemoved,
+        "JobEnd": JobEnd,
         "SQLExecutionStart": QueryStart,
     }.items()
 }

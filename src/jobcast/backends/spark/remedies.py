@@ -1,11 +1,12 @@
 """What to change about a flagged Spark task. It never acts: a killed task starts over, perhaps on the same executor."""
 
+import shlex
 from statistics import median
 
+from jobcast.backends.spark.advice import Case, for_cause
 from jobcast.backends.spark.event_log import metrics_at_start, task_totals
 from jobcast.backends.spark.feed import SparkFeed
 from jobcast.backends.spark.replies import Query, Task
-from jobcast.backends.spark.tuning import Case, tune
 from jobcast.core.errors import UnavailableError
 from jobcast.core.flags import Cause, Flag, JobStatus
 from jobcast.core.task_events import Metrics
@@ -34,7 +35,6 @@ class SparkRemedies:
         siblings = [_metrics(each) for each in follower.recent or follower.running.values()]
         may_join = query and any(node.node_name.startswith(_SHUFFLED_JOINS) for node in query.nodes)
         case = Case(
-            cause=flag.cause,
             host=flag.machine,
             metrics=_metrics(task),
             usual={name: median(each.get(name) or 0 for each in siblings) for name in _metrics(task) if siblings},
@@ -45,7 +45,9 @@ class SparkRemedies:
             settings=feed.settings | (query.modified_configs if query else {}),
             executor_cores=cores,
         )
-        return Remedy(f"executor {task.executor_id}: {tune(case)}")
+        text, settings = for_cause(flag.cause, case)
+        options = " ".join(f"--conf {shlex.quote(f'{name}={value}')}" for name, value in settings.items())
+        return Remedy(f"executor {task.executor_id}: {text}{': ' if options else ''}{options}")
 
     def _query(self, job: str) -> Query | None:
         if job not in self._queries:

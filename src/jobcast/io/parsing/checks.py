@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import polars as pl
 
+from jobcast.core.columns import conform
 from jobcast.core.jobs import JOB_SCHEMA, JobLog, JobState, job_table
-from jobcast.core.tasks import TASK_SCHEMA, TaskSet, task_table
+from jobcast.core.runs import ATTEMPT_SCHEMA, Run
+from jobcast.core.tasks import TASK_SCHEMA, TaskSet, task_table, with_totals_as_samples
 from jobcast.io.parsing.read_report import LINE, ReadReport
 from jobcast.io.parsing.source import Source
 
@@ -100,13 +102,16 @@ def clean_label(text: str) -> str | None:
 
 
 def with_final_samples(source: Source, rows: pl.DataFrame, totals: Collection[str]) -> TaskSet:
-    """Check a batch of tasks. Its `totals` are reported as a task ends, and so become a sample at that time."""
-    tasks = checked_tasks(rows, source.report)
-    if not totals:
-        return TaskSet(source.name, tasks)
-    samples = tasks.select("job", "task", pl.coalesce("end", "duration").alias("time"), *totals)
-    samples = samples.filter(pl.col("time").is_not_null(), pl.any_horizontal(pl.col(*totals).is_not_null()))
-    return TaskSet(source.name, tasks.drop(totals), samples)
+    return with_totals_as_samples(source.name, checked_tasks(rows, source.report), totals)
+
+
+def run_of(name: str, batches: Sequence[pl.DataFrame], totals: Collection[str], report: ReadReport) -> Run:
+    """From batches of `checked_tasks`, whose columns beyond an attempt's are metrics."""
+    report.accept(0)
+    rows = _without_repeats(pl.concat([TASK_SCHEMA.to_frame(), *batches], how="diagonal_relaxed"), report)
+    metrics = rows.drop(*ATTEMPT_SCHEMA, strict=False)
+    known = [name for name in metrics.columns if name in totals]
+    return Run(source=name, attempts=conform(rows, ATTEMPT_SCHEMA), metrics=metrics, totals=known)
 
 
 def joined(name: str, parts: Sequence[TaskSet], report: ReadReport) -> TaskSet:
@@ -115,18 +120,17 @@ def joined(name: str, parts: Sequence[TaskSet], report: ReadReport) -> TaskSet:
     tasks = pl.concat([part.tasks for part in parts], how="diagonal")
     samples = pl.concat([part.samples for part in parts], how="diagonal")
     expected = pl.concat([part.expected for part in parts]).unique("job", keep="last", maintain_order=True)
-    if tasks.select("job", "task", "start").hash_rows().n_unique() < tasks.height:
-        # The same trace was given again, perhaps as it stood while some of its tasks still ran.
-        has_ended = pl.col("duration").is_not_null()
-        is_first = pl.struct("job", "task", "start", "duration", "machine").is_first_distinct()
-        kept = tasks.filter(is_first, has_ended | ~has_ended.any().over("job", "task", "start"))
-        report.count("rows that repeat an attempt of a task, which counts once", tasks.height - kept.height)
-        tasks, samples = kept, samples.unique(maintain_order=True)
-    return TaskSet(name, tasks, samples, expected, report.notes())
+    if len(kept := _without_repeats(tasks, report)) < len(tasks):
+        samples = samples.unique(maintain_order=True)
+    return TaskSet(name, kept, samples, expected, report.notes())
 
 
-def with_prefix(task_set: TaskSet, prefix: str) -> TaskSet:
-    """Set the jobs of one run apart from those of the same name in others."""
-    tables = (task_set.tasks, task_set.samples, task_set.expected)
-    tasks, samples, expected = (table.with_columns(job=prefix + pl.col("job")) for table in tables)
-    return TaskSet(task_set.source, tasks, samples, expected)
+def _without_repeats(tasks: pl.DataFrame, report: ReadReport) -> pl.DataFrame:
+    """The same trace may be given again, perhaps as it stood while some of its tasks still ran."""
+    if tasks.select("job", "task", "start").hash_rows().n_unique() == tasks.height:
+        return tasks
+    has_ended = pl.col("duration").is_not_null()
+    is_first = pl.struct("job", "task", "start", "duration", "machine").is_first_distinct()
+    kept = tasks.filter(is_first, has_ended | ~has_ended.any().over("job", "task", "start"))
+    report.count("rows that repeat an attempt of a task, which counts once", tasks.height - kept.height)
+    return kept

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Protocol
 
 from jobcast.core.errors import InputError
-from jobcast.core.post_mortems import Application
 from jobcast.core.progress import Progress
 from jobcast.core.reading import ReadOptions
+from jobcast.core.runs import Run
 from jobcast.core.tasks import TaskSet
 from jobcast.io.parsing.buckets import BucketRange, Buckets
 from jobcast.io.read import Paths, Reading, add_task_set, task_set_of
@@ -36,7 +36,7 @@ class DividedTrace:
     columns: frozenset[str]
     notes: list[str]
     on_disk: bool
-    applications: Sequence[Application] = ()
+    applications: Sequence[Run] = ()
 
 
 @contextmanager
@@ -46,18 +46,20 @@ def divided_trace(
     """A small trace stays in memory. A large one is streamed into files, which last as long as the block."""
     with ExitStack() as stack:
 
-        def read(given: Paths | TaskSet) -> tuple[TaskSet, Buckets, list[Application]]:
+        def read(given: Paths | TaskSet) -> tuple[TaskSet, Buckets, list[Run]]:
             """The task set is empty if its rows went to disk."""
             buckets = stack.enter_context(closing(Buckets(reading, workers.check_visible)))
             if isinstance(given, TaskSet):
                 return given, buckets, []
             files = Reading(given, reading, progress)
-            for batch in files.task_batches():
-                add_task_set(buckets, batch)
+            applications = []
+            for batch in files.traces():
+                add_task_set(buckets, batch.task_set() if isinstance(batch, Run) else batch)
+                applications += [batch] if isinstance(batch, Run) and not batch.engine.has_queue else []
             if buckets.on_disk:
                 buckets.spill()
             held = replace(task_set_of(files.name, buckets.held(), files.report), notes=files.notes())
-            return held, buckets, files.applications
+            return held, buckets, applications
 
         task_set, buckets, applications = read(trace)
         earlier_set, earlier_buckets, _ = read(task_set_of("", {}) if earlier is None else earlier)

@@ -136,7 +136,9 @@ def _replayed_parts(
 ) -> Iterator[tuple[str, Replayed]]:
     max_detailed = JOBS_DETAILED if divided.on_disk else None
     pieces = [(part, run) for part in divided.parts for run in runs]
-    job_ends = {job: end for each in divided.applications for job, end in each.job_ends().items()}
+    job_ends = {
+        job: end for each in divided.applications for job, end in each.stages["job", "completed"].drop_nulls().rows()
+    }
     replay_one = partial(replay_part, max_detailed=max_detailed, job_ends=job_ends)
     calls = [partial(replay_one, part, run, is_first=run is runs[0]) for part, run in pieces]
     if workers.count == 1 and len(divided.parts) == 1:

@@ -1,6 +1,6 @@
 import pytest
 
-from jobcast.backends.spark.tuning import Case, tune
+from jobcast.backends.spark.advice import Case, for_cause
 from jobcast.core.flags import Cause
 
 MIB = 2**20
@@ -9,7 +9,7 @@ SKEW = "spark.sql.adaptive.skewJoin"
 
 def tuned(cause, settings=(), metrics=(), usual=(), **facts):
     facts = {"host": "n7", "hosts": 3, "is_sql": True, "joins": True, "version": "4.0.1", "executor_cores": 4} | facts
-    return tune(Case(cause=cause, settings=dict(settings), metrics=dict(metrics), usual=dict(usual), **facts))
+    return for_cause(cause, Case(settings=dict(settings), metrics=dict(metrics), usual=dict(usual), **facts))
 
 
 def skewed(size_mib, settings=(), **facts):
@@ -40,7 +40,8 @@ def test_skew_outside_a_join_gets_no_adaptive_setting(facts):
 
 
 @pytest.mark.parametrize(
-    ("size_mib", "usual_mib", "words"), [(120, 20, "maxPartitionBytes=20m"), (900, 100, "gzip"), (60, 0, "row groups")]
+    ("size_mib", "usual_mib", "words"),
+    [(120, 20, "maxPartitionBytes': '20m"), (900, 100, "gzip"), (60, 0, "row groups")],
 )
 def test_smaller_splits_are_advised_only_for_files_that_can_be_split(size_mib, usual_mib, words):
     assert words in str(tuned(Cause.DATA_SKEW, {}, {"input_bytes": size_mib * MIB}, {"input_bytes": usual_mib * MIB}))
@@ -59,6 +60,6 @@ def test_speculation_is_advised_by_release_and_only_where_it_can_work():
     assert tuned(None, hosts=1).settings == {}
 
 
-def test_a_host_joins_those_excluded_and_stays_text_in_the_command():
-    tuning = tuned(Cause.SLOW_MACHINE, {"spark.master": "yarn", "spark.yarn.exclude.nodes": "n1"}, host="$(n7)")
-    assert str(tuning).endswith("--conf 'spark.yarn.exclude.nodes=n1,$(n7)'")
+def test_a_host_joins_those_excluded():
+    tuning = tuned(Cause.SLOW_MACHINE, {"spark.master": "yarn", "spark.yarn.exclude.nodes": "n1"})
+    assert tuning.settings == {"spark.yarn.exclude.nodes": "n1,n7"}

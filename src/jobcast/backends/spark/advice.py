@@ -1,12 +1,12 @@
-"""Which of Spark's settings to change about a straggler, given its cause and the settings that the run had."""
+"""Which of Spark's settings to change about a trouble, given those that the run had. Flags and `explain` share it."""
 
 import math
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from jobcast.core.explanations import Change
 from jobcast.core.flags import Cause
 from jobcast.core.task_events import Metrics
 
@@ -25,7 +25,6 @@ _SALT = "add a random salt to the hot keys, or handle them apart"
 class Case:
     """A straggler among its stage's tasks."""
 
-    cause: Cause | None
     host: str | None
     metrics: Metrics
     usual: Metrics
@@ -59,22 +58,8 @@ class Case:
         return int(size[1]) * _UNITS.get(size[2], 1 if size[3] else plain_unit) if size else default
 
 
-@dataclass(frozen=True)
-class Tuning:
-    text: str
-    settings: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def assignments(self) -> list[str]:
-        return [f"{name}={value}" for name, value in self.settings.items()]
-
-    def __str__(self) -> str:
-        options = " ".join(f"--conf {shlex.quote(each)}" for each in self.assignments)
-        return f"{self.text}: {options}" if options else self.text
-
-
-def tune(case: Case) -> Tuning:
-    match case.cause:
+def for_cause(cause: Cause | None, case: Case) -> Change:
+    match cause:
         case Cause.DATA_SKEW if _is_shuffle_skew(case):
             return _split_shuffle(case)
         case Cause.DATA_SKEW:
@@ -83,12 +68,28 @@ def tune(case: Case) -> Tuning:
             return _add_memory(case)
         case Cause.SLOW_MACHINE:
             return _avoid_host(case)
-        case Cause.SCHEDULING if case.amount("locality_level") > (case.usual.get("locality_level") or 0):
-            wait = case.settings.get("spark.locality.wait", "3s")
-            return Tuning(f"it ran far from its data; raise spark.locality.wait from {wait}")
-        case Cause.SCHEDULING:
-            return Tuning("it was slow to load; broadcast the large values that its function captures")
     return _speculate(case)
+
+
+def add_tasks(case: Case, slots: int) -> Change:
+    text = f"give it {slots:,} tasks, as with repartition({slots}) before the costly step"
+    size = case.amount("input_bytes")
+    if case.is_sql and case.amount("shuffle_read_bytes") > size:
+        settings = {f"{_ADAPTIVE}.coalescePartitions.enabled": "false"}
+        if case.number("spark.sql.shuffle.partitions", 200) < slots:
+            settings["spark.sql.shuffle.partitions"] = str(slots)
+        return Change(f"{text}, or keep its shuffle in that many partitions", settings)
+    return Change(f"{text}, or store its input in more files or row groups" if size else text)
+
+
+def share_gpu_less(case: Case) -> Change:
+    name, text = (
+        "spark.rapids.sql.concurrentGpuTasks",
+        "the GPU's memory ran out, not the heap; make partitions smaller",
+    )
+    if (tasks := case.number(name, 1)) < 2:
+        return Change(text)
+    return Change(f"{text}, or let fewer tasks share a GPU", {name: str(int(tasks // 2))})
 
 
 def _is_shuffle_skew(case: Case) -> bool:
@@ -100,11 +101,11 @@ def _is_shuffle_skew(case: Case) -> bool:
     )
 
 
-def _split_shuffle(case: Case) -> Tuning:
+def _split_shuffle(case: Case) -> Change:
     if not case.is_sql:
-        return Tuning(f"adaptive execution does not apply to RDDs, so {_SALT}")
+        return Change(f"adaptive execution does not apply to RDDs, so {_SALT}")
     if case.joins is False:
-        return Tuning(f"adaptive execution splits only joins and REBALANCE hints, and this is no join, so {_SALT}")
+        return Change(f"adaptive execution splits only joins and REBALANCE hints, and this is no join, so {_SALT}")
     size, usual = case.amount("shuffle_read_bytes"), case.usual.get("shuffle_read_bytes") or 0.0
     piece = max(usual, size / 16, _KIB)
     threshold = case.size_bytes(f"{_SKEW}.skewedPartitionThresholdInBytes", 256 * _MIB)
@@ -132,33 +133,33 @@ def _split_shuffle(case: Case) -> Tuning:
         hindrances.append("perhaps as that would have needed another shuffle")
         settings[force] = "true"
     if not settings:
-        return Tuning(f"adaptive execution is on and could not split it, so broadcast the small side, or {_SALT}")
+        return Change(f"adaptive execution is on and could not split it, so broadcast the small side, or {_SALT}")
     why = f" ({'; '.join(hindrances)})" if hindrances else ""
     if case.joins:
-        return Tuning(f"let adaptive execution split this join's partition, which it left whole{why}", settings)
-    return Tuning(f"{_SALT}; or if this stage is the query's join, let adaptive execution split it{why}", settings)
+        return Change(f"let adaptive execution split this join's partition, which it left whole{why}", settings)
+    return Change(f"{_SALT}; or if this stage is the query's join, let adaptive execution split it{why}", settings)
 
 
-def _split_files(case: Case) -> Tuning:
+def _split_files(case: Case) -> Change:
     size, usual = case.amount("input_bytes"), case.usual.get("input_bytes") or 0.0
     if not case.is_sql or size < max(1.3 * usual, _MIB):
-        return Tuning("its partition is larger than the others; call repartition() before the costly step")
+        return Change("its partition is larger than the others; call repartition() before the costly step")
     if usual < size / 100:
-        return Tuning(
+        return Change(
             "most tasks read next to nothing, so the data lies in a few row groups or files that cannot be split; "
             "write it with a smaller parquet.block.size or in more files, or call repartition() after reading it"
         )
     most = case.size_bytes("spark.sql.files.maxPartitionBytes", 128 * _MIB)
     if size > 1.5 * most:
-        return Tuning(
+        return Change(
             f"it read {_readable(size)}, though spark.sql.files.maxPartitionBytes is {_readable(most)}, so its input "
             "cannot be split (gzip, one large row group, or a cached partition); rewrite it, or call repartition()"
         )
     smaller = _setting(min(max(usual, size / 8), most / 2))
-    return Tuning("if it reads files, cut them into smaller splits", {"spark.sql.files.maxPartitionBytes": smaller})
+    return Change("if it reads files, cut them into smaller splits", {"spark.sql.files.maxPartitionBytes": smaller})
 
 
-def _add_memory(case: Case) -> Tuning:
+def _add_memory(case: Case) -> Change:
     name = "spark.driver.memory" if _is_local(case) else "spark.executor.memory"
     heap = case.size_bytes(name, _GIB, _MIB)
     slots = max((case.executor_cores or 1) / case.number("spark.task.cpus", 1), 1)
@@ -170,29 +171,29 @@ def _add_memory(case: Case) -> Tuning:
         trouble += f" ({_readable(on_disk)} on disk)"
     trouble += f" with {_readable(heap)} for {slots:g} {'task' if slots == 1 else 'tasks'} at a time"
     if wanted <= min(_MAX_GROWTH * heap, _LARGEST_HEAP_BYTES):
-        return Tuning(f"{trouble}; give it more", {name: f"{math.ceil(wanted / _GIB)}g"})
+        return Change(f"{trouble}; give it more", {name: f"{math.ceil(wanted / _GIB)}g"})
     if case.is_sql and case.amount("shuffle_read_bytes"):
         partitions = _MAX_GROWTH * int(case.number("spark.sql.shuffle.partitions", 200))
-        return Tuning(f"{trouble}; make its partitions smaller", {"spark.sql.shuffle.partitions": str(partitions)})
-    return Tuning(f"{trouble}, and would need {_readable(wanted)}; call repartition() to make its partitions smaller")
+        return Change(f"{trouble}; make its partitions smaller", {"spark.sql.shuffle.partitions": str(partitions)})
+    return Change(f"{trouble}, and would need {_readable(wanted)}; call repartition() to make its partitions smaller")
 
 
-def _avoid_host(case: Case) -> Tuning:
+def _avoid_host(case: Case) -> Change:
     master, host = case.settings.get("spark.master", ""), case.host or ""
     if master.startswith("yarn"):
         excluded = ",".join(filter(None, (case.settings.get("spark.yarn.exclude.nodes"), host)))
-        return Tuning(f"keep executors off {host}", {"spark.yarn.exclude.nodes": excluded})
+        return Change(f"keep executors off {host}", {"spark.yarn.exclude.nodes": excluded})
     if master.startswith("k8s"):
         way = f"find the node of {host} with kubectl get pods -o wide, and kubectl cordon it"
     else:
         way = f"run sbin/stop-worker.sh on {host}" if master.startswith("spark://") else f"take {host} out of use"
     copies = _speculate(case)
-    return Tuning(f"{way}; or {copies.text}", copies.settings) if copies.settings else Tuning(way)
+    return Change(f"{way}; or {copies.text}", copies.settings) if copies.settings else Change(way)
 
 
-def _speculate(case: Case) -> Tuning:
+def _speculate(case: Case) -> Change:
     if _is_local(case) or case.hosts < 2:
-        return Tuning("speculation needs a second host; look at what else ran on this one, and at the task's rows")
+        return Change("speculation needs a second host; look at what else ran on this one, and at the task's rows")
     quantile, multiplier = (0.9, 3.0) if case.is_at_least(4) else (_QUANTILE, _MULTIPLIER)
     settings = {} if case.is_on("spark.speculation", False) else {"spark.speculation": "true"}
     text = "let Spark copy slow tasks, if they are safe to run twice" if settings else "let speculation start sooner"
@@ -201,8 +202,8 @@ def _speculate(case: Case) -> Tuning:
     if case.number("spark.speculation.multiplier", multiplier) > _MULTIPLIER:
         settings["spark.speculation.multiplier"] = str(_MULTIPLIER)
     if not settings:
-        return Tuning("speculation is already eager; if the same task is slow in every run, its rows cost more")
-    return Tuning(text, settings)
+        return Change("speculation is already eager; if the same task is slow in every run, its rows cost more")
+    return Change(text, settings)
 
 
 def _is_local(case: Case) -> bool:

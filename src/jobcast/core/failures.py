@@ -1,0 +1,38 @@
+"""The kinds of failure of a task, and telling them from what an engine says."""
+
+import re
+from enum import StrEnum
+
+
+class Failure(StrEnum):
+    MEMORY = "memory"
+    TIME_LIMIT = "time_limit"
+    LOST_NODE = "lost_node"
+    PREEMPTED = "preempted"
+    ERROR = "error"
+
+    @property
+    def words(self) -> str:
+        """What follows "3 attempts"."""
+        return _WORDS[self]
+
+
+_WORDS = {
+    Failure.MEMORY: "ran out of memory",
+    Failure.TIME_LIMIT: "hit the time limit",
+    Failure.LOST_NODE: "lost a node",
+    Failure.PREEMPTED: "were preempted",
+    Failure.ERROR: "ended in an error",
+}
+# The first match decides: an executor that was lost for lack of memory is a matter of memory.
+_SIGNS = {
+    Failure.MEMORY: r"out.?of.?me|(?-i:OOM)|MemoryError|memory limit|exit (code|status):? (137|52)\b",
+    Failure.TIME_LIMIT: r"^(timeout|to)$|time.?limit|walltime|exit code (140|152)\b",
+    Failure.PREEMPTED: r"preempt|^requeued|evicted|decommission",
+    Failure.LOST_NODE: r"node_fail|boot_fail|ExecutorLost|FetchFailed|KilledWorker",
+}
+
+
+def failure_of(message: str) -> Failure:
+    """`message` is a scheduler's state, an exception, or `exit code 137`, which is how a kill for memory shows."""
+    return next((kind for kind, sign in _SIGNS.items() if re.search(sign, message, re.IGNORECASE)), Failure.ERROR)
