@@ -27,7 +27,7 @@ ATTEMPT_SCHEMA = pl.Schema(
 )
 STAGE_SCHEMA = pl.Schema(
     {
-        "job": pl.String(),
+        "job": TASK_SCHEMA["job"],
         "title": pl.String(),  # Its query or job name, which unlike its id is the same in the next run.
         "call_site": pl.String(),
         "parents": pl.List(pl.String),

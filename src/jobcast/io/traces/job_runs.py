@@ -29,8 +29,9 @@ _SCHEMA = pl.Schema(
     | dict.fromkeys(("machine", "message", "folder"), pl.String())
 )
 _JOB, _STATE, _NAME = pl.col("job"), pl.col("state"), pl.col("name")
-_ARRAY = _JOB.str.extract(r"^(\d+)[_\[]")  # Slurm writes 700_3, and PBS and LSF 700[3].
-_INDEX = pl.coalesce(_JOB.str.extract(r"^\d+_(.*)"), _JOB.str.extract(r"^\d+\[(\d+)\]"), _JOB)
+# Slurm writes 700_3, PBS and LSF 700[3], and Grid Engine 700.3.
+_ARRAY = _JOB.str.extract(r"^(\d+)(?:[_\[]|\.\d+$)")
+_INDEX = pl.coalesce(_JOB.str.extract(r"^\d+[_\[](\d+)"), _JOB.str.extract(r"^\d+\.(\d+)$"), _JOB)
 
 
 @dataclass(frozen=True)
