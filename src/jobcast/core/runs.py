@@ -27,14 +27,14 @@ ATTEMPT_SCHEMA = pl.Schema(
 )
 STAGE_SCHEMA = pl.Schema(
     {
-        "job": TASK_SCHEMA["job"],
+        "job": pl.String(),
         "title": pl.String(),  # Its query or job name, which unlike its id is the same in the next run.
         "call_site": pl.String(),
-        "parents": pl.List(pl.String),
+        "parents": pl.List(pl.String()),
         "completed": pl.Float64(),  # A task that outlives this held nothing up.
     }
 )
-WORKER_SCHEMA = pl.Schema({"cores": pl.Float64(), "added": pl.Float64(), "removed": pl.Float64})
+WORKER_SCHEMA = pl.Schema(dict.fromkeys(("cores", "added", "removed"), pl.Float64()))
 
 
 class Engine:
