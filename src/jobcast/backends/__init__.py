@@ -67,12 +67,12 @@ def schedulers() -> dict[str, Callable[[SchedulerOptions], Scheduler]]:
     return {feed: make for _, backend in backends() for feed, make in backend.schedulers.items()}
 
 
-def local_scheduler() -> Scheduler:
+def local_scheduler(cluster: str | None = None) -> Scheduler:
     """The one that `JOBCAST_SCHEDULER` names, or the first that is installed, or else the first, which will say so."""
     chosen, others = os.environ.get("JOBCAST_SCHEDULER"), {}
     for name, backend in backends():
         if make := next(iter(backend.schedulers.values()), None):
-            others[name] = scheduler = make(SchedulerOptions())
+            others[name] = scheduler = make(SchedulerOptions(cluster=cluster))
             if name == chosen if chosen else scheduler.is_installed():
                 return scheduler
     if chosen:

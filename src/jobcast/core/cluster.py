@@ -56,6 +56,12 @@ _LIVE_SCHEMA = pl.Schema(
         "reservation": pl.String(),
         "constraint": pl.String(),  # On the nodes' features, as `Request.constraint`.
         "exclusive": pl.Boolean(),
+        "whole_cores": pl.Boolean(),  # Each of its `cpus` takes a core to itself.
+        "shards": pl.Float64(),  # Parts of shared GPUs, in all.
+        "leader": pl.String(),  # The id of the job that this is a part of. All its parts start together.
+        "start_by": pl.Float64(),  # The scheduler drops it if it has not started by then.
+        "suspended": pl.Boolean(),
+        "suspended_s": pl.Float64(),  # How much of the time since its start it has not run.
         "hosts": pl.List(pl.String),  # The nodes that a running job holds.
     }
 )
@@ -63,7 +69,10 @@ QUEUE_SCHEMA = pl.Schema([*JOB_SCHEMA.items(), *_LIVE_SCHEMA.items()])
 """One row per job or array task, oldest first. `queue` is the first of `partitions`. `eligible` may lie ahead."""
 
 Amounts = Mapping[str, float]
-"""By resource: `jobs`, `cpus`, `nodes`, `memory_mb`, `gpus`, or GPUs of one type, as in `gpus:a100`."""
+"""By resource: `jobs`, `cpus`, `nodes`, `memory_mb`, `gpus`, or GPUs of one type, as in `gpus:a100`.
+
+`jobs` are those that run. `submitted` also counts the pending ones, and a job beyond that limit is refused.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +82,8 @@ class Hardware:
     gpus: tuple[tuple[str, float], ...] = ()  # Type and count. The type is empty where the site gives none.
     features: frozenset[str] = frozenset()
     guessed: bool = False  # The node is hidden, and this is the mean of its partition.
+    cpus_per_core: float = 1  # Jobs do not share a core.
+    shards: float = 0  # The parts in which its GPUs can be shared.
 
     def gpus_of(self, gpu_type: str | None) -> float:
         return sum(count for name, count in self.gpus if self.guessed or gpu_type in (None, name))
@@ -106,6 +117,7 @@ class Partition:
     takes_jobs: bool = True
     starts_jobs: bool = True
     preempts: bool = False
+    tier: float | None = None  # Where only the jobs of a higher tier preempt.
     needs_reservation: bool = False
     whole_nodes: bool = False
     jobs_per_cpu: int = 1
@@ -116,8 +128,11 @@ class Partition:
     most_cpus: float = math.inf  # For a job in all. It counts only where no nodes are known.
     most_cpus_per_node: float = math.inf
     most_memory_per_node_mb: float = math.inf
+    most_memory_per_cpu_mb: float = math.inf  # A job that wants more is given more CPUs.
     default_memory_per_cpu_mb: float | None = None
     default_memory_per_node_mb: float | None = None
+    default_memory_per_gpu_mb: float | None = None
+    default_cpus_per_gpu: float | None = None
     qos: str | None = None  # Its limits hold for every job in the partition.
     accounts: Access = Access()
     groups: Access = Access()
@@ -149,6 +164,7 @@ class Qos:
     overrides_partition_qos: bool = False
     lifts_partition_time: bool = False
     lifts_partition_nodes: bool = False
+    preemptible: bool = True  # In a partition that preempts.
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +198,9 @@ class Settings:
     total_cpus: float | None = None  # Where no nodes are known.
     default_memory_per_cpu_mb: float | None = None
     default_memory_per_node_mb: float | None = None
+    max_task_index: float = math.inf  # In an array.
+    takes_qos_lists: bool = False
+    own: Mapping[str, str] = field(default_factory=dict)  # What only its back end reads, in the scheduler's words.
     scheduler: str = "scheduler"  # Its name, as its users write it.
     privacy_setting: str = "a setting of the scheduler"  # What makes things `private`, for messages.
 

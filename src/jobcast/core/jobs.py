@@ -16,6 +16,7 @@ class JobState(StrEnum):
     FAILED = "failed"
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"
+    DEADLINE = "deadline"  # Dropped, as it could not end by its deadline.
     REQUEUED = "requeued"
     UNKNOWN = "unknown"
 

@@ -14,21 +14,28 @@ class Request:
     gpus: float = 0  # In all.
     gpus_per_node: float = 0
     gpu_type: str | None = None
+    shards_per_node: float = 0  # Parts of a shared GPU.
     memory_per_node_mb: float | None = None  # Zero asks for all of it.
     memory_per_cpu_mb: float | None = None
     memory_per_gpu_mb: float | None = None
     limit_s: float | None = None
     exclusive: bool = False
+    whole_cores: bool = False  # Each of its CPUs takes a core to itself.
     partitions: tuple[str, ...] = ()
     constraint: str | None = None  # On the nodes' features, such as `intel&(a100|h100)`.
     reservation: str | None = None
-    qos: str | None = None
+    qos: str | None = None  # Or several, joined by commas, of which any will do.
     account: str | None = None
     name: str | None = None
     user: str | None = None
     groups: frozenset[str] | None = None  # The user's Unix groups, where they are known.
+    array_tasks: int = 1  # Each of them asks for all of the above.
+    last_task_index: int = 0
+    throttle: int | None = None  # How many of them may run at once.
+    other_parts: "tuple[Request, ...]" = ()  # Of a heterogeneous job. They all start together.
 
 
 class ParsedRequest(NamedTuple):
     request: Request
     remarks: tuple[str, ...] = ()  # On what the script asks for and the forecast leaves out.
+    cluster: str | None = None  # If it is meant for another than this host's.

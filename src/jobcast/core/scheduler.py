@@ -24,8 +24,9 @@ class SpanTooLongError(UnavailableError):
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerOptions:
-    """Where a service's feed finds its scheduler. On a login node nothing is set."""
+    """Where a service's feed finds its scheduler. On a login node at most `cluster` is set."""
 
+    cluster: str | None = None  # Another that this host's commands can reach.
     config_file: "Path | None" = None
     url: str = ""
     user: str | None = None

@@ -69,7 +69,7 @@ def would(
     names, scheduler = group_names(format, groups, labels), local_scheduler()
     given = {name.replace("_", "-"): str(value) for name, value in options.items() if value is not None}
     with explained_load_failures():
-        asked, remarks = scheduler.parse_request(None if script is None else Path(script), given)
+        asked, remarks, _ = scheduler.parse_request(None if script is None else Path(script), given)
         # The question is which partition to name, so that of a script does not narrow it.
         request = asked if "partition" in given else replace(asked, partitions=())
         if service := choose_service(server, system):

@@ -19,7 +19,7 @@ def line(**values):
 
 
 def queue(*lines):
-    jobs, notes = squeue.parse_squeue("".join(lines), END)
+    jobs, notes = squeue.parse_squeue("".join(lines), END, "")
     assert notes == []
     return jobs
 
@@ -57,7 +57,7 @@ def test_a_folded_array_becomes_its_tasks():
 
 
 def test_a_vast_array_is_cut_short_and_says_so():
-    jobs, (note,) = squeue.parse_squeue(line(tasks="1-8,20-4000000"), END)
+    jobs, (note,) = squeue.parse_squeue(line(tasks="1-8,20-4000000"), END, "")
     assert (jobs.height, "first 100,000" in note) == (100_000, True)
 
 
@@ -66,17 +66,13 @@ def test_a_job_cancelled_while_pending_has_no_start():
     assert queue(cancelled).select("start", "end").row(0) == (None, 1800000009)
 
 
-def test_a_job_that_lists_several_qos_has_the_first():
-    assert queue(line(qos="high,normal"))["qos"].to_list() == ["high"]
-
-
 def test_a_name_cannot_pass_for_another_job():
     name = "x\x1e\n" + line(job="8", number="8").replace(END, "\x1e")
     assert queue(line(name=name))["name"].to_list() == [name]
 
 
 def test_what_cannot_be_read_is_reported():
-    jobs, notes = squeue.parse_squeue(line(limit="soon") + f"junk{END}\n" + "cut short", END)
+    jobs, notes = squeue.parse_squeue(line(limit="soon") + f"junk{END}\n" + "cut short", END, "")
     assert jobs["limit_s"].to_list() == [None]
     assert "'soon'" in notes[0]
     assert "2 of squeue's jobs" in notes[1]
@@ -107,7 +103,7 @@ def test_a_node_offers_what_is_not_set_aside():
         "Gres=gpu:h100:4(S:0,2-3),gpu:1g.10gb:7(S:1),shard:h100:16 MemSpecLimit=1000 State=MIXED Partitions=x,y "
         "AllocTRES=cpu=3,gres/gpu=2\n"
     )
-    assert node.hardware == Hardware(62, 8000, (("1g.10gb", 7), ("h100", 4)), frozenset("ab"))
+    assert node.hardware == Hardware(62, 8000, (("1g.10gb", 7), ("h100", 4)), frozenset("ab"), shards=16)
     assert (node.partitions, node.busy_cpus, node.busy_gpus) == ({"x", "y"}, 3, 2)
 
 
@@ -139,8 +135,10 @@ def test_no_accounting_is_recognised(storage):
 
 
 def test_limits_keep_zeros_and_types():
-    qos = "gpu|DenyOnLimit,OverPartQOS|2-00:00:00|cpu=2K,mem=1.50T|gres/gpu=1|gres/gpu:h100=0,billing=9|4|||node=3|\n"
-    found = parse_policies({"qos": qos, "association": "", "user": ""}).qos["gpu"]
+    qos = (
+        "gpu||DenyOnLimit,OverPartQOS|2-00:00:00|cpu=2K,mem=1.50T|gres/gpu=1|gres/gpu:h100=0,billing=9|4|||||node=3||\n"
+    )
+    found = parse_policies({"qos": qos, "association": "", "user": ""}, Settings("oak")).qos["gpu"]
     per_job = {"cpus": 2048, "memory_mb": 1.5 * 2**20}
     assert found.limits == Limits(172800, per_job, {"gpus": 1}, {"jobs": 4, "gpus:h100": 0}, {}, {"nodes": 3})
     assert found.overrides_partition_qos

@@ -105,7 +105,7 @@ def test_limits_become_pools_and_name_nobody():
     found = translate(*jobs, policies=policies)
     assert sorted(found.pools.filter("policy")["size"]) == [1, 1, 1, 4, 9]
     assert claims(found, "0", "one user") == claims(found, "1", "one user") != claims(found, "2", "one user")
-    assert claims(found, "4", "allows") == {"CPUs that the site allows the account": 1}
+    assert claims(found, "4", "the account") == {"CPUs that the site allows the account": 1}
     assert not found.pools["pool"].str.contains("ada|bob|physics|science").any()
     assert found.pools["pool"].is_unique().all()
 

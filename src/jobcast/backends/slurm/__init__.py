@@ -16,7 +16,7 @@ def _commands(options: SchedulerOptions) -> Scheduler:
     from jobcast.backends.slurm.commands import run_command
     from jobcast.backends.slurm.scheduler import Slurm
 
-    return Slurm(partial(run_command, slurm_conf=options.config_file))
+    return Slurm(partial(run_command, slurm_conf=options.config_file, cluster=options.cluster))
 
 
 def _slurmrestd(options: SchedulerOptions) -> Scheduler:

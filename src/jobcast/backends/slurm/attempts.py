@@ -15,7 +15,7 @@ def real_times(rows: pl.DataFrame) -> pl.DataFrame:
     start, end, state, machine = map(pl.col, ("start", "end", "state", "machine"))
     rows = rows.with_columns(pl.when(times.is_between(0, NO_VALUE, closed="none")).then(times))
     # A job that is cancelled while it waits gets the time of the cancellation as both start and end.
-    withdrawn = (start == end) & state.fill_null(JobState.UNKNOWN.value).is_in([JobState.CANCELLED, JobState.UNKNOWN])
+    withdrawn = (start == end) & state.is_in([JobState.CANCELLED, JobState.DEADLINE, JobState.UNKNOWN]).fill_null(True)
     has_nodes = machine.is_not_null() | pl.col("allocated")
     unassigned = machine.str.starts_with("None assig")
     never_ran = (state == JobState.PENDING.value) | unassigned | (withdrawn & ~has_nodes)

@@ -30,11 +30,12 @@ class SlurmTimeoutError(SlurmError, SchedulerTimeoutError):
     """One of Slurm's commands did not answer in time."""
 
 
-def run_command(command: Sequence[str], slurm_conf: Path | None = None) -> str:
+def run_command(command: Sequence[str], slurm_conf: Path | None = None, cluster: str | None = None) -> str:
     program = command[0]
     timeout_s = _timeout_s() * (_HISTORY_TIMEOUT_FACTOR if program == "sacct" else 1)
     pipe = subprocess.PIPE
-    environment = _environment() | ({"SLURM_CONF": str(slurm_conf)} if slurm_conf else {})
+    chosen = {"SLURM_CONF": slurm_conf, "SLURM_CLUSTERS": cluster}
+    environment = _environment() | {name: str(value) for name, value in chosen.items() if value}
     try:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, process_group=0

@@ -56,6 +56,16 @@ def parse_gpus(text: str) -> tuple[float, str | None]:
     return float(max(total, sum(counts.values()))), next(iter(counts)) if len(counts) == 1 else None
 
 
+def parse_shards(text: str) -> float:
+    """The number of GPU shards in such a list."""
+    return parse_gpus(text.replace("gpu", "other").replace("shard", "gpu"))[0]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """`26.05.5` gives (26, 5). An unknown one sorts before all others."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def parse_count(text: str) -> float | None:
     """Read `12`, `1.50K` (in units of 1,024), or the least of a range such as `2-4`."""
     spelled = plain(text)

@@ -1,6 +1,7 @@
 """Records from slurmrestd's JSON, which is flat until v0.0.38 and nested since."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +11,18 @@ import polars as pl
 from jobcast.backends.slurm import fields, sacctmgr, scontrol, squeue
 from jobcast.backends.slurm.hostlists import expand_hosts
 from jobcast.backends.slurm.json_values import at, number, tres_counts
-from jobcast.core.cluster import Access, Association, Hardware, Limits, Node, Partition, Policies, Qos, Reservation
+from jobcast.core.cluster import (
+    Access,
+    Association,
+    Hardware,
+    Limits,
+    Node,
+    Partition,
+    Policies,
+    Qos,
+    Reservation,
+    Settings,
+)
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.job_states import parse_state
@@ -32,14 +44,32 @@ _JOB_NUMBERS = {
     "number": "job_id",
     "nodes": "node_count",
     "task_count": "tasks",
-    **{name: f"{name}_time" for name in ("submit", "start", "end")},
-    **{name: name for name in ("priority", "cpus")},
+    **{name: f"{name}_time" for name in ("submit", "eligible", "start", "end")},
+    **{name: name for name in ("priority", "cpus", "deadline")},
+    "least_limit": "time_minimum",
 }
+_PARTITION_RULES = {
+    "DefMemPerCPU": ("defaults.partition_memory_per_cpu", "default_memory_per_cpu"),
+    "DefMemPerNode": ("defaults.partition_memory_per_node", "default_memory_per_node"),
+    "MaxMemPerCPU": ("maximums.partition_memory_per_cpu", "maximum_memory_per_cpu"),
+    "MaxMemPerNode": ("maximums.partition_memory_per_node", "maximum_memory_per_node"),
+    "PriorityTier": ("priority.tier", "priority_tier"),
+    "PreemptMode": ("preempt_mode", "preemption_mode"),
+    "JobDefaults": ("defaults.job",),
+    "Exclusive": ("partition.exclusive",),
+    "OverSubscribe": ("partition.oversubscribe",),
+}
+
+
+def parse_settings(reply: Record) -> Settings:
+    return scontrol.settings_of(
+        {key: _text(one) for key, one in (reply["slurm_conf"] | reply["slurm_conf_meta"]).items()}
+    )
 
 
 def parse_queue(jobs: Iterable[Record]) -> tuple[pl.DataFrame, list[str]]:
     """Even in JSON, a job's resources, hosts and tasks are strings in Slurm's own notation."""
-    schema = dict.fromkeys(squeue.FIELDS.values(), pl.String)
+    schema = dict.fromkeys(squeue.FIELDS.values(), pl.String) | {"exclusive": pl.Boolean}
     return squeue.queue_of(pl.DataFrame([_job_fields(job) for job in jobs], schema=schema))
 
 
@@ -49,6 +79,8 @@ def parse_node(node: Record) -> Node:
         memory_mb=(_count(node.get("real_memory")) or 0) - (_count(node.get("specialized_memory")) or 0),
         gpus=scontrol.gpus_by_type(node.get("gres") or ""),
         features=_names(node.get("features")),
+        cpus_per_core=scontrol.cpus_per_core(*(node.get(key) or 0 for key in ("cpus", "sockets", "cores", "threads"))),
+        shards=fields.parse_shards(node.get("gres") or ""),
     )
     return Node(
         node["name"],
@@ -61,7 +93,7 @@ def parse_node(node: Record) -> Node:
     )
 
 
-def parse_partition(partition: Record) -> Partition:
+def parse_partition(partition: Record, settings: Settings) -> Partition:
     first = partial(at, partition)
 
     def access(allowed: object, denied: object) -> Access:
@@ -69,30 +101,30 @@ def parse_partition(partition: Record) -> Partition:
 
     flags = _joined(first("flags", "partition.flags")).lower().split(",")
     state, qos = _joined(first("partition.state", "state")).upper() or "UP", first("qos.assigned", "qos")
-    jobs_per_cpu = _count(first("maximums.oversubscribe.jobs"))
-    is_forced = "force" in _joined(first("maximums.oversubscribe.flags")).lower()
-    per_node_mb = _count(first("defaults.partition_memory_per_node")) or None
+    own = {key: _text(first(*paths)).replace("CLUSTER_GLOBAL", "") or None for key, paths in _PARTITION_RULES.items()}
+    own["PreemptMode"] = own["PreemptMode"] and own["PreemptMode"].upper()
+    if not own["OverSubscribe"]:  # Before v0.0.45, from which on this count is always 0.
+        jobs, is_forced = first("maximums.oversubscribe.jobs"), first("maximums.oversubscribe.flags") == ["force"]
+        own["OverSubscribe"] = "EXCLUSIVE" if jobs == 0 else f"FORCE:{jobs}" if is_forced else None
+    if not (settings.own or own["DefMemPerCPU"] or own["DefMemPerNode"] not in (None, "0")):
+        own["DefMemPerCPU"] = "1"  # The cluster's default cannot be seen, so a job is taken to need little.
     return Partition(
         partition["name"],
         is_default="default" in flags,
         hidden="hidden" in flags,
         takes_jobs=state in ("UP", "DOWN"),
         starts_jobs=state in ("UP", "DRAIN"),
-        whole_nodes=jobs_per_cpu == 0,
-        jobs_per_cpu=int(jobs_per_cpu or 1) if is_forced else 1,
+        needs_reservation="reservation_required" in flags,
         longest_s=_seconds(first("maximums.time", "max_time_limit")) or math.inf,
         default_limit_s=_seconds(first("defaults.time", "default_time_limit")),
         least_nodes=_count(first("minimums.nodes", "min nodes per job", "min_nodes_per_job")) or 0,
         most_nodes=_count(first("maximums.nodes", "maximum_nodes_per_job")) or math.inf,
         most_cpus_per_node=_count(first("maximums.cpus_per_node", "maximum_cpus_per_node")) or math.inf,
-        most_memory_per_node_mb=_count(first("maximums.partition_memory_per_node")) or math.inf,
-        # The default is often the cluster's, which slurmrestd does not give, so a job is then taken to need little.
-        default_memory_per_cpu_mb=_count(first("defaults.partition_memory_per_cpu")) or (None if per_node_mb else 1),
-        default_memory_per_node_mb=per_node_mb,
         qos=qos if qos and isinstance(qos, str) else None,
         accounts=access(first("accounts.allowed", "allowed_accounts"), first("accounts.deny", "denied_accounts")),
         groups=access(first("groups.allowed", "allowed_groups"), None),
         job_qos=access(first("qos.allowed", "allowed_qos"), first("qos.deny", "denied_qos")),
+        **scontrol.partition_rules(own.get, settings),
     )
 
 
@@ -106,10 +138,11 @@ def parse_reservation(reservation: Record) -> Reservation:
     )
 
 
-def parse_policies(qos: list[Record], associations: list[Record], users: list[Record]) -> Policies:
+def parse_policies(qos: list[Record], associations: list[Record], users: list[Record], settings: Settings) -> Policies:
     names = {str(one["id"]): one["name"] for one in qos if "id" in one}
+    preempted = {names.get(name, name) for one in qos for name in _names(at(one, "preempt.list"))}
     return Policies(
-        qos={one["name"]: _qos(one) for one in qos},
+        qos={one["name"]: _qos(one, sacctmgr.is_preemptible(one["name"], preempted, settings)) for one in qos},
         associations={
             (one.get("account") or "", one.get("user") or "", one.get("partition") or ""): _association(one, names)
             for one in associations
@@ -118,21 +151,22 @@ def parse_policies(qos: list[Record], associations: list[Record], users: list[Re
     )
 
 
-def _qos(qos: Record) -> Qos:
+def _qos(qos: Record, preemptible: bool) -> Qos:
     most, flags = partial(at, at(qos, "limits.max")), qos.get("flags") or ()
     limits = Limits(
         longest_s=_seconds(most("wall_clock.per.job")),
         per_job=_amounts(most("tres.per.job")),
         least_per_job=_amounts(at(qos, "limits.min.tres.per.job")),
-        per_user=_amounts(most("tres.per.user"), most("jobs.active_jobs.per.user")),
-        per_account=_amounts(most("tres.per.account"), most("jobs.active_jobs.per.account")),
-        in_all=_amounts(most("tres.total"), most("active_jobs.count")),
+        per_user=_amounts(most("tres.per.user"), most("jobs.active_jobs.per.user"), most("jobs.per.user")),
+        per_account=_amounts(most("tres.per.account"), most("jobs.active_jobs.per.account"), most("jobs.per.account")),
+        in_all=_amounts(most("tres.total"), most("active_jobs.count"), most("jobs.count")),
     )
     return Qos(
         Limits(limits.longest_s) if "RELATIVE" in flags else limits,  # Its amounts are percentages of the cluster.
         overrides_partition_qos="OVERRIDE_PARTITION_QOS" in flags,
         lifts_partition_time="PARTITION_TIME_LIMIT" in flags,
         lifts_partition_nodes="PARTITION_MAXIMUM_NODE" in flags,
+        preemptible=preemptible,
     )
 
 
@@ -142,19 +176,19 @@ def _association(association: Record, qos_names: Mapping[str, str]) -> Associati
     limits = Limits(
         longest_s=_seconds(most("jobs.per.wall_clock")),
         per_job=_amounts(most("tres.per.job")),
-        per_user=_amounts(None, most("jobs.active")),
-        in_all=_amounts(most("tres.total"), most("jobs.per.count")),
+        per_user=_amounts(None, most("jobs.active"), most("jobs.total")),
+        in_all=_amounts(most("tres.total"), most("jobs.per.count"), most("jobs.per.submitted")),
     )
     qos = frozenset(qos_names.get(name, name) for name in _names(at(association, "qos", "QOS")))
     parent = association.get("parent_account") or None
     return Association(limits, parent, qos, qos_names.get(default_qos, default_qos) or None)
 
 
-def _job_fields(job: Record) -> dict[str, str]:
+def _job_fields(job: Record) -> dict[str, object]:
     cells = {name: _joined(job.get(key)) for name, key in _JOB_TEXTS.items()}
     cells |= {name: _digits(job.get(key)) for name, key in _JOB_NUMBERS.items()}
-    array, leader, throttle, eligible = (
-        _digits(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id", "array_max_tasks", "eligible_time")
+    array, leader, throttle = (
+        _digits(job.get(key)).lstrip("0") for key in ("array_job_id", "het_job_id", "array_max_tasks")
     )
     name, tasks = cells["number"], ""
     if array:
@@ -165,21 +199,29 @@ def _job_fields(job: Record) -> dict[str, str]:
     elif leader:
         name = f"{leader}+{_digits(job.get('het_job_offset'))}"
     states = _joined(job.get("job_state")).split(",")
-    return cells | {
+    used_s = _count(job.get("pre_sus_time")) or 0
+    if "SUSPENDED" not in states:
+        used_s += time.time() - (_count(job.get("suspend_time")) or _count(job.get("start_time")) or time.time())
+    return {
+        **cells,
+        "used": f"{max(used_s, 0):.0f}",
+        "threads": f"*:*:{_digits(job.get('threads_per_core'))}",
         "job": name,
-        "eligible": eligible,
         "array": array,
         "tasks": tasks,
         "state": next((state for state in states if parse_state(state) != JobState.UNKNOWN), states[0]),
         "limit": "UNLIMITED" if number(job.get("time_limit")) in (math.inf, -1) else _digits(job.get("time_limit")),
         "user": job.get("user_name") or _digits(job.get("user_id")),
         "tres": job.get("tres_alloc_str") or job.get("tres_req_str") or "",
-        "sharing": "NO" if {"none", "true"} & _names([job.get("shared"), job.get("exclusive")]) else "OK",
+        "exclusive": bool(
+            {"none", "true", "node"} & _names(_joined([job.get("shared"), job.get("exclusive")]).lower())
+        ),
     }
 
 
-def _amounts(tres: object, jobs: object = None) -> dict[str, float]:
-    counts = [("jobs", jobs), *((sacctmgr.resource_of(name), count) for name, count in tres_counts(tres))]
+def _amounts(tres: object, jobs: object = None, submitted: object = None) -> dict[str, float]:
+    counts = [(sacctmgr.resource_of(name), count) for name, count in tres_counts(tres)]
+    counts += [("jobs", jobs), ("submitted", submitted)]
     return {resource: amount for resource, count in counts if resource and (amount := _count(count)) is not None}
 
 
@@ -195,6 +237,13 @@ def _seconds(minutes: object) -> float | None:
 
 def _digits(value: object) -> str:
     return "" if (count := _count(value)) is None else f"{count:.0f}"
+
+
+def _text(value: object) -> str:
+    """A setting as scontrol prints it."""
+    return (
+        _digits(value) if isinstance(value, int) or (isinstance(value, dict) and "number" in value) else _joined(value)
+    )
 
 
 def _joined(value: object) -> str:

@@ -1,16 +1,17 @@
 """The limits on QOSs, accounts and users, from sacctmgr."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
 from jobcast.backends.slurm import fields
-from jobcast.core.cluster import Association, Limits, Policies, Qos
+from jobcast.core.cluster import Association, Limits, Policies, Qos, Settings
 
 _FORMATS = {
-    "qos": "Name,Flags,MaxWall,MaxTRESPerJob,MinTRESPerJob,MaxTRESPerUser,MaxJobsPerUser,MaxTRESPerAccount,"
-    "MaxJobsPerAccount,GrpTRES,GrpJobs",
-    "association": "Account,User,Partition,ParentName,QOS,DefaultQOS,MaxWall,MaxTRESPerJob,MaxJobs,GrpTRES,GrpJobs",
+    "qos": "Name,Preempt,Flags,MaxWall,MaxTRESPerJob,MinTRESPerJob,MaxTRESPerUser,MaxJobsPerUser,MaxSubmitJobsPerUser,"
+    "MaxTRESPerAccount,MaxJobsPerAccount,MaxSubmitJobsPerAccount,GrpTRES,GrpJobs,GrpSubmitJobs",
+    "association": "Account,User,Partition,ParentName,QOS,DefaultQOS,MaxWall,MaxTRESPerJob,MaxJobs,MaxSubmitJobs,"
+    "GrpTRES,GrpJobs,GrpSubmitJobs",
     "user": "User,DefaultAccount",
 }
 _RESOURCES = {"cpu": "cpus", "node": "nodes", "mem": "memory_mb"}
@@ -25,12 +26,19 @@ def sacctmgr_commands(cluster: str) -> dict[str, list[str]]:
     }
 
 
-def parse_policies(replies: Mapping[str, str]) -> Policies:
+def parse_policies(replies: Mapping[str, str], settings: Settings) -> Policies:
+    qos = list(_rows(replies, "qos", 2))
+    preempted = {name for _, names, _ in qos for name in names.split(",")}
     return Policies(
-        qos={name: _qos(rest) for name, rest in _rows(replies, "qos", 1)},
+        qos={name: _qos(rest, is_preemptible(name, preempted, settings)) for name, _, rest in qos},
         associations={(a, b, c): _association(rest) for a, b, c, rest in _rows(replies, "association", 3)},
         default_accounts={user: account for user, account in _rows(replies, "user", 1) if account},
     )
+
+
+def is_preemptible(qos: str, preempted: Collection[str], settings: Settings) -> bool:
+    """`preempted` are the QOSs that some QOS may preempt."""
+    return qos in preempted or settings.own.get("PreemptType") != "preempt/qos"
 
 
 def resource_of(tres: str) -> str | None:
@@ -43,27 +51,20 @@ def _rows(replies: Mapping[str, str], table: str, keys: int) -> Iterator[list[st
     return (line.split("|", keys) for line in replies[table].splitlines() if "|" in line)
 
 
-def _qos(text: str) -> Qos:
-    flags, longest, per_job, least, per_user, user_jobs, per_account, account_jobs, total, jobs = text.split("|")
-    limits = Limits(
-        longest_s=_longest_s(longest),
-        per_job=_amounts(per_job),
-        least_per_job=_amounts(least),
-        per_user=_amounts(per_user, user_jobs),
-        per_account=_amounts(per_account, account_jobs),
-        in_all=_amounts(total, jobs),
-    )
+def _qos(text: str, preemptible: bool) -> Qos:
+    flags, longest, per_job, least, *shared = text.split("|")
+    per_user, per_account, in_all = (_amounts(*shared[first : first + 3]) for first in (0, 3, 6))
+    limits = Limits(_longest_s(longest), _amounts(per_job), _amounts(least), per_user, per_account, in_all)
     if "Relative" in flags:  # Its amounts are percentages of the cluster.
         limits = Limits(limits.longest_s)
-    return Qos(limits, "OverPartQOS" in flags, "PartitionTimeLimit" in flags, "PartitionMaxNodes" in flags)
+    return Qos(limits, "OverPartQOS" in flags, "PartitionTimeLimit" in flags, "PartitionMaxNodes" in flags, preemptible)
 
 
 @lru_cache(maxsize=4096)
 def _association(text: str) -> Association:
-    parent, qos, default_qos, longest, per_job, user_jobs, total, jobs = text.split("|")
-    limits = Limits(
-        _longest_s(longest), _amounts(per_job), per_user=_amounts("", user_jobs), in_all=_amounts(total, jobs)
-    )
+    parent, qos, default_qos, longest, per_job, jobs, submitted, *total = text.split("|")
+    per_user = _amounts("", jobs, submitted)
+    limits = Limits(_longest_s(longest), _amounts(per_job), per_user=per_user, in_all=_amounts(*total))
     return Association(limits, parent or None, frozenset(filter(None, qos.split(","))), default_qos or None)
 
 
@@ -71,9 +72,9 @@ def _longest_s(text: str) -> float | None:
     return fields.parse_limit_s(text) if text else None
 
 
-def _amounts(tres: str, jobs: str = "") -> dict[str, float]:
+def _amounts(tres: str, jobs: str = "", submitted: str = "") -> dict[str, float]:
     """Unlike in a job's TRES, zero here is a limit: none at all."""
-    amounts = {"jobs": float(jobs)} if jobs else {}
+    amounts = {name: float(count) for name, count in (("jobs", jobs), ("submitted", submitted)) if count}
     for name, _, amount in (part.partition("=") for part in tres.split(",")):
         if name == "mem":
             amounts["memory_mb"] = memory.mb if (memory := fields.parse_memory(amount)) else 0

@@ -4,30 +4,33 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jobcast.backends.slurm import fields
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.errors import InputError, UsageError
-from jobcast.core.requests import Request
+from jobcast.core.requests import ParsedRequest, Request
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own default limit.
 MAX_DIRECTIVE_CHARACTERS = 10_000
 MAX_COUNT = 10**9
+MAX_ARRAY_TASKS = 100_000
 
 Options = dict[str, Any]
 """Values by sbatch's long name. `cpus`, the total, is jobcast's own."""
 
 
 class Script(NamedTuple):
-    options: Options
+    parts: list[Options]  # Several for a heterogeneous job.
     remarks: list[str]
 
 
 class _Gpus(NamedTuple):
     amount: float
     type: str | None
+    shards: float = 0
 
 
 def _count(text: str) -> float:
@@ -49,7 +52,7 @@ def _gpus(text: str) -> _Gpus:
 
 def _gres(text: str) -> _Gpus:
     try:
-        return _Gpus(*fields.parse_gpus(text))
+        return _Gpus(*fields.parse_gpus(text), fields.parse_shards(text))
     except ValueError:
         raise ValueError("a list such as gpu:a100:4") from None
 
@@ -85,32 +88,99 @@ def _constraint(text: str) -> str:
     return text
 
 
+def _array(text: str) -> Options:
+    indices, has_throttle, throttle = text.partition("%")
+    try:
+        tasks = fields.parse_task_ranges(indices.strip("[]"))
+        if not all(tasks) or sum(map(len, tasks)) > MAX_ARRAY_TASKS:
+            raise ValueError(text)
+        most = int(throttle.isdecimal() and throttle[:9]) if has_throttle else 0
+    except ValueError:
+        raise ValueError(f"up to {MAX_ARRAY_TASKS:,} indices, such as 1-100 or 0-15:4%2") from None
+    return {
+        "array_tasks": len(set().union(*tasks)),
+        "last_task_index": max(one[-1] for one in tasks),
+        "throttle": most or None,
+    }
+
+
+def _hint(text: str) -> bool:
+    if text not in ("compute_bound", "memory_bound", "multithread", "nomultithread"):
+        raise ValueError("compute_bound, memory_bound, multithread or nomultithread")
+    return text != "multithread"
+
+
+def _cluster(text: str) -> str:
+    if text == "all" or not re.fullmatch(r"[\w.-]+", text):
+        raise ValueError("the name of one cluster, as jobcast asks one at a time")
+    return text
+
+
 _READERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("ntasks", "cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks-per-gpu"), _count),
     **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), _gpus),
     **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), _memory_mb),
     **dict.fromkeys(("account", "qos", "job-name", "reservation"), str),
-    "cpus": _count,
+    **dict.fromkeys(("cpus", "threads-per-core"), _count),
+    "array": _array,
+    "hint": _hint,
+    "clusters": _cluster,
     "nodes": _node_range,
     "gres": _gres,
     "tres-per-task": _per_task,
     "time": _limit_s,
     "constraint": _constraint,
     "partition": lambda text: tuple(text.split(",")),
-    "exclusive": lambda text: not text,  # `=user` and the like still share the node.
+    "exclusive": lambda text: text.lower() in ("", "exclusive", "true"),  # `=user` and the like still share the node.
 }
-_IGNORED = ("array", "begin", "dependency", "exclude", "hold", "licenses", "nodelist", "time-min")
+_IGNORED = ("begin", "deadline", "dependency", "exclude", "hold", "licenses", "nodelist", "time-min")
 _NO_VALUE = ("exclusive", "hold")
 _SHORT_NAMES = dict(
     pair.split("=")
     for pair in (
         *("A=account", "a=array", "b=begin", "C=constraint", "c=cpus-per-task", "d=dependency", "G=gpus", "H=hold"),
         *("J=job-name", "L=licenses", "N=nodes", "n=ntasks", "p=partition", "q=qos", "t=time", "w=nodelist"),
-        "x=exclude",
+        *("M=clusters", "x=exclude"),
     )
 )
 # The options that one on the command line replaces in a script.
-_REPLACES = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "gres": "gpus", "mem": "mem"}
+_REPLACES = {"cpus": "ntasks|cpus", "gpus": "gres|gpus", "gres": "gpus"}
+_REPLACES |= dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), "mem")
+_VARIABLES = {
+    "SLURM_HINT": "hint",
+    **{
+        f"SBATCH_{name.upper().replace('-', '_')}": name
+        for name in (
+            *("account", "clusters", "constraint", "cpus-per-gpu", "exclusive", "gpus", "gpus-per-node"),
+            *("gpus-per-task", "gres", "hint", "job-name", "mem-per-cpu", "mem-per-gpu", "partition", "qos"),
+            *("reservation", "threads-per-core", "tres-per-task"),
+        )
+    },
+    "SBATCH_ARRAY_INX": "array",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_TIMELIMIT": "time",
+}
+_PASSED_ON = ("account", "job-name", "qos", "reservation", "time")
+"""From one part of a heterogeneous job to the next."""
+
+
+def parse_request(script: Path | None, flags: Mapping[str, str], environment: Mapping[str, str]) -> ParsedRequest:
+    """As for sbatch, `flags` from a command line take the place of variables, and those of the script's options."""
+    (first, *others), remarks = read_script(script) if script else Script([{}], [])
+    variables = [name for name, option in _VARIABLES.items() if environment.get(name) and option not in flags]
+    for name in variables:
+        first = _with_option(first, _VARIABLES[name], environment[name], f"{name}: ")
+    for flag, text in flags.items():
+        first = _with_option(first, flag, text)
+    if variables:
+        remarks.append(f"Like sbatch, jobcast takes options from {', '.join(variables)}.")
+    if others and "array" in first:
+        raise UsageError("a heterogeneous job cannot be an array")
+    parts = [first]
+    for own in others:
+        parts.append({name: value for name, value in parts[-1].items() if name in _PASSED_ON} | own)
+    request = replace(_request(first), other_parts=tuple(map(_request, parts[1:])))
+    return ParsedRequest(request, tuple(remarks), first.get("clusters"))
 
 
 def read_script(path: Path) -> Script:
@@ -123,14 +193,15 @@ def read_script(path: Path) -> Script:
         raise InputError(str(path), f"it is too large for a batch script, at over {MAX_SCRIPT_BYTES // 2**20} MiB")
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     script = parse_script(text, str(path))
-    return script._replace(options={"job-name": path.name} | script.options)
+    script.parts[0].setdefault("job-name", path.name)
+    return script
 
 
 def parse_script(text: str, source: str) -> Script:
     lines = re.split(r"\r\n?|\n", text)
     if "\0" in text[:4096] or not (text.lstrip().startswith("#!") or "#SBATCH" in text):
         raise InputError(source, "it is not a batch script: it has neither a #! line nor #SBATCH lines")
-    options: Options = {}
+    parts: list[Options] = [{}]
     ignored: set[str] = set()
     remarks, commands_began = [], False
     for number, line in enumerate(lines, start=1):
@@ -139,33 +210,30 @@ def parse_script(text: str, source: str) -> Script:
         elif commands_began:
             remarks.append(f"Like sbatch, jobcast ignores #SBATCH lines after the first command (line {number}).")
             break
+        elif line.split()[1:2] in (["hetjob"], ["packjob"]):
+            parts.append({})
         else:
             try:
                 for name, value in _directives(line.removeprefix("#SBATCH")):
                     if name in _IGNORED:
                         ignored.add(f"--{name}")
                     else:
-                        options[name] = _read(name, value)
+                        parts[-1][name] = _read(name, value)
             except ValueError as error:
                 raise InputError(source, str(error), number) from error
     if ignored:
-        remarks.append(f"The forecast is for one job that is free to start, without {', '.join(sorted(ignored))}.")
-    return Script(options, remarks)
+        remarks.append(f"The forecast is for a job that is free to start, without {', '.join(sorted(ignored))}.")
+    return Script(parts, remarks)
 
 
-def build_request(flags: Mapping[str, str | None], script: Options | None = None) -> Request:
-    """`flags` are the text of options on a command line, which take the place of the script's."""
-    options = dict(script or {})
-    for flag, text in flags.items():
-        if flag not in _READERS:
-            raise UsageError(f"there is no option {flag!r}; choose from {', '.join(sorted(_READERS))}")
-        if text is not None:
-            options = {name: value for name, value in options.items() if not re.match(_REPLACES.get(flag, "$^"), name)}
-            try:
-                options[flag] = _read(flag, text.strip())
-            except ValueError as error:
-                raise UsageError(str(error)) from error
-    return _request(options)
+def _with_option(options: Options, name: str, text: str, origin: str = "") -> Options:
+    if name not in _READERS:
+        raise UsageError(f"there is no option {name!r}; choose from {', '.join(sorted(_READERS))}")
+    kept = {other: value for other, value in options.items() if not re.match(_REPLACES.get(name, "$^"), other)}
+    try:
+        return kept | {name: _read(name, text.strip())}
+    except ValueError as error:
+        raise UsageError(f"{origin}{error}") from error
 
 
 def _read(name: str, text: str) -> object:
@@ -183,8 +251,6 @@ def _directives(text: str) -> Iterator[tuple[str, str]]:
         words = shlex.split(text, comments=True)
     except ValueError:
         raise ValueError("a quotation is not closed") from None
-    if words[:1] in (["hetjob"], ["packjob"]):
-        raise ValueError("heterogeneous jobs cannot be forecast before they are submitted")
     known = [name for name in (*_READERS, *_IGNORED) if name != "cpus"]
     while words:
         word = words.pop(0)
@@ -225,15 +291,18 @@ def _request(options: Options) -> Request:
         gpus=gpus,
         gpus_per_node=per_node.amount,
         gpu_type=per_job.type or per_node.type or per_task.type,
+        shards_per_node=get("gres", none).shards,
         memory_per_node_mb=get("mem"),
         memory_per_cpu_mb=get("mem-per-cpu"),
         memory_per_gpu_mb=get("mem-per-gpu"),
         limit_s=get("time"),
         exclusive=get("exclusive", False),
+        whole_cores=get("hint", False) or get("threads-per-core") == 1,
         partitions=get("partition", ()),
         constraint=get("constraint"),
         reservation=get("reservation"),
         qos=get("qos"),
         account=get("account"),
         name=get("job-name"),
+        **get("array", {}),
     )

@@ -54,7 +54,8 @@ class Slurm:
         from jobcast.backends.slurm.sacctmgr import parse_policies, sacctmgr_commands
 
         with _reading("sacctmgr"):
-            return parse_policies({table: self._run(call) for table, call in sacctmgr_commands(settings.name).items()})
+            replies = {table: self._run(call) for table, call in sacctmgr_commands(settings.name).items()}
+            return parse_policies(replies, settings)
 
     def snapshot(self, settings: "Settings", policies: "Policies") -> "Cluster":
         """Four calls to the controller. Only the queue is essential; what else is refused becomes a note."""
@@ -62,7 +63,8 @@ class Slurm:
         from jobcast.core.cluster import Cluster, Partition
 
         terminator = f"\x1e{secrets.token_hex(8)}"
-        queue, notes = squeue.parse_squeue(self._run(squeue.squeue_command(terminator)), terminator)
+        listing = self._run(squeue.squeue_command(terminator, settings.version))
+        queue, notes = squeue.parse_squeue(listing, terminator, settings.version)
         now, unseen = squeue.time_of(queue), {}
 
         def show(subject: str, cost: str) -> str:
@@ -100,7 +102,7 @@ class Slurm:
 
     def pending_ids(self) -> list[str]:
         own = self._run(["squeue", "--all", "--noheader", f"--user={os.geteuid()}", "--states=PENDING", "--format=%i"])
-        return sorted({job.partition("_")[0] for job in own.split()}, key=lambda job: (len(job), job))
+        return sorted({re.split("[_+]", job)[0] for job in own.split()}, key=lambda job: (len(job), job))
 
     def parse_ids(self, texts: Sequence[str]) -> list[str]:
         """Ids may be joined by commas. A folded one, as squeue prints it, stands for its whole array."""
@@ -112,10 +114,9 @@ class Slurm:
         return list(dict.fromkeys(ids))
 
     def parse_request(self, script: Path | None, options: Mapping[str, str]) -> ParsedRequest:
-        from jobcast.backends.slurm.sbatch import Script, build_request, read_script
+        from jobcast.backends.slurm.sbatch import parse_request
 
-        directives, remarks = read_script(script) if script else Script({}, [])
-        return ParsedRequest(build_request(options, directives), tuple(remarks))
+        return parse_request(script, options, os.environ)
 
     def _ended_jobs(self, settings: "Settings", since: float, until: float) -> "JobLog":
         """One call to the accounting database."""

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from jobcast.backends.slurm import fields
 from jobcast.backends.slurm.hostlists import expand_hosts
@@ -15,6 +16,8 @@ _TAKES_NO_JOBS = re.compile(
     r"(?<![A-Z_])(DOWN|DRAIN(ED|ING)?|FAIL(ING)?|FUTURE|UNKNOWN|ERROR|INVAL(ID_REG|ID)?|NOT_RESPONDING)(?![A-Z_])|\*"
 )
 _NODE_KEYS = ("CPUEfctv", "CPUTot", "RealMemory", "MemSpecLimit", "Gres", "AvailableFeatures")
+_LAYOUT_KEYS = ("Sockets", "CoresPerSocket", "ThreadsPerCore")
+_INHERITED = ("MaxMemPerCPU", "MaxMemPerNode", "JobDefaults", "PreemptMode", "PreemptType")
 
 
 class _Record:
@@ -40,7 +43,11 @@ class _Record:
 
 def parse_settings(text: str) -> Settings:
     """Read `scontrol show config`."""
-    values = {key: value.strip() for key, value in reversed(re.findall(r"^(\w+) *= ?(.*)$", text, re.MULTILINE))}
+    return settings_of({key: value.strip() for key, value in reversed(re.findall(r"(?m)^(\w+) *= ?(.*)$", text))})
+
+
+def settings_of(values: Mapping[str, str]) -> Settings:
+    """`values` are by their names in slurm.conf."""
     values = {key: value for key, value in values.items() if value not in _UNSET}
     if "ClusterName" not in values:
         raise ValueError("it names no cluster")
@@ -53,8 +60,11 @@ def parse_settings(text: str) -> Settings:
         counts_memory="MEMORY" in values.get("SelectTypeParameters", "").upper(),
         backfills="backfill" in values.get("SchedulerType", "backfill"),
         whole_nodes=values.get("SelectType", "").endswith("linear"),
-        default_memory_per_cpu_mb=_number(values.get("DefMemPerCPU")),
-        default_memory_per_node_mb=_number(values.get("DefMemPerNode")),
+        default_memory_per_cpu_mb=_number(values.get("DefMemPerCPU")) or None,
+        default_memory_per_node_mb=_number(values.get("DefMemPerNode")) or None,
+        max_task_index=(_number(values.get("MaxArraySize", "1001")) or 0) - 1,
+        takes_qos_lists=fields.release_of(values.get("SLURM_VERSION", "")) >= (24, 11),
+        own={key: values[key] for key in _INHERITED if key in values},
         scheduler="Slurm",
         privacy_setting="PrivateData",
     )
@@ -64,7 +74,7 @@ def parse_nodes(text: str) -> list[Node]:
     return [
         Node(
             name,
-            _hardware(*map(record.text, _NODE_KEYS)),
+            _hardware(*map(record.text, (*_NODE_KEYS, *_LAYOUT_KEYS))),
             _names(record.text("Partitions")),
             up=is_up(record.text("State") or ""),
             busy_cpus=record.number("CPUAlloc") or 0,
@@ -80,6 +90,11 @@ def is_up(state: str) -> bool:
     return not _TAKES_NO_JOBS.search(state.replace("NOT_RESPONDING", "") if "POWER" in state else state)
 
 
+def cpus_per_core(cpus: float, sockets: float | None, cores_per_socket: float | None, threads: float | None) -> float:
+    """A site may count each core as one CPU, however many threads it has."""
+    return max(min(threads or 1, cpus // ((sockets or 1) * (cores_per_socket or 1))), 1)
+
+
 def gpus_by_type(gres: str) -> tuple[tuple[str, float], ...]:
     gpus: dict[str, float] = defaultdict(float)
     for count, gpu_type in map(_gpus, re.sub(r"\([^()]*\)", "", gres).split(",")):
@@ -90,6 +105,32 @@ def gpus_by_type(gres: str) -> tuple[tuple[str, float], ...]:
 
 def parse_partitions(text: str, settings: Settings) -> dict[str, Partition]:
     return {name: _partition(name, record, settings) for name, record in _records(text, "PartitionName")}
+
+
+def partition_rules(own: Callable[[str], str | None], settings: Settings) -> dict[str, Any]:
+    """The fields of a `Partition` that depend on the cluster's settings too. `own` gives its value of a setting."""
+
+    def memory_mb(kind: str, *of_cluster: float | None) -> Sequence[float | None]:
+        sizes = [_number(own(f"{kind}MemPer{unit}")) or None for unit in ("CPU", "Node")]
+        return sizes if any(sizes) else of_cluster
+
+    default_mb = memory_mb("Def", settings.default_memory_per_cpu_mb, settings.default_memory_per_node_mb)
+    most_mb = memory_mb("Max", *(_number(settings.own.get(f"MaxMemPer{unit}")) for unit in ("CPU", "Node")))
+    sharing = own("OverSubscribe") or ""
+    per_gpu = dict(re.findall(r"(\w+)PerGPU=(\d+)", f"{settings.own.get('JobDefaults')},{own('JobDefaults')}"))
+    mode = own("PreemptMode") or settings.own.get("PreemptMode", "OFF")
+    return {
+        "preempts": mode not in ("OFF", "GANG", "DISABLED"),
+        "tier": _number(own("PriorityTier")) if settings.own.get("PreemptType") == "preempt/partition_prio" else None,
+        "whole_nodes": settings.whole_nodes or sharing == "EXCLUSIVE" or own("Exclusive") == "NODE",
+        "jobs_per_cpu": int(sharing.removeprefix("FORCE:")) if sharing.startswith("FORCE:") else 1,
+        "most_memory_per_cpu_mb": most_mb[0] or math.inf,
+        "most_memory_per_node_mb": most_mb[1] or math.inf,
+        "default_memory_per_cpu_mb": default_mb[0],
+        "default_memory_per_node_mb": default_mb[1],
+        "default_memory_per_gpu_mb": _number(per_gpu.get("DefMem")),
+        "default_cpus_per_gpu": _number(per_gpu.get("DefCpu")),
+    }
 
 
 def guess_hidden_nodes(partitions_text: str, visible: Sequence[Node]) -> list[Node]:
@@ -126,32 +167,24 @@ def parse_reservations(text: str) -> list[Reservation]:
 
 
 def _partition(name: str, record: _Record, settings: Settings) -> Partition:
-    state, sharing = record.text("State"), record.text("OverSubscribe") or ""
-    per_cpu_mb, per_node_mb = record.number("DefMemPerCPU"), record.number("DefMemPerNode")
-    if not (per_cpu_mb or per_node_mb):
-        per_cpu_mb, per_node_mb = settings.default_memory_per_cpu_mb, settings.default_memory_per_node_mb
+    state = record.text("State")
     return Partition(
         name,
         is_default=record.text("Default") == "YES",
         hidden=record.text("Hidden") == "YES",
         takes_jobs=state in ("UP", "DOWN"),
         starts_jobs=state in ("UP", "DRAIN"),
-        preempts=record.text("PreemptMode") not in (None, "OFF", "GANG"),
         needs_reservation=record.text("ReqResv") == "YES",
-        whole_nodes=settings.whole_nodes or sharing == "EXCLUSIVE" or record.text("Exclusive") == "NODE",
-        jobs_per_cpu=int(sharing.removeprefix("FORCE:")) if sharing.startswith("FORCE:") else 1,
         longest_s=fields.parse_limit_s(record.text("MaxTime") or "UNLIMITED") or math.inf,
         default_limit_s=fields.parse_limit_s(limit) if (limit := record.text("DefaultTime")) else None,
         least_nodes=record.number("MinNodes") or 0,
         most_nodes=record.number("MaxNodes") or math.inf,
         most_cpus_per_node=record.number("MaxCPUsPerNode") or math.inf,
-        most_memory_per_node_mb=record.number("MaxMemPerNode") or math.inf,
-        default_memory_per_cpu_mb=per_cpu_mb,
-        default_memory_per_node_mb=per_node_mb,
         qos=record.text("QoS"),
         accounts=record.access("Accounts"),
         groups=Access(frozenset({"root"})) if record.text("RootOnly") == "YES" else record.access("Groups"),
         job_qos=record.access("Qos"),
+        **partition_rules(record.text, settings),
     )
 
 
@@ -163,9 +196,16 @@ def _records(text: str, key: str) -> Iterator[tuple[str, _Record]]:
 
 @lru_cache(maxsize=4096)
 def _hardware(*values: str | None) -> Hardware:
-    usable_cpus, cpus, memory, set_aside, gres, features = values
+    usable_cpus, cpus, memory, set_aside, gres, features, *layout = values
     memory_mb = (_number(memory) or 0) - (_number(set_aside) or 0)
-    return Hardware(_number(usable_cpus or cpus) or 0, memory_mb, gpus_by_type(gres or ""), _names(features))
+    return Hardware(
+        _number(usable_cpus or cpus) or 0,
+        memory_mb,
+        gpus_by_type(gres or ""),
+        _names(features),
+        cpus_per_core=cpus_per_core(_number(cpus) or 0, *map(_number, layout)),
+        shards=fields.parse_shards(gres or ""),
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -27,6 +27,7 @@ VERSIONS = range(46, 37, -1)
 """Of the API, newest first: v0.0.38 came with Slurm 22.05."""
 _FORGETS_DEFAULT_FLAGS = 40
 _TAKES_EPOCH_SECONDS = 41
+_TELLS_SETTINGS = _HIDES_EXCLUSIVE_JOBS = 45
 _CLOCK_SLACK_S = 60
 
 
@@ -50,6 +51,9 @@ class SlurmRest(Slurm):
                 meta = self._json("ping").get("meta", {})
             except _NoSuchRouteError:
                 continue
+            if self._version >= _TELLS_SETTINGS:
+                with _reading_reply():
+                    return rest_replies.parse_settings(self._json("conf"))
             slurm = meta.get("slurm") or meta.get("Slurm") or {}
             storage = meta.get("plugin", {}).get("accounting_storage", "slurmdbd")
             return Settings(
@@ -63,22 +67,30 @@ class SlurmRest(Slurm):
         of_cluster = f"?{urlencode({'cluster': settings.name})}" if settings.name else ""
         with _reading_reply():
             qos = at(self._json("qos", "slurmdb"), "qos", "QOS")
-            users = self._json("users", "slurmdb")["users"]
+            # Without their associations, later versions leave out users' default accounts.
+            users = self._json("users" + "?with_assocs=true" * (self._version >= _FORGETS_DEFAULT_FLAGS), "slurmdb")
             associations = self._json(f"associations{of_cluster}", "slurmdb")["associations"]
-            return rest_replies.parse_policies(qos, associations, users)
+            return rest_replies.parse_policies(qos, associations, users["users"], settings)
 
     def snapshot(self, settings: Settings, policies: Policies) -> Cluster:
         with _reading_reply():
-            queue, notes = rest_replies.parse_queue(self._json("jobs")["jobs"])
+            queue, notes = rest_replies.parse_queue(self._jobs())
             now = time_of(queue)
             nodes = tuple(map(rest_replies.parse_node, self._json("nodes")["nodes"]))
             partitions = {
-                one["name"]: rest_replies.parse_partition(one) for one in self._json("partitions")["partitions"]
+                one["name"]: rest_replies.parse_partition(one, settings)
+                for one in self._json("partitions")["partitions"]
             }
             reservations = tuple(
                 map(rest_replies.parse_reservation, self._json("reservations").get("reservations") or [])
             )
         return Cluster(now, settings, nodes, partitions, queue, reservations, policies, notes=(*notes,))
+
+    def _jobs(self) -> Any:
+        if self._version == _HIDES_EXCLUSIVE_JOBS:
+            with suppress(_NoSuchRouteError):
+                return self._json("jobs", version=self._version - 1)["jobs"]
+        return self._json("jobs")["jobs"]
 
     def _ended_jobs(self, settings: Settings, since: float, until: float) -> JobLog:
         now = time.time()
@@ -99,19 +111,19 @@ class SlurmRest(Slurm):
                 raise
             return JobLog("slurmrestd", job_table(pl.DataFrame()))
 
-    def _json(self, subject: str, daemon: str = "slurm") -> dict[str, Any]:
+    def _json(self, subject: str, daemon: str = "slurm", version: int | None = None) -> dict[str, Any]:
         try:
-            return msgspec.json.decode(self._get(daemon, subject), type=dict[str, Any])
+            return msgspec.json.decode(self._get(daemon, subject, version), type=dict[str, Any])
         except msgspec.MsgspecError as error:
             raise SlurmError(f"slurmrestd's reply about {subject} is not JSON: {error}") from None
 
-    def _get(self, daemon: str, subject: str) -> bytes:
+    def _get(self, daemon: str, subject: str, version: int | None = None) -> bytes:
         if not re.fullmatch(r"[\w.=+/-]+", token := self._token(), re.ASCII):
             raise SlurmError("the token for slurmrestd is empty, or is no JSON Web Token")
         headers = {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": self._user} if self._user else {})
         try:
             trusted = self._url.startswith("https") and ssl.create_default_context(cafile=self._ca_file)
-            url = f"{self._url}/{daemon}/v0.0.{self._version}/{subject}"
+            url = f"{self._url}/{daemon}/v0.0.{version or self._version}/{subject}"
             reply = httpx.get(url, headers=headers, timeout=2 * DEFAULT_TIMEOUT_S, verify=trusted, trust_env=False)
         except httpx.TimeoutException:
             raise SlurmTimeoutError(f"slurmrestd did not answer in {2 * DEFAULT_TIMEOUT_S} s") from None

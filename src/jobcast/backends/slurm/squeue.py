@@ -1,5 +1,6 @@
 """The queue, from squeue's text. Unlike its JSON, that is small, needs no plug-in, and is alike in every release."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from jobcast.core.cluster import QUEUE_SCHEMA
 from jobcast.core.columns import conform
 from jobcast.core.jobs import JobState
 from jobcast.io.parsing.job_states import parse_state
+from jobcast.io.parsing.value_parsers import parse_duration_s
 
 MAX_TASKS_PER_ARRAY = 100_000
 SEPARATOR = "\x1f"
@@ -31,6 +33,9 @@ FIELDS = {
     "StartTime": "start",
     "EndTime": "end",
     "TimeLimit": "limit",
+    "TimeMin": "least_limit",
+    "TimeUsed": "used",
+    "Deadline": "deadline",
     "PriorityLong": "priority",
     "Partition": "partitions",
     "UserName": "user",
@@ -43,7 +48,8 @@ FIELDS = {
     "tres-per-job": "per_job",
     "tres-per-node": "per_node",
     "tres-per-task": "per_task",
-    "OverSubscribe": "sharing",
+    "sct": "threads",  # Sockets, cores and threads, as in *:*:1.
+    "OverSubscribe": "exclusive",
     "Dependency": "dependency",
     "Reservation": "reservation",
     "NodeList": "machine",
@@ -54,14 +60,14 @@ _TRES = pl.Struct({name: QUEUE_SCHEMA[name] for name in fields.Tres._fields})
 _RANGES = pl.List(pl.Struct(dict.fromkeys(("first", "stop", "step"), pl.Int64)))
 
 
-def squeue_command(terminator: str) -> list[str]:
+def squeue_command(terminator: str, version: str) -> list[str]:
     """`terminator` ends each job. If nobody can guess it, no job's name can pass for another job."""
-    *first, last = FIELDS
+    *first, last = (_exclusivity(version)[0] if name == "exclusive" else field for field, name in FIELDS.items())
     layout = ",".join([*(f"{field}:{SEPARATOR}" for field in first), f"{last}:{terminator}"])
     return ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}"]
 
 
-def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_squeue(text: str, terminator: str, version: str) -> tuple[pl.DataFrame, list[str]]:
     """The queue, with a row for each pending task of an array, and notes on what could not be read."""
     *records, rest = text.split(f"{terminator}\n")
     cells = (
@@ -69,17 +75,19 @@ def parse_squeue(text: str, terminator: str) -> tuple[pl.DataFrame, list[str]]:
         .str.splitn(SEPARATOR, len(FIELDS))
         .struct.rename_fields(list(FIELDS.values()))
         .struct.unnest()
+        .with_columns(pl.col("exclusive") == _exclusivity(version)[1])
     )
     return queue_of(cells, lost=int(bool(rest.strip()) and not rest.startswith("CLUSTER:")))
 
 
 def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str]]:
-    """`cells` has the text of each of `FIELDS`. `lost` jobs could not even be split into those."""
+    """`cells` has the text of each of `FIELDS`, but `exclusive` is true or false. `lost` jobs could not be split."""
     unreadable: set[str] = set()
-    coded = pl.exclude("name")
+    coded = pl.exclude("name", "exclusive")
     cells = cells.with_columns(pl.when(~coded.is_in(["", "N/A", "(null)", "NOT_SET", "INVALID"])).then(coded))
     cells = cells.with_columns(
-        pl.col("submit", "eligible", "start", "end", "priority", "task_count").cast(pl.Float64, strict=False),
+        pl.col("submit", "eligible", "start", "end", "deadline").cast(pl.Float64, strict=False).replace(0, None),
+        pl.col("priority", "task_count").cast(pl.Float64, strict=False),
         pl.col("job").str.extract(r"(\S+)$"),  # With SLURM_CLUSTERS set, a heading comes before the first.
     )
     whole = cells.filter(pl.col("name").is_not_null(), pl.col("number").str.contains(r"^\d+$")).drop_nulls("submit")
@@ -93,6 +101,9 @@ def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str
         state=read("state", lambda text: parse_state(text).value, pl.String()),
         suspended=pl.col("state") == "SUSPENDED",
         limit_s=read("limit", fields.parse_limit_s, pl.Float64()),
+        least_limit_s=read("least_limit", fields.parse_limit_s, pl.Float64()).replace(0, None),
+        used_s=read("used", lambda text: parse_duration_s(text, "s"), pl.Float64()),
+        shards=read("per_node", fields.parse_shards, pl.Float64()),
         tres=read("tres", lambda text: fields.parse_tres(text)._asdict(), _TRES),
         hosts=read("machine", expand_hosts, pl.List(pl.String)),
         ranges=read("tasks", _parse_ranges, _RANGES),
@@ -111,6 +122,11 @@ def time_of(queue: pl.DataFrame) -> float:
     return float(max(time.time(), queue.select(pl.max_horizontal("submit", "start", "end").max()).item() or 0))
 
 
+def _exclusivity(version: str) -> tuple[str, str]:
+    """The field that tells of a job that takes its nodes whole, and its word for that."""
+    return ("Exclusive", "NODE") if fields.release_of(version) >= (26, 5) else ("OverSubscribe", "NO")
+
+
 def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
     state, is_array = pl.col("state"), pl.col("tasks").is_not_null()
     pending, running = state == JobState.PENDING.value, state == JobState.RUNNING.value
@@ -121,20 +137,27 @@ def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
     asked_gpus = pl.max_horizontal(
         per_job("gpus"), per_node("gpus") * pl.col("nodes"), per_task("gpus") * pl.col("task_count"), 0
     )
+    limit_s = pl.col("limit_s").replace(math.inf, None)
+    # Slurm puts off the end of a job when it resumes it. Before that, only this host's clock tells.
+    put_off_s = pl.when(~pl.col("suspended")).then(pl.col("end") - pl.col("start") - limit_s)
+    idle_s = round(time.time()) - pl.col("start") - pl.col("used_s")
     return real_times(
         rows.with_columns(
             estimate=pl.when(pending).then("start"),
             end=pl.when(~pending & ~running).then("end"),
             held=pl.col("eligible").is_null() & (pending | pl.col("machine").is_null()),
             queue=pl.col("partitions").str.extract("^([^,]*)"),
-            qos=pl.col("qos").str.extract("^([^,]*)"),  # Since 24.11, a pending job may list several.
             array=pl.when(is_array).then("array"),
             throttle=pl.col("tasks").str.extract(r"%(\d+)").cast(pl.Float64).max().over("array"),
             cpus=pl.coalesce("cpus", tres("cpus")),
             gpus=pl.when(tres("gpus") > 0).then(tres("gpus")).otherwise(asked_gpus),
             gpu_type=pl.coalesce(per_job("gpu_type"), per_node("gpu_type"), per_task("gpu_type")),
             memory_mb=tres("memory_mb"),
-            exclusive=pl.col("sharing") == "NO",
+            shards=pl.col("shards").fill_null(0) * pl.col("nodes"),
+            whole_cores=pl.col("threads").str.ends_with(":1").fill_null(False),
+            leader=pl.col("job").str.extract(r"^(\d+)\+"),
+            start_by=pl.when(pending).then(pl.col("deadline") - pl.coalesce("least_limit_s", limit_s, 0)),
+            suspended_s=pl.when(running).then(pl.coalesce(put_off_s, idle_s).clip(lower_bound=0)),
             hosts=pl.when(running & ~pl.col("suspended")).then("hosts"),
             allocated=False,
         )

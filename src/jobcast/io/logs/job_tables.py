@@ -146,7 +146,7 @@ def _jobs(cells: Cells) -> pl.DataFrame:
     if (rows["job"].str.ends_with(".batch") | rows["job"].str.ends_with(".extern")).any():
         is_step = pl.col("job").str.contains(rf"{STEP_ID}|\.(?:batch|extern)$")
         rows = cells.source.report.without(rows, "a step of a job", is_step, is_fault=False)
-    withdrawn = (pl.col("state") == JobState.CANCELLED.value) & (pl.col("start") == pl.col("end"))
+    withdrawn = pl.col("state").is_in([JobState.CANCELLED, JobState.DEADLINE]) & (pl.col("start") == pl.col("end"))
     return rows.with_columns(start=pl.when(~withdrawn.fill_null(False)).then("start"))
 
 

@@ -15,7 +15,8 @@ _STATES = {
         JobState.COMPLETED: "completed cd",
         JobState.FAILED: "failed f node_fail nf boot_fail bf out_of_memory oom launch_failed",
         JobState.TIMEOUT: "timeout to",
-        JobState.CANCELLED: "cancelled ca deadline dl revoked rv preempted pr",
+        JobState.CANCELLED: "cancelled ca revoked rv preempted pr",
+        JobState.DEADLINE: "deadline dl",
         JobState.REQUEUED: "requeued rq resizing rs",
     }.items()
     for word in words.split()

@@ -20,6 +20,7 @@ TASK_STATES = {
     JobState.FAILED.value: TaskState.FAILED.value,
     JobState.TIMEOUT.value: TaskState.FAILED.value,
     JobState.CANCELLED.value: TaskState.KILLED.value,
+    JobState.DEADLINE.value: TaskState.KILLED.value,
     JobState.REQUEUED.value: TaskState.KILLED.value,
 }
 USAGE = ("cpu_time_s", "peak_memory_bytes", "read_bytes", "written_bytes", "gpu_pct")
