@@ -1,13 +1,11 @@
 """A real Slurm into the service, in each of the three ways, and back out to every kind of reader."""
 
 import socket
-import time
-from functools import partial
 
 import pytest
 from polars.testing import assert_frame_equal
 
-from jobcast.backends.slurm.commands import SlurmError, run_command
+from jobcast.backends.slurm.commands import SlurmError
 from jobcast.backends.slurm.scheduler import Slurm
 from jobcast.backends.slurm.slurmrestd import SlurmRest
 from jobcast.core.cluster import Policies
@@ -18,65 +16,36 @@ from tests.support.login_shell import LoginShell
 from tests.support.readers import assert_all_readers_expect_a_start_at
 from tests.support.requirements import require
 from tests.support.service import serving
-from tests.support.slurm_cluster import SlurmCluster, wait_until
+from tests.support.slurm_cluster import SlurmCluster
+from tests.support.slurm_recordings import SETTINGS, ask, stage
 
 TOKEN = "the-token-of-pushed"
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    """Job 1 is over, job 2 has all of `short` for 20 minutes, job 3 waits for it, and so do an array and a held job."""
-    require(slurm_cluster.can_serve_rest(), "root, Slurm, munge, MariaDB, slurmrestd and Slurm's JWT plug-in")
-    with SlurmCluster(rest=True) as cluster:
-        cluster.wait_for_state(cluster.submit(run_s=1), "COMPLETED")
-        cluster.wait_for_state(cluster.submit("--nodes=2", "--exclusive", "--time=20", run_s=1200), "RUNNING")
-        cluster.submit("--time=5", "--constraint=amd", "--job-name=a|b\nc")
-        cluster.submit("--array=1-5%2", "--partition=gpu", "--gpus=a100:2", "--dependency=afterok:2", user="mail")
-        cluster.submit("--hold", "--exclusive")
-        cluster.run("scontrol", "update", "NodeName=g2", "State=DRAIN", "Reason=test")
-        cluster.run("scontrol", "create", "reservation", "StartTime=now+3days", "Duration=60", "Nodes=c1", "Users=root")
-        wait_until(lambda: "COMPLETED" in cluster.run("sacct", "--allocations", "--jobs=1"), "job 1 to be accounted")
-        wait_until(lambda: cluster.field(3, "Reason") != "None" != cluster.field(4, "Reason"), "Slurm's reasons")
+@pytest.fixture(scope="module", params=slurm_cluster.RELEASES)
+def cluster(request):
+    require(slurm_cluster.can_serve_rest(request.param), "root, Slurm, munge, MariaDB, slurmrestd and its JWT plug-in")
+    with SlurmCluster(*SETTINGS, rest=True, release=request.param, fine_grained=True) as cluster:
+        stage(cluster)
         cluster.jwt = cluster.run("scontrol", "token", "lifespan=3600")
         yield cluster
 
 
 def test_slurmrestd_tells_the_same_as_the_commands(cluster):
-    commands = Slurm(partial(run_command, slurm_conf=cluster.environment()["SLURM_CONF"]))
-    rest = SlurmRest(cluster.rest_url, lambda: cluster.jwt.strip().removeprefix("SLURM_JWT="), "root")
-    told, expected = (slurm.snapshot(slurm.settings(), Policies()) for slurm in (rest, commands))
-    moving = ("priority", "estimate", "reason")
+    ways = cluster.rest_client(), Slurm(cluster.run_for_jobcast)
+    (told, ended), (expected, expected_ended) = map(ask, ways)
+    moving = ("priority", "estimate", "reason", "explanation", "suspended_s")
     assert_frame_equal(told.queue.drop(moving), expected.queue.drop(moving))
+    assert expected.queue.filter("exclusive")["job"].to_list() == ["2", "5"]
     assert (told.nodes, told.reservations, told.notes) == (expected.nodes, expected.reservations, ())
+    assert (told.policies, told.policies.default_accounts["games"]) == (expected.policies, "physics")
     for name in ("is_default", "longest_s", "default_limit_s", "most_nodes", "most_cpus_per_node", "starts_jobs"):
         assert [getattr(one, name) for one in told.partitions.values()] == [
             getattr(one, name) for one in expected.partitions.values()
         ]
-
-    def ended_in_the_last_hour(slurm):
-        return slurm.history(slurm.settings(), time.time() - 3600, time.time()).jobs.drop_nulls("end")
-
-    # The span is in whole seconds, and job 1 may have ended within this one.
-    wait_until(lambda: all(len(ended_in_the_last_hour(slurm)) for slurm in (rest, commands)), "job 1 to be listed")
-    ended = [ended_in_the_last_hour(slurm) for slurm in (rest, commands)]
-    assert ended[0]["job"].to_list() == ["1"]
-    assert_frame_equal(*ended)
-
-
-def test_slurmrestd_tells_the_same_limits_as_sacctmgr(cluster):
-    limits = "MaxWall=1-02:00 MaxTRESPerJob=cpu=9,mem=2G MinTRESPerJob=cpu=2 MaxTRESPerUser=node=3 MaxJobsPerUser=4"
-    limits += " MaxTRESPerAccount=cpu=11 MaxJobsPerAccount=5 GrpTRES=cpu=12 GrpJobs=6"
-    flags = "Flags=OverPartQOS,PartitionTimeLimit,PartitionMaxNodes"
-    cluster.run("sacctmgr", "--immediate", "add", "qos", "strict", *limits.split(), flags)
-    limits = "MaxWall=90 MaxTRESPerJob=cpu=7 MaxJobs=8 GrpTRES=cpu=13 GrpJobs=14 QOS=strict,normal DefaultQOS=strict"
-    cluster.run("sacctmgr", "--immediate", "add", "account", "limited", *limits.split())
-    cluster.run("sacctmgr", "--immediate", "add", "user", "nobody", "account=limited")
-    commands = Slurm(partial(run_command, slurm_conf=cluster.environment()["SLURM_CONF"]))
-    rest = SlurmRest(cluster.rest_url, lambda: cluster.jwt.strip().removeprefix("SLURM_JWT="), "root")
-    told, expected = (slurm.policies(slurm.settings()) for slurm in (rest, commands))
-    assert expected.qos["strict"].limits.per_user == {"jobs": 4, "nodes": 3}
-    assert (told.qos, told.associations) == (expected.qos, expected.associations)
-    assert told.default_accounts == expected.default_accounts
+    assert not told.partitions["short"].whole_nodes
+    assert ended["job"].to_list() == ["1"]
+    assert_frame_equal(ended, expected_ended)
 
 
 def test_a_wrong_jwt_is_a_failure_and_no_empty_queue(cluster):
@@ -114,7 +83,7 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
         assert_refused(push("other"), "did not take a report (40")
         freed_at = float(cluster.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "--noheader", "--jobs=2", "--format=%e"))
         for system in ("polled", "rest", "pushed"):
-            service.wait_for_counts(system, running=1, waiting=7, used_cpus=16)
+            service.wait_for_counts(system, running=2, waiting=10)
             start = service.get(f"/systems/{system}/jobs/3")["start"]
             assert start["low"] <= freed_at <= start["high"] + 1
             assert service.get(f"/systems/{system}/jobs/5")["start"] is None
@@ -132,7 +101,7 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
     assert not [line for line in service.events() if line["level"] != "info"]
     with Store(tmp_path / "jobcast.sqlite") as store:
         assert store.systems() == ["polled", "pushed", "rest"]
-        assert [store.jobs(system).height for system in store.systems()] == [9] * 3
+        assert [store.jobs(system).height for system in store.systems()] == [13] * 3
 
 
 def test_polled_or_pushed_a_private_cluster_shows_totals_and_each_owner_their_job(tmp_path):

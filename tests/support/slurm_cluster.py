@@ -25,6 +25,9 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from jobcast.backends.slurm.commands import run_command
+from jobcast.backends.slurm.slurmrestd import SlurmRest
+
 # Logins that every Debian has, so that no account is ever added to the host.
 ACCOUNT_OF_USER = {"games": "physics", "news": "physics", "mail": "biology"}
 SHARES = {"physics": 30, "biology": 10}
@@ -45,7 +48,7 @@ LIMITED_QOS = ("limited", "MaxJobsPerUser=1", "MaxTRESPerJob=cpu=4", "MaxWall=20
 RELEASES = ("installed", "newest")
 """The host's own Slurm, and the one that .ci/install-newest-slurm unpacks."""
 
-_NEWEST = Path("/opt/slurm-newest")
+_NEWEST = Path(os.environ.get("NEWEST_SLURM", "/opt/slurm-newest"))
 _PROGRAMS = ("munged", "mariadbd", "mariadb-install-db", "slurmdbd", "slurmctld", "slurmd", "sbatch")
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
 _PATIENCE_S = 90
@@ -130,6 +133,14 @@ class SlurmCluster:
         done = self._attempt(*command, user=user)
         assert done.returncode == 0, f"{' '.join(command)}: {done.stdout}{done.stderr}"
         return done.stdout
+
+    def run_for_jobcast(self, command):
+        """The `Runner` of a `Slurm` that reaches this cluster."""
+        return run_command([shutil.which(command[0], path=self.path), *command[1:]], self._slurm_conf)
+
+    def rest_client(self):
+        token = self.run("scontrol", "token", "lifespan=3600").strip().removeprefix("SLURM_JWT=")
+        return SlurmRest(self.rest_url, lambda: token, "root")
 
     def succeeds(self, *command, user="root"):
         return self._attempt(*command, user=user).returncode == 0

@@ -1,4 +1,4 @@
-"""Replies in the forms of releases other than the one that the end-to-end tests run."""
+"""Values that the recorded scene lacks: other sites' hardware, odd names, vast arrays and damaged replies."""
 
 import math
 
@@ -134,14 +134,10 @@ def test_no_accounting_is_recognised(storage):
     assert (settings.has_accounting, settings.private) == (False, {"a", "jobs"})
 
 
-def test_limits_keep_zeros_and_types():
-    qos = (
-        "gpu||DenyOnLimit,OverPartQOS|2-00:00:00|cpu=2K,mem=1.50T|gres/gpu=1|gres/gpu:h100=0,billing=9|4|||||node=3||\n"
-    )
+def test_large_limits_are_read_with_their_units():
+    qos = "gpu||DenyOnLimit|2-00:00:00|cpu=2K,mem=1.50T,billing=9||||||||||\n"
     found = parse_policies({"qos": qos, "association": "", "user": ""}, Settings("oak")).qos["gpu"]
-    per_job = {"cpus": 2048, "memory_mb": 1.5 * 2**20}
-    assert found.limits == Limits(172800, per_job, {"gpus": 1}, {"jobs": 4, "gpus:h100": 0}, {}, {"nodes": 3})
-    assert found.overrides_partition_qos
+    assert found.limits == Limits(172800, {"cpus": 2048, "memory_mb": 1.5 * 2**20})
 
 
 def test_host_lists_are_expanded_with_their_padding():

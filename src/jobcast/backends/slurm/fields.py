@@ -9,6 +9,7 @@ from jobcast.io.parsing.value_parsers import UNKNOWN_WORDS, parse_duration_s, pa
 NO_VALUE = 0xFFFF_FFFE
 INFINITE = 0xFFFF_FFFF
 HOLD_REASONS = frozenset({"dependency", "dependencyneversatisfied", "jobhelduser", "jobheldadmin", "begintime"})
+QOS_LISTS_SINCE = (24, 11)
 
 _MAX_ARRAY_TASKS = 4_000_001
 _PER_CPU_FLAG_MB = 2**31

@@ -15,6 +15,7 @@ import polars as pl
 
 from jobcast.backends.slurm import rest_replies
 from jobcast.backends.slurm.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
+from jobcast.backends.slurm.fields import QOS_LISTS_SINCE, release_of
 from jobcast.backends.slurm.json_jobs import parse_slurm_json
 from jobcast.backends.slurm.json_values import at
 from jobcast.backends.slurm.scheduler import Slurm
@@ -26,7 +27,6 @@ from jobcast.core.jobs import JobLog, job_table
 VERSIONS = range(46, 37, -1)
 """Of the API, newest first: v0.0.38 came with Slurm 22.05."""
 _FORGETS_DEFAULT_FLAGS = 40
-_TAKES_EPOCH_SECONDS = 41
 _TELLS_SETTINGS = _HIDES_EXCLUSIVE_JOBS = 45
 _CLOCK_SLACK_S = 60
 
@@ -56,9 +56,9 @@ class SlurmRest(Slurm):
                     return rest_replies.parse_settings(self._json("conf"))
             slurm = meta.get("slurm") or meta.get("Slurm") or {}
             storage = meta.get("plugin", {}).get("accounting_storage", "slurmdbd")
-            return Settings(
-                slurm.get("cluster", ""), slurm.get("release", ""), "slurmdbd" in storage, scheduler="Slurm"
-            )
+            name, release = slurm.get("cluster", ""), slurm.get("release", "")
+            lists = release_of(release) >= QOS_LISTS_SINCE
+            return Settings(name, release, "slurmdbd" in storage, takes_qos_lists=lists, scheduler=self.name)
         raise SlurmError(
             f"{self._url} offers no version of slurmrestd's API from v0.0.{VERSIONS[-1]} to v0.0.{VERSIONS[0]}"
         )
@@ -96,8 +96,8 @@ class SlurmRest(Slurm):
         now = time.time()
 
         def stamp(moment: float) -> str:
-            # Older releases take only the daemon's local time, whose zone is unknown, or a time before now.
-            return str(round(moment)) if self._version >= _TAKES_EPOCH_SECONDS else f"now-{max(round(now - moment), 0)}"
+            # Only a time before now suits every release. Some refuse epoch seconds, and their zone is unknown.
+            return f"now-{max(round(now - moment), 0)}"
 
         query = {"start_time": stamp(since - _CLOCK_SLACK_S), "end_time": stamp(until + _CLOCK_SLACK_S)}
         query |= {"skip_steps": "true"} | ({"cluster": settings.name} if settings.name else {})

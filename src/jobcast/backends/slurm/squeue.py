@@ -33,7 +33,7 @@ FIELDS = {
     "StartTime": "start",
     "EndTime": "end",
     "TimeLimit": "limit",
-    "TimeMin": "least_limit",
+    "MinTime": "least_limit",
     "TimeUsed": "used",
     "Deadline": "deadline",
     "PriorityLong": "priority",
