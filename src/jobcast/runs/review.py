@@ -14,7 +14,8 @@ from jobcast.core.task_events import TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskState
 from jobcast.runs.delays import end_with_other_durations
 from jobcast.stragglers.diagnosis.causes import first_evidence
-from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
+from jobcast.stragglers.diagnosis.hindsight import explain_finished
+from jobcast.stragglers.diagnosis.norm import Norm
 from jobcast.stragglers.job import KEPT_FINISHED, MIN_TO_COMPARE, JobTasks
 from jobcast.stragglers.metrics import WARM_UP, Glossary, MetricKind
 from jobcast.stragglers.recording import SUCCEEDED, RecordedJob

@@ -5,7 +5,8 @@ from jobcast.core.task_events import Metrics, TaskEnd, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import first_evidence
-from jobcast.stragglers.diagnosis.hindsight import Norm, explain_finished
+from jobcast.stragglers.diagnosis.hindsight import explain_finished
+from jobcast.stragglers.diagnosis.norm import Norm
 from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
 

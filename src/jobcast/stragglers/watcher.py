@@ -7,7 +7,8 @@ import numpy as np
 from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.core.task_events import TaskEvent, TaskStart
 from jobcast.stragglers.diagnosis.advice import advise
-from jobcast.stragglers.diagnosis.causes import Findings, Siblings, first_evidence
+from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
+from jobcast.stragglers.diagnosis.evidence import Findings
 from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
