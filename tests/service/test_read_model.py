@@ -115,7 +115,7 @@ def test_each_location_fails_alone(read_model):
     places = [Location("alder", "gpu"), Location("nowhere"), Location("alder", "none"), Location("alder", "cpu")]
     offers = read_model.offers(Request(cpus=64, limit_s=600), places)
     assert [offer.unavailable for offer in offers] == [
-        "the partition allows a job at most 32 CPUs",
+        "the queue allows a job at most 32 CPUs",
         "there is no system 'nowhere'",
         "there is no queue 'none' on alder",
         None,

@@ -4,12 +4,15 @@ Another package adds a back end with an entry point in the group `jobcast.backen
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.backends.scripts import script_text
+from jobcast.core.errors import InputError, UnavailableError, UsageError
 from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ _BUILT_IN = {
     "dask": "jobcast.backends.dask:BACKEND",
     "glue2": "jobcast.karnak.glue2:BACKEND",
 }
+_OTHER_DIRECTIVE = re.compile(r"^(#(?:BSUB|COBALT|FLUX|MSUB|OAR|PJM)\b|#\$(?= +-)|# ?@(?= *\w+ *=))", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +44,8 @@ class Backend:
     """Each way to ask a batch scheduler, by its name as a service's `feed`. A login node uses the first."""
     run: "Callable[[str], Run] | None" = None
     """Asks this host's scheduler for the run of `jobcast explain NAME:TARGET`, given the target."""
+    directive: str | None = None
+    """What begins the lines of a batch script that its scheduler reads: `#SBATCH`."""
     formats: "Callable[[], Sequence[Format]] | None" = None
 
 
@@ -78,3 +84,17 @@ def local_scheduler(cluster: str | None = None) -> Scheduler:
     if chosen:
         raise UsageError(f"JOBCAST_SCHEDULER must be one of {', '.join(others)}, not {chosen!r}")
     return next(iter(others.values()))
+
+
+def script_reader(script: Path | None, local: Scheduler) -> Scheduler:
+    """The scheduler whose directives a script has. If it has those of several or of none, that of this host."""
+    text = script_text(script) if script and script.is_file() else ""  # A pipe can be read only once.
+    readers = [
+        next(iter(backend.schedulers.values()))(SchedulerOptions())
+        for _, backend in (backends() if text else ())
+        if backend.directive and f"\n{backend.directive}" in f"\n{text}"
+    ]
+    if not readers and (found := _OTHER_DIRECTIVE.search(text)):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(str(script), f"jobcast cannot read {found[1]} directives; give the request as options", line)
+    return readers[0] if readers and local.name not in [reader.name for reader in readers] else local

@@ -7,7 +7,7 @@ from itertools import groupby
 from jobcast.cli.clock import Clock
 from jobcast.cli.terminal import say, show, show_table
 from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
-from jobcast.core.durations import format_duration
+from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.text import printable
 
 MAX_EXPLAINED = 3
@@ -28,7 +28,10 @@ class AnswerText:
     def cells(self, moment: TimeForecast | None, otherwise: str = _NONE) -> list[str]:
         if moment is None:
             return [otherwise, _NONE, _NONE, *[_NONE] * (self._answer.by is not None)]
-        interval = f"{self.time(moment.low)} to {self.time(moment.high)}"
+        low, high = self.time(moment.low), self.time(moment.high)
+        if low == high:  # All in one minute, as for a job that should have ended by now.
+            high = self.time(moment.high + MINUTE_S)
+        interval = f"{low} to {high}"
         chance = [] if moment.chance_by is None else [_percent(moment.chance_by)]
         return [self.time(moment.time), format_duration(round(moment.time - self._answer.time)), interval, *chance]
 
@@ -45,7 +48,8 @@ def show_starts(answer: JobsAnswer, clock: Clock, *, why: bool) -> None:
             if job.last_start:
                 yield ["  last task", "", "", *text.cells(job.last_start), ""]
 
-    _table(["JOB", "PARTITION", "STATUS", *text.headings("START", "IN"), f"{answer.scheduler.upper()} SAYS"], rows())
+    says = f"{answer.scheduler.upper()} SAYS"
+    _table(["JOB", answer.queue_term.upper(), "STATUS", *text.headings("START", "IN"), says], rows())
     _explain_jobs(answer.jobs, in_full=why or len(answer.jobs) <= MAX_EXPLAINED)
 
 
@@ -56,7 +60,7 @@ def show_finishes(answer: JobsAnswer, clock: Clock) -> None:
         start = text.time(job.start.time if job.start else job.started)
         return [*_describe(job), start, *text.cells(job.finish, text.time(job.ended))]
 
-    _table(["JOB", "PARTITION", "STATUS", "START", *text.headings("FINISH", "IN")], map(row, answer.jobs))
+    _table(["JOB", answer.queue_term.upper(), "STATUS", "START", *text.headings("FINISH", "IN")], map(row, answer.jobs))
     _explain_jobs([job for job in answer.jobs if not job.finish], in_full=False)
 
 
@@ -72,7 +76,7 @@ def show_offers(answer: OffersAnswer, clock: Clock, *, why: bool) -> None:
         for offer in answer.offers
     )
     note = "WHY NOT" if any(offer.unavailable for offer in answer.offers) else ""
-    _table(["PARTITION", *text.headings("START", "IN"), "FINISH", note], rows)
+    _table([answer.queue_term.upper(), *text.headings("START", "IN"), "FINISH", note], rows)
     _explain((offer.partition, offer.reasons) for offer in (answer.offers if why else answer.offers[:1]))
 
 
@@ -88,7 +92,7 @@ def show_groups(answer: OffersAnswer, clock: Clock, *, in_colour: bool) -> None:
     rows = [(group, " ".join(name(offer.partition, offer.start) for offer in offers)) for group, offers in ranked]
     rows += [("N/A", f"{offer.partition}: {offer.unavailable}") for offer in answer.offers if offer.unavailable]
     width = max(len(printable(group)) for group, _ in [("GROUP", ""), *rows])
-    for group, members in [("GROUP", "PARTITIONS"), *rows]:
+    for group, members in [("GROUP", f"{answer.queue_term.upper()}S"), *rows]:
         line = f"{printable(group):{width}}  {printable(members)}"
         if in_colour and sys.stdout.isatty() and group not in ("GROUP", "N/A"):
             from rich.console import Console

@@ -23,7 +23,7 @@ class JobAnswer:
     status: str  # What a pending job waits for, or else its state.
     tasks: int = 1
     why: str | None = None  # In plain words.
-    slurm_reason: str | None = None  # This and the next are the scheduler's own, whichever it is.
+    slurm_reason: str | None = None
     slurm_start: float | None = None
     started: float | None = None
     ended: float | None = None
@@ -32,6 +32,9 @@ class JobAnswer:
     finish: TimeForecast | None = None  # Of the last task.
     reasons: tuple[str, ...] = ()
     from_plan: bool = False
+    queue: str | None = None  # These three repeat `partition` and Slurm's two, under names that fit any scheduler.
+    scheduler_reason: str | None = None
+    scheduler_start: float | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Offer:
     reasons: tuple[str, ...] = ()
     from_plan: bool = False
     caution: str | None = None  # Why it is not the best for a user who did not name it, however soon it starts.
+    queue: str | None = None  # Repeats `partition`.
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Advice:
 class Answer:
     system: str
     scheduler: str = "scheduler"  # Its name, where that is known.
+    queue_term: str = "partition"  # What that scheduler calls one.
     time: float
     confidence: float
     by: float | None = None

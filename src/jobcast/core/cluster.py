@@ -1,6 +1,7 @@
 """A cluster at one moment: its hardware, its rules and its queue."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -55,6 +56,7 @@ _LIVE_SCHEMA = pl.Schema(
         "dependency": pl.String(),  # As the scheduler spells them.
         "reservation": pl.String(),
         "constraint": pl.String(),  # On the nodes' features, as `Request.constraint`.
+        "chunks": pl.String(),  # `Request.chunks` and `Request.arrangement`, as a JSON list of the two.
         "exclusive": pl.Boolean(),
         "whole_cores": pl.Boolean(),  # Each of its `cpus` takes a core to itself.
         "shards": pl.Float64(),  # Parts of shared GPUs, in all.
@@ -109,6 +111,17 @@ class Access:
         return self.denied.isdisjoint(names) if self.allowed is None else not self.allowed.isdisjoint(names)
 
 
+@dataclass(frozen=True, slots=True)
+class Limits:
+    longest_s: float | None = None
+    per_job: Amounts = field(default_factory=dict)  # This and the next may also hold `seconds` and `array_tasks`.
+    least_per_job: Amounts = field(default_factory=dict)
+    per_user: Amounts = field(default_factory=dict)  # This and the rest are over the jobs that run at once.
+    per_account: Amounts = field(default_factory=dict)
+    in_all: Amounts = field(default_factory=dict)
+    of_users: Mapping[str, Amounts] = field(default_factory=dict)  # By name, in place of `per_user`.
+
+
 @dataclass(frozen=True)
 class Partition:
     name: str
@@ -137,6 +150,13 @@ class Partition:
     accounts: Access = Access()
     groups: Access = Access()
     job_qos: Access = Access()
+    users: Access = Access()
+    limits: Limits = field(default_factory=Limits, hash=False)  # Its own, beside those of its QOS.
+    default_cpus_per_chunk: float = 1  # A chunk's default memory is that per node.
+    routes: tuple[str, ...] = ()  # It runs no jobs, and passes each on to the first of these that takes it.
+    by_route_only: bool = False
+    reservation: str | None = None  # That all its jobs run in.
+    most_ever_run: Amounts | None = field(default=None, hash=False)  # By one job. It stands in for unknown limits.
 
 
 @dataclass(frozen=True)
@@ -146,16 +166,6 @@ class Reservation:
     end: float
     hosts: frozenset[str]
     cpus: float | None = None  # None if it takes its nodes whole.
-
-
-@dataclass(frozen=True, slots=True)
-class Limits:
-    longest_s: float | None = None
-    per_job: Amounts = field(default_factory=dict)
-    least_per_job: Amounts = field(default_factory=dict)
-    per_user: Amounts = field(default_factory=dict)  # This and the next two are over the jobs that run at once.
-    per_account: Amounts = field(default_factory=dict)
-    in_all: Amounts = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -183,6 +193,7 @@ class Policies:
     # By account, user and partition. The last two are empty where they do not apply.
     associations: Mapping[tuple[str, str, str], Association] = field(default_factory=dict)
     default_accounts: Mapping[str, str] = field(default_factory=dict)
+    site: Limits = field(default_factory=Limits)  # Over all partitions.
 
 
 @dataclass(frozen=True)
@@ -203,6 +214,16 @@ class Settings:
     own: Mapping[str, str] = field(default_factory=dict)  # What only its back end reads, in the scheduler's words.
     scheduler: str = "scheduler"  # Its name, as its users write it.
     privacy_setting: str = "a setting of the scheduler"  # What makes things `private`, for messages.
+    terms: tuple[tuple[str, str], ...] = ()  # jobcast's words, each with the scheduler's own: partition, queue.
+    history_max_age_s: float = 60  # History that was fetched this recently is not asked for again.
+    history_lasts_s: float = math.inf  # Then the scheduler forgets a job.
+    history_remark: str | None = None  # What the scheduler's history lacks, and what would help.
+
+    def worded(self, text: str) -> str:
+        """One of jobcast's sentences, in the terms of this scheduler."""
+        for ours, theirs in self.terms:
+            text = re.sub(rf"(?<![\w'=-]){re.escape(ours)}(?=s?\b)", theirs.replace("\\", ""), text)
+        return text
 
 
 @dataclass(frozen=True)

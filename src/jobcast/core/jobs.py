@@ -53,6 +53,14 @@ QUEUED_AT = pl.max_horizontal("submit", "eligible")
 SUBMISSION = pl.coalesce(pl.col("job").str.extract(r"^(\d+)"), "job")
 """What the tasks of an array and the parts of one job share: in every scheduler, the number that leads their ids."""
 
+IN_RESERVATION = "(reservation)"
+"""The `qos` of a job whose queue is that of a reservation, and lasts only as long."""
+
+
+def short_id(job: pl.Expr) -> pl.Expr:
+    """Without the server that PBS adds: `8` for `8.pbs1`, `9[2]` for `9[2].pbs1`, and `9` for the array `9[].pbs1`."""
+    return job.str.replace(r"(\[\])?([.@]\D.*)?$", "")
+
 
 def job_table(columns: pl.DataFrame) -> pl.DataFrame:
     """Give `columns` exactly the job schema, with nulls for the columns that it lacks."""

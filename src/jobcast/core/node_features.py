@@ -3,6 +3,9 @@
 import re
 from functools import lru_cache
 
+OTHER_KEYS = "="
+"""A node with this feature is checked for `model=x` only if it also has the feature `model=`."""
+
 _TOKEN = re.compile(r"[&,|()\[\]!]|[^&,|()\[\]!]+")
 
 
@@ -22,7 +25,8 @@ def satisfies(features: frozenset[str], constraint: str) -> bool:
             outer.append((so_far, operator, negated))
             so_far, operator, negated = True, "&", False
         else:
-            holds = token.partition("*")[0] in features
+            is_unchecked = OTHER_KEYS in features and "=" in token and f"{token.partition('=')[0]}=" not in features
+            holds = token.partition("*")[0] in features or is_unchecked
             if token in ")]" and outer:
                 holds, (so_far, operator, negated) = so_far, outer.pop()
             so_far = (so_far or holds != negated) if operator == "|" else (so_far and holds != negated)

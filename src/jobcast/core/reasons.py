@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jobcast.core.durations import format_duration
 
 _RESOURCES = {"jobs": "running jobs", "cpus": "CPUs", "nodes": "nodes", "memory_mb": "memory", "gpus": "GPUs"}
+_RESOURCES["array_tasks"] = "array tasks"
 
 
 def resource_name(resource: str) -> str:
@@ -61,11 +62,12 @@ class ReasonKind(Enum):
     AFTER_BEGIN_TIME = "after its begin time, it is taken to wait as long as it would now"
     DEPENDENCIES_SUCCEED = "those jobs are taken to succeed"
     NO_RELEASE = "there is no forecast for what it waits for, such as a failure or a held job"
+    ROUTED = "the routing queue {} would send it to {}"
 
     # What to know before choosing a partition.
     PREEMPTS = "jobs in this partition may be preempted"
     HAS_GPUS = "this partition has GPUs, which the job does not need"
-    RESTRICTED = "only some accounts or groups may use this partition"
+    RESTRICTED = "only some users, accounts or groups may use this partition"
 
     # Why a job does not fit a partition.
     QOS = "QOS {}", "its QOS"
@@ -74,6 +76,13 @@ class ReasonKind(Enum):
     PARTITION_CLOSED = "the partition takes no new jobs"
     NEEDS_RESERVATION = "the partition takes only jobs with a reservation"
     OTHER_GROUPS = "the partition is for other groups of users"
+    OTHER_USERS = "the partition is for other users"
+    BY_ROUTE_ONLY = "the partition takes jobs only from a routing queue"
+    NO_ROUTE = "no partition that it routes to takes the job: {}"
+    CHUNKS_DO_NOT_FIT = "its chunks do not fit on the partition's nodes all at once"
+    AND = "{}; {}"
+    NEVER_RAN = "no job is known to have run there"
+    BEYOND_HISTORY = "its limits are unknown, and no job that ran there asked for more than {}"
     OTHER_ACCOUNTS = "the partition is for other accounts"
     OTHER_QOS = "the partition does not take QOS {}", "the partition does not take its QOS"
     ONLY_QOS = "the partition does not take QOS {}; it takes {}", "the partition does not take its QOS"

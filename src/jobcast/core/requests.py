@@ -1,7 +1,20 @@
 """What a job asks for, before a partition's defaults fill in the rest."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+MAX_CHUNKS = 100  # Of different kinds, in one request.
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Resources that must come from one node, `count` times over. None leaves an amount to the partition's default."""
+
+    count: float = 1
+    cpus: float | None = None
+    memory_mb: float | None = None
+    gpus: float = 0
+    constraint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,8 @@ class Request:
     memory_per_cpu_mb: float | None = None
     memory_per_gpu_mb: float | None = None
     limit_s: float | None = None
+    chunks: tuple[Chunk, ...] = ()  # If there are any, they take the place of the CPUs, nodes, GPUs and memory above.
+    arrangement: Literal["free", "scatter", "pack"] = "free"  # Of the chunks: anywhere, one to a node, or all on one.
     exclusive: bool = False
     whole_cores: bool = False  # Each of its CPUs takes a core to itself.
     partitions: tuple[str, ...] = ()
@@ -39,3 +54,4 @@ class ParsedRequest(NamedTuple):
     request: Request
     remarks: tuple[str, ...] = ()  # On what the script asks for and the forecast leaves out.
     cluster: str | None = None  # If it is meant for another than this host's.
+    keeps_partitions: bool = False  # Those that the script names are the only ones to forecast.

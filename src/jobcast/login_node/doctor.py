@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from jobcast.backends import local_scheduler
+from jobcast.core.cluster import Limits
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
 from jobcast.core.progress import Progress, silent
@@ -70,7 +71,11 @@ def _cluster(node: LoginNode) -> Iterator[Check]:
     guessed = sum(one.hardware.guessed for one in cluster.nodes)
     cost = f"{guessed:,} are hidden, and taken to be up and average; their features are not checked."
     yield _check("Nodes", seen, cost if guessed else cluster.unseen.get("nodes"))
-    yield _check("Partitions", ", ".join(cluster.partitions) or "none", cluster.unseen.get("partitions"))
+    yield _check(
+        settings.worded("partitions").capitalize(),
+        ", ".join(cluster.partitions) or "none",
+        cluster.unseen.get("partitions"),
+    )
 
     hidden = f"Other people's are hidden ({settings.privacy_setting}), so maintenance may delay a job unforeseen."
     cost = hidden if "reservations" in settings.private else cluster.unseen.get("reservations") or ""
@@ -81,6 +86,8 @@ def _limits(node: LoginNode) -> Check:
     settings, policies = node.cluster.settings, node.cluster.policies
     if "limits" not in settings.enforced:
         return Check("Limits", OK, "none are enforced on accounts or QOSs")
+    if own := [name for name, partition in node.cluster.partitions.items() if partition.limits != Limits()]:
+        return Check("Limits", OK, f"those of the site and of {', '.join(own)}")
     seen = f"{len(policies.qos):,} QOSs and {len(policies.associations):,} associations"
     if not policies.qos:
         return _check("Limits", "they cannot be read", "A job that a limit holds back will start later than forecast.")
@@ -104,7 +111,7 @@ def _history(node: LoginNode, site: ClusterState) -> Check:
     else:
         cost = " ".join(node.sync.history_notes)
         cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
-    return _check("History", seen, cost)
+    return _check("History", seen, f"{cost} {node.cluster.settings.history_remark or ''}".strip())
 
 
 def _model(node: LoginNode) -> Check:
@@ -121,4 +128,5 @@ def _model(node: LoginNode) -> Check:
         else f"trained on the jobs up to {format_duration(max(outlook.site.now - fitted_at, 1))} ago"
     )
     planned = [offer.partition for offer in offers if offer.from_plan]
-    return _check("Model", seen, f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}" if planned else None)
+    cost = node.cluster.settings.worded(f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}")
+    return _check("Model", seen, cost if planned else None)

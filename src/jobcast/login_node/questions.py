@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jobcast.backends import local_scheduler
+from jobcast.backends import local_scheduler, script_reader
 from jobcast.client.service_choice import choose_service
 from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.core.errors import UsageError
@@ -69,9 +69,10 @@ def would(
     names, scheduler = group_names(format, groups, labels), local_scheduler()
     given = {name.replace("_", "-"): str(value) for name, value in options.items() if value is not None}
     with explained_load_failures():
-        asked, remarks, _ = scheduler.parse_request(None if script is None else Path(script), given)
+        path = None if script is None else Path(script)
+        asked, remarks, _, keeps_partitions = script_reader(path, scheduler).parse_request(path, given)
         # The question is which partition to name, so that of a script does not narrow it.
-        request = asked if "partition" in given else replace(asked, partitions=())
+        request = asked if keeps_partitions or "partition" in given else replace(asked, partitions=())
         if service := choose_service(server, system):
             answer = service.answer_request(request, confidence, by, names)
         else:

@@ -1,5 +1,6 @@
 """Keeping a store up to date with a running scheduler, at the least cost to it."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,19 +11,18 @@ import polars as pl
 from jobcast.core.cluster import Cluster, Policies, Settings
 from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
 from jobcast.core.errors import InputError, UnavailableError
-from jobcast.core.jobs import JOB_SCHEMA
+from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.core.progress import Progress, silent
 from jobcast.core.scheduler import Scheduler, SchedulerTimeoutError, SpanTooLongError
 from jobcast.store.store import Blob, Span, Store
 
 POLICIES_KEPT_S = HOUR_S
-QUEUE_MEMORY_S = MINUTE_S
-"""A snapshot lists jobs for some minutes after they end, so the accounting database can be spared for this long."""
 LATE_RECORDS_S = 15 * MINUTE_S
 """Records can reach the accounting database late, so the newest are asked for again."""
 
 _FIRST_SLICE_S, _SHORTEST_SLICE_S, _LONGEST_SLICE_S = 6 * HOUR_S, HOUR_S, WEEK_S
 _JOBS_PER_SLICE = 20_000
+_LOOKED = "looked"
 _FETCHING = "Reading the accounting records"
 
 
@@ -50,6 +50,15 @@ def history_for(store: Store, system: str, now: float, known_until: float) -> pl
     return store.jobs(system, since)
 
 
+def ended_unseen(jobs: pl.DataFrame, now: float, last_snapshot: float | None) -> pl.DataFrame:
+    """End jobs that have left the queue by `now`. Their state is unknown, which lets a real record overrule this."""
+    # After a long silence, the time of the next snapshot would make them seem to have waited or run all through it.
+    latest = now if last_snapshot is not None and now - last_snapshot < HOUR_S else last_snapshot or 0
+    by_limit = pl.col("start") + pl.when(pl.col("limit_s").is_finite()).then("limit_s")
+    end = pl.max_horizontal(by_limit.fill_null(latest).clip(upper_bound=now), "submit", "start")
+    return jobs.with_columns(end=end, state=pl.lit(JobState.UNKNOWN.value))
+
+
 @dataclass
 class SchedulerSync:
     """One round of questions. Once the accounting database has failed in a round, it is left alone."""
@@ -67,16 +76,16 @@ class SchedulerSync:
 
     def fetch_history(self, store: Store, cluster: Cluster, reach: Reach, progress: Progress = silent) -> None:
         """Fetch what the store lacks, newest first. Each slice is kept at once, so an interrupted call is not lost."""
+        if not self.settings.has_accounting or math.isfinite(self.settings.history_lasts_s):
+            self._keep_what_is_seen(store, cluster)
         if not self.settings.has_accounting:
-            if (ended := cluster.queue.filter(pl.col("end").is_not_null())).height:
-                store.add_jobs(self.system, ended.select(*JOB_SCHEMA))
             return
         now, slice_s, longest_s = cluster.now, float(_FIRST_SLICE_S), float(_LONGEST_SLICE_S)
         answered = False
         while not self.accounting_failure:
-            since = reach.since(store, self.system, now)
+            since = max(reach.since(store, self.system, now), now - self.settings.history_lasts_s)
             gaps = store.gaps(self.system, Span(since, now))
-            if not (gaps := [gap for gap in gaps if gap.since < now - QUEUE_MEMORY_S]):
+            if not (gaps := [gap for gap in gaps if gap.since < now - self.settings.history_max_age_s]):
                 break
             progress(_FETCHING, round(now - gaps[0].until), round(now - since))
             span = Span(max(gaps[0].since - LATE_RECORDS_S, gaps[0].until - slice_s), gaps[0].until)
@@ -97,6 +106,20 @@ class SchedulerSync:
             growth = min(_JOBS_PER_SLICE / max(log.jobs.height, 1), 4)
             slice_s = min(max(slice_s * growth, _SHORTEST_SLICE_S), longest_s)
         progress(_FETCHING, 1, 1)
+
+    def _keep_what_is_seen(self, store: Store, cluster: Cluster) -> None:
+        """Running jobs too, as their waits are known, and the queue may never show how they end."""
+        with store.changing(self.system) as change:
+            known, looked = change.open_jobs(), change.blob(_LOOKED)
+            change.save_blob(_LOOKED, Blob(b"", cluster.now))
+        seen = cluster.queue.select(*JOB_SCHEMA)
+        gone = known.filter(pl.col("start") <= cluster.now).join(seen, on=["job", "submit"], how="anti")
+        new = seen.filter(pl.coalesce("start", "end").is_not_null()).join(
+            known, on=["job", "submit", "state"], how="anti"
+        )
+        store.add_jobs(
+            self.system, pl.concat([new, ended_unseen(gone, cluster.now, looked.saved_at if looked else None)])
+        )
 
     def _policies(self, store: Store) -> Policies:
         if not self.settings.has_accounting:

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobcast.backends.slurm.sbatch import MAX_SCRIPT_BYTES, parse_request
+from jobcast.backends.scripts import MAX_SCRIPT_BYTES
+from jobcast.backends.slurm.sbatch import parse_request
 from jobcast.core.errors import InputError, UsageError
 from jobcast.core.requests import Request
 

@@ -52,6 +52,7 @@ def _run(target: str) -> "Run":
 
 
 BACKEND = Backend(
+    directive="#SBATCH",
     watch=_watch,
     watch_targets=("JOBID",),
     run=_run,

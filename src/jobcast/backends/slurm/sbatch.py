@@ -2,19 +2,17 @@
 
 import math
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jobcast.backends.scripts import read_directives, script_text
 from jobcast.backends.slurm import fields
 from jobcast.core.durations import MINUTE_S
-from jobcast.core.errors import InputError, UsageError
+from jobcast.core.errors import UsageError
 from jobcast.core.requests import ParsedRequest, Request
 
-MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own default limit.
-MAX_DIRECTIVE_CHARACTERS = 10_000
 MAX_COUNT = 10**9
 MAX_ARRAY_TASKS = 100_000
 
@@ -184,43 +182,25 @@ def parse_request(script: Path | None, flags: Mapping[str, str], environment: Ma
 
 
 def read_script(path: Path) -> Script:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_SCRIPT_BYTES + 1)
-    except OSError as error:
-        raise InputError(str(path), error.strerror or "cannot be read") from error
-    if len(data) > MAX_SCRIPT_BYTES:
-        raise InputError(str(path), f"it is too large for a batch script, at over {MAX_SCRIPT_BYTES // 2**20} MiB")
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    script = parse_script(text, str(path))
+    script = parse_script(script_text(path), str(path))
     script.parts[0].setdefault("job-name", path.name)
     return script
 
 
 def parse_script(text: str, source: str) -> Script:
-    lines = re.split(r"\r\n?|\n", text)
-    if "\0" in text[:4096] or not (text.lstrip().startswith("#!") or "#SBATCH" in text):
-        raise InputError(source, "it is not a batch script: it has neither a #! line nor #SBATCH lines")
     parts: list[Options] = [{}]
     ignored: set[str] = set()
-    remarks, commands_began = [], False
-    for number, line in enumerate(lines, start=1):
-        if not line.startswith("#SBATCH"):
-            commands_began |= bool(line.strip()) and not line.lstrip().startswith("#")
-        elif commands_began:
-            remarks.append(f"Like sbatch, jobcast ignores #SBATCH lines after the first command (line {number}).")
-            break
-        elif line.split()[1:2] in (["hetjob"], ["packjob"]):
+
+    def take(words: list[str]) -> None:
+        if words[:1] in (["hetjob"], ["packjob"]):
             parts.append({})
-        else:
-            try:
-                for name, value in _directives(line.removeprefix("#SBATCH")):
-                    if name in _IGNORED:
-                        ignored.add(f"--{name}")
-                    else:
-                        parts[-1][name] = _read(name, value)
-            except ValueError as error:
-                raise InputError(source, str(error), number) from error
+        for name, value in _directives(words):
+            if name in _IGNORED:
+                ignored.add(f"--{name}")
+            else:
+                parts[-1][name] = _read(name, value)
+
+    remarks = read_directives(text, source, "#SBATCH", "sbatch", take)
     if ignored:
         remarks.append(f"The forecast is for a job that is free to start, without {', '.join(sorted(ignored))}.")
     return Script(parts, remarks)
@@ -243,14 +223,8 @@ def _read(name: str, text: str) -> object:
         raise ValueError(f"--{name} takes {error}, not {text[:40]!r}") from error
 
 
-def _directives(text: str) -> Iterator[tuple[str, str]]:
+def _directives(words: list[str]) -> Iterator[tuple[str, str]]:
     """The options that bear on a job's start. Like sbatch, this takes any unique beginning of a name."""
-    if len(text) > MAX_DIRECTIVE_CHARACTERS:
-        raise ValueError(f"the line is longer than {MAX_DIRECTIVE_CHARACTERS:,} characters")
-    try:
-        words = shlex.split(text, comments=True)
-    except ValueError:
-        raise ValueError("a quotation is not closed") from None
     known = [name for name in (*_READERS, *_IGNORED) if name != "cpus"]
     while words:
         word = words.pop(0)

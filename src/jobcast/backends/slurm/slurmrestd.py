@@ -13,8 +13,9 @@ import httpx
 import msgspec
 import polars as pl
 
+from jobcast.backends.commands import DEFAULT_TIMEOUT_S
 from jobcast.backends.slurm import rest_replies
-from jobcast.backends.slurm.commands import DEFAULT_TIMEOUT_S, SlurmError, SlurmTimeoutError
+from jobcast.backends.slurm.commands import SlurmError, SlurmTimeoutError
 from jobcast.backends.slurm.fields import QOS_LISTS_SINCE, release_of
 from jobcast.backends.slurm.json_jobs import parse_slurm_json
 from jobcast.backends.slurm.json_values import at

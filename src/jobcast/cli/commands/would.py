@@ -23,17 +23,17 @@ def _flag(*names: str, metavar: str, means: str) -> Any:
 
 def would(
     script: Annotated[
-        Path | None, typer.Argument(metavar="SCRIPT", help="A batch script. Options override its #SBATCH lines.")
+        Path | None, typer.Argument(metavar="SCRIPT", help="A batch script. Options override its directives.")
     ] = None,
     cpus: Annotated[str | None, _flag("--cpus", metavar="N", means="CPUs in all.")] = None,
     tasks: Annotated[str | None, _flag("--ntasks", "-n", metavar="N", means="As for sbatch.")] = None,
     task_cpus: Annotated[str | None, _flag("--cpus-per-task", "-c", metavar="N", means="As for sbatch.")] = None,
-    limit: Annotated[str | None, _flag("--time", "-t", metavar="LIMIT", means="As for sbatch, or like 4h.")] = None,
+    limit: Annotated[str | None, _flag("--time", "--walltime", "-t", metavar="LIMIT", means="Like 4h.")] = None,
     nodes: Annotated[str | None, _flag("--nodes", "-N", metavar="N", means="A number, or a range like 2-4.")] = None,
     gpus: Annotated[str | None, _flag("--gpus", "-G", metavar="[TYPE:]N", means="GPUs in all.")] = None,
     gres: Annotated[str | None, _flag("--gres", metavar="gpu:[TYPE:]N", means="GPUs per node.")] = None,
     memory: Annotated[str | None, _flag("--mem", metavar="SIZE", means="Memory per node, like 16G.")] = None,
-    partition: Annotated[str | None, _flag("--partition", "-p", metavar="A,B", means="Compare only these.")] = None,
+    partition: Annotated[str | None, _flag("--partition", "--queue", "-p", metavar="A,B", means="Only these.")] = None,
     qos: Annotated[str | None, _flag("--qos", "-q", metavar="NAME", means="In place of your default.")] = None,
     account: Annotated[str | None, _flag("--account", "-A", metavar="NAME", means="In place of your default.")] = None,
     constraint: Annotated[str | None, _flag("--constraint", "-C", metavar="FEATURES", means="As for sbatch.")] = None,
@@ -71,10 +71,10 @@ def would(
             progress=progress,
             **options,
         )
-    fits = any(offer.start for offer in answer.offers)
+    fits, term = any(offer.start for offer in answer.offers), answer.queue_term
     if best and not answer.best:
         reasons = "; ".join(f"{offer.partition}: {offer.unavailable or offer.caution}" for offer in answer.offers)
-        where = "only partitions that you must name yourself, with --partition" if fits else "no partition"
+        where = f"only {term}s that you must name yourself, with --{term}" if fits else f"no {term}"
         raise JobcastError(f"the job fits {where} ({reasons})")
     if best:
         show(answer.best or "")
@@ -90,4 +90,4 @@ def would(
             show(answer.advice.words)
     say_notes(answer.notes)
     if not fits:
-        raise JobcastError("the job fits no partition")
+        raise JobcastError(f"the job fits no {term}")

@@ -20,8 +20,8 @@ from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.karnak.glue2.activities import Observation, parse_glue2_message
 from jobcast.karnak.glue2.limits import parse_glue2_limits, published_at
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
-from jobcast.service.archive.reports import ended_unseen
 from jobcast.store.store import Blob, Change, Store
+from jobcast.store.sync import ended_unseen
 
 MAX_EARLY_EVENTS = 10_000
 

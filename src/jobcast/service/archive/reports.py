@@ -6,10 +6,11 @@ import polars as pl
 
 from jobcast.client.feed_reports import Report, encode_report
 from jobcast.core.cluster import Cluster
-from jobcast.core.durations import HOUR_S, MINUTE_S, format_duration
+from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.errors import InputError
-from jobcast.core.jobs import JOB_SCHEMA, JobState
+from jobcast.core.jobs import JOB_SCHEMA
 from jobcast.store.store import Blob, Change, Store
+from jobcast.store.sync import ended_unseen
 
 SNAPSHOT = "snapshot"
 MAX_CLOCK_LEAD_S = 10 * MINUTE_S
@@ -28,15 +29,6 @@ def archive(store: Store, system: str, report: Report) -> int:
         if report.cluster:
             _archive_snapshot(change, report.cluster)
     return (0 if report.ended is None else report.ended.height) + (report.cluster.queue.height if report.cluster else 0)
-
-
-def ended_unseen(jobs: pl.DataFrame, now: float, last_snapshot: float | None) -> pl.DataFrame:
-    """End jobs that have left the queue by `now`. Their state is unknown, which lets a real record overrule this."""
-    # After a long silence, the time of the next snapshot would make them seem to have waited or run all through it.
-    latest = now if last_snapshot is not None and now - last_snapshot < HOUR_S else last_snapshot or 0
-    by_limit = pl.col("start") + pl.when(pl.col("limit_s").is_finite()).then("limit_s")
-    end = pl.max_horizontal(by_limit.fill_null(latest).clip(upper_bound=now), "submit", "start")
-    return jobs.with_columns(end=end, state=pl.lit(JobState.UNKNOWN.value))
 
 
 def _archive_snapshot(change: Change, cluster: Cluster) -> None:

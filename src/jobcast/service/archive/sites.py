@@ -8,7 +8,7 @@ import polars as pl
 from jobcast.client.feed_reports import decode_report
 from jobcast.core.cluster import QUEUE_SCHEMA, Cluster, Partition, Settings
 from jobcast.core.columns import conform
-from jobcast.core.jobs import JobState
+from jobcast.core.jobs import IN_RESERVATION, JobState
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
 from jobcast.service.archive.reports import SNAPSHOT
 from jobcast.store.store import Store
@@ -53,9 +53,24 @@ def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], 
     )
     stated = limits.partitions if limits else {}
     seen = (queue if stated else jobs)["queue"].unique().sort()
-    settings = Settings(system, total_cpus=limits.total_cpus if limits else None)
+    settings = Settings(system, total_cpus=limits.total_cpus if limits else None, terms=(("partition", "queue"),))
     partitions = stated | {name: Partition(name) for name in seen if name not in stated}
+    partitions = {
+        name: _as_seen(one, jobs.filter(queue=name), is_stated=name in stated) for name, one in partitions.items()
+    }
     return Cluster(now, settings, (), partitions, conform(queue, QUEUE_SCHEMA))
+
+
+def _as_seen(partition: Partition, jobs: pl.DataFrame, *, is_stated: bool) -> Partition:
+    """Where a queue's limits are unknown, the largest requests that it has run stand in for them."""
+    if (jobs["qos"] == IN_RESERVATION).any():
+        return replace(partition, needs_reservation=True, hidden=True)
+    if (ran := jobs.drop_nulls("start")).is_empty():  # A routing queue keeps only jobs that are held.
+        return partition if is_stated else replace(partition, most_ever_run={}, hidden=jobs["held"].all())
+    most = ran.select(pl.col("cpus", "gpus", "nodes").max(), seconds=pl.col("limit_s").max(), jobs=1).row(0, named=True)
+    stated = {"cpus": partition.most_cpus, "nodes": partition.most_cpus, "seconds": partition.longest_s}
+    unknown = {name: size for name, size in most.items() if size is not None and math.isinf(stated.get(name, math.inf))}
+    return replace(partition, most_ever_run=unknown)
 
 
 def _history(store: Store, system: str, now: float, known_until: float) -> pl.DataFrame:

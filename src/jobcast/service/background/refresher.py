@@ -131,7 +131,8 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
     """`jobs` are the pending ones, as in `starts`, and then the running ones."""
     others, quantiles = jobs.height - len(starts.remaining), pl.Array(pl.Float64, len(LEVELS))
     start_s = np.concatenate([starts.remaining.quantiles_s, np.full((others, len(LEVELS)), np.nan)])
-    reasons = [[reason.words(public=True) for reason in of_job] for of_job in starts.reasons]
+    worded = outlook.site.cluster.settings.worded
+    reasons = [[worded(reason.words(public=True)) for reason in of_job] for of_job in starts.reasons]
     return jobs.with_columns(
         start_s=pl.Series(start_s, dtype=quantiles),
         finish_s=pl.Series(forecast_ends(outlook, jobs, starts).quantiles_s, dtype=quantiles),

@@ -9,6 +9,7 @@ import polars as pl
 
 from jobcast.core.cluster import Cluster
 from jobcast.core.forecasts import Distributions, Floats
+from jobcast.core.jobs import short_id
 from jobcast.core.requests import Request
 from jobcast.service.published import PublishedSnapshot
 from jobcast.service.read_model.privacy import OWNERS_ONLY_NOTE, Viewer
@@ -43,7 +44,9 @@ class IndexedSnapshot:
         waiting = jobs.head(published.queues[0].counts.waiting)
         self._waiting = waiting.select("job", "queue", "user", "is_public").with_row_index("row")
         self._shown = jobs.select(_SHOWN)
-        self._rows = dict(zip(jobs["job"].reverse().to_list(), range(jobs.height - 1, -1, -1), strict=True))
+        self._rows: dict[str, int] = {}
+        for ids in jobs.select(short_id(pl.col("job")).alias("short"), "job").reverse():
+            self._rows.update(zip(ids.to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
         self.outlook = Outlook(site, Forecaster.from_bytes(published.forecaster, site), all_habits=published.habits)

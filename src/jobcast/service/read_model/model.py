@@ -177,7 +177,8 @@ class ReadModel:
         for name in request.partitions:
             if name not in snapshot.queues:  # It may be a hidden one.
                 known = ", ".join(filter(None, snapshot.queues))
-                raise UsageError(f"there is no partition {name[:100]!r}; {system} has {known}")
+                term = snapshot.index.cluster.settings.worded("partition")
+                raise UsageError(f"there is no {term} {name[:100]!r}; {system} has {known}")
         answer = offers.answer_request(snapshot.outlook, request, view, groups, now=self._now(snapshot), public=True)
         return replace(answer, notes=(*self._notes(snapshot), *answer.notes))
 
@@ -214,7 +215,7 @@ class ReadModel:
 
     def _offers_at(self, location: Location, request: Request) -> list[QueueOffer]:
         snapshot = self._snapshot(location.system)
-        names = [location.queue] if location.queue is not None else request.partitions or filter(None, snapshot.queues)
+        names = [location.queue] if location.queue is not None else request.partitions
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
         found = offers.queue_offers(snapshot.outlook, request, self._now(snapshot), public=True)
         return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found

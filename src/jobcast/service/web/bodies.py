@@ -1,10 +1,11 @@
 """What the JSON API takes."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from jobcast.core.requests import Request
+from jobcast.core.requests import MAX_CHUNKS, Chunk, Request
 from jobcast.service.web.limits import LATEST_TIME, MAX_CPUS, MAX_GROUPS, MAX_LIMIT_S, MAX_NAME_LENGTH
 
 PERSONAL_FIELDS = frozenset({"account", "qos", "reservation", "name"})
@@ -84,8 +85,27 @@ class HypotheticalQuestion(ForecastQuestion):
     personal: bool = Field(default=False, description="Apply your own limits and give advice. It needs an identity.")
 
 
+class _ChunkShape(_Body):
+    count: _Count = 1
+    cpus: _Amount | None = None
+    memory_mb: _Megabytes | None = None
+    gpus: _Amount = 0
+    constraint: Name | None = None
+
+
+class _ScriptShape(JobShape):
+    chunks: list[_ChunkShape] = Field(default=[], max_length=MAX_CHUNKS)
+    arrangement: Literal["free", "scatter", "pack"] = "free"
+    array_tasks: int = Field(default=1, ge=1, le=MAX_CPUS)
+    last_task_index: int = Field(default=0, ge=0)
+    throttle: int | None = Field(default=None, ge=1, le=MAX_CPUS)
+
+    def as_request(self, user: str | None) -> Request:
+        return replace(super().as_request(user), chunks=tuple(Chunk(**vars(chunk)) for chunk in self.chunks))
+
+
 class WouldQuestion(ForecastQuestion):
-    job: JobShape = JobShape()
+    job: _ScriptShape = _ScriptShape()
     partitions: list[Name] = []
     groups: list[Name] = Field(default=[], max_length=MAX_GROUPS, description="Their names, fastest first.")
 

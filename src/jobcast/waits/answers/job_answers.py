@@ -13,7 +13,7 @@ from jobcast.core.cluster import Blocker, Cluster, Settings
 from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError
 from jobcast.core.forecasts import Distributions
-from jobcast.core.jobs import SUBMISSION
+from jobcast.core.jobs import SUBMISSION, short_id
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import forecast_ends, forecast_starts
@@ -93,10 +93,11 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], optio
 
 
 def _answer(source: QueueForecasts, options: ForecastOptions, jobs: list[JobAnswer]) -> JobsAnswer:
-    notes = (*source.notes, *[FROM_PLAN_NOTE] * any(job.from_plan for job in jobs))
+    notes = (*source.notes, *[source.settings.worded(FROM_PLAN_NOTE)] * any(job.from_plan for job in jobs))
     return JobsAnswer(
         system=source.settings.name,
         scheduler=source.settings.scheduler,
+        queue_term=source.settings.worded("partition"),
         time=source.now,
         confidence=options.confidence,
         by=options.by,
@@ -109,13 +110,15 @@ def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
     """The rows that each id stands for, with the id as `asked`."""
     missing = pl.DataFrame({"asked": ids}, schema={"asked": pl.String}).with_row_index("order")
     found: list[pl.DataFrame] = []
-    for in_queue, alias in ((True, "job"), (True, SUBMISSION), (True, "number"), (False, "job"), (False, SUBMISSION)):
+    missing = missing.with_columns(alias=short_id(pl.col("asked")))
+    job = short_id(pl.col("job"))
+    for in_queue, alias in ((True, job), (True, SUBMISSION), (True, "number"), (False, job), (False, SUBMISSION)):
         if missing.is_empty() and found:
             break
         jobs = source.queue
         if not in_queue:
             jobs = conform(source.jobs.unique("job", keep="last", maintain_order=True), jobs.schema)
-        found.append(missing.join(jobs.with_columns(asked=alias), on="asked", maintain_order="left_right"))
+        found.append(missing.join(jobs.with_columns(alias=alias), on="alias", maintain_order="left_right"))
         missing = missing.join(found[-1], on="asked", how="anti")
     if missing.height:
         hint = "; this cluster hides other people's jobs" if source.hides_jobs else ""
@@ -160,8 +163,11 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, options: Forecas
             ended=part["end"],
             start=start,
             last_start=_not_before(start, options.moment(source.now, last.remaining)) if is_array else None,
-            reasons=first.reasons,
+            reasons=tuple(map(source.settings.worded, first.reasons)),
             from_plan=first.from_plan,
+            queue=part["queue"],
+            scheduler_reason=part["reason"] if part["standing"] else None,
+            scheduler_start=part["estimate"],
         )
 
     return [answer(part) for part in parts.iter_rows(named=True)]

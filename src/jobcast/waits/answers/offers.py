@@ -47,8 +47,9 @@ def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool
     index, system = outlook.site.index, outlook.site.index.cluster.settings.name
     check_request(index.cluster, request, public=public)
     outcomes = place_everywhere(index, request)
+    worded = index.cluster.settings.worded
     offers = {
-        one.partition: QueueOffer(system, one.partition, now, unavailable=one.reason.words(public=public))
+        one.partition: QueueOffer(system, one.partition, now, unavailable=worded(one.reason.words(public=public)))
         for one in outcomes
         if isinstance(one, Misfit)
     }
@@ -58,21 +59,23 @@ def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool
         best = _best(index, request, placements, medians_s)
         for row, placement in enumerate(placements):
             partition, cautions = index.cluster.partitions[placement.partition], _cautions(index, placement)
-            is_restricted = public and (partition.accounts.allowed, partition.groups.allowed) != (None, None)
-            offers[partition.name] = QueueOffer(
+            lists = partition.accounts, partition.groups, partition.users
+            remarks = [ReasonKind.RESTRICTED()] * (public and any(one.allowed is not None for one in lists))
+            remarks += [ReasonKind.ROUTED(placement.via, partition.name)] if placement.via else []
+            offers[_name(index, placement)] = QueueOffer(
                 system,
-                partition.name,
+                _name(index, placement),
                 now,
                 start=found.wait[row : row + 1],
                 finish=found.finish[row : row + 1],
                 limit_s=placement.limit_s if math.isfinite(placement.limit_s) else None,
-                reasons=tuple(map(str, (*found.reasons[row], *cautions, *[ReasonKind.RESTRICTED()] * is_restricted))),
-                caution=str(cautions[0]) if cautions else None,
+                reasons=tuple(worded(str(reason)) for reason in (*found.reasons[row], *cautions, *remarks)),
+                caution=worded(str(cautions[0])) if cautions else None,
                 from_plan=bool(found.is_guess[row]),
                 advice=_advise(outlook, request, placement, medians_s[row]) if row == best else None,
                 rank=_rank(index, placement, medians_s[row]),
             )
-    return [offers[one.partition] for one in outcomes]
+    return [offers[name] for name in dict.fromkeys(_name(index, one) for one in outcomes)]
 
 
 def answer_request(
@@ -100,19 +103,27 @@ def answer_request(
             reasons=offer.reasons,
             from_plan=offer.from_plan,
             caution=offer.caution,
+            queue=offer.queue,
         )
         for offer in ranked
     )
     return OffersAnswer(
         system=cluster.settings.name,
         scheduler=cluster.settings.scheduler,
+        queue_term=cluster.settings.worded("partition"),
         time=now,
         confidence=options.confidence,
         by=options.by,
-        notes=(*outlook.notes, *[FROM_PLAN_NOTE] * any(offer.from_plan for offer in offers)),
+        notes=(*outlook.notes, *[cluster.settings.worded(FROM_PLAN_NOTE)] * any(offer.from_plan for offer in offers)),
         offers=offers,
         advice=next((offer.advice for offer in ranked if offer.advice), None),
     )
+
+
+def _name(index: ClusterIndex, outcome: Placement | Misfit) -> str:
+    """The partition to submit the job to."""
+    via = outcome.via if isinstance(outcome, Placement) else None
+    return via if via and index.cluster.partitions[outcome.partition].by_route_only else outcome.partition
 
 
 def _cautions(index: ClusterIndex, placement: Placement) -> list[Reason]:
@@ -157,10 +168,10 @@ def _advise(outlook: Outlook, request: Request, best: Placement, wait_s: float) 
         return None
     waits_s = outlook.forecaster.forecast_request(request, placements).wait.median().tolist()
     row = _best(index, request, placements, waits_s)
-    partition, sooner_s = placements[row].partition, wait_s - waits_s[row]
+    partition, sooner_s = _name(index, placements[row]), wait_s - waits_s[row]
     if sooner_s < max(MIN_GAIN_S, MIN_GAIN_SHARE * wait_s):
         return None
-    where = "" if partition == best.partition else f", in partition {partition},"
+    where = "" if partition == _name(index, best) else index.cluster.settings.worded(f", in partition {partition},")
     words = (
         f"Ask for {format_duration(safe.limit_s)} instead of {format_duration(best.limit_s)}{where} and start about "
         f"{format_duration(sooner_s)} sooner; your last {safe.similar_jobs} such jobs took at most "

@@ -42,7 +42,8 @@ class Claims:
         self._closures: list[tuple[str, float, float, float]] = []
         self._reservations = {reservation.name: reservation for reservation in self._cluster.reservations}
         jobs = queue.filter(IS_RUNNING | (IS_PENDING & ~pl.col("held"))).with_columns(
-            pl.col("cpus", "nodes").fill_null(1),
+            pl.coalesce("allocated_cpus", "cpus", 1).alias("cpus"),
+            pl.col("nodes").fill_null(1),
             pl.col("gpus", "memory_mb").fill_null(0),
             jobs=pl.lit(1.0),
             wants_gpus=pl.col("gpus").fill_null(0) > 0,
@@ -83,7 +84,7 @@ class Claims:
         elif nodes <= 1:
             nodes = cpus / self._largest_node_cpus
         amounts = dict(zip(_RESOURCES, (1, cpus, nodes, job.memory_mb or 0, job.gpus), strict=True))
-        name = request.reservation or ""
+        name = request.reservation or self._cluster.partitions[job.partition].reservation or ""
         draws = self._in_reservation(name) if name in self._reservations else self._draws_of_need(*need)
         claims: dict[str, float] = defaultdict(float)
         for pool, resource in (*draws, *self._quotas(job.partition, request.user, job.account, job.qos, need.gpu_type)):

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
 from jobcast.core.errors import UsageError
 from jobcast.core.reasons import Amount, Reason, ReasonKind, resource_name
 from jobcast.core.requests import Request
+from jobcast.waits.cluster.chunks import nodes_filled, one_of, with_totals
 from jobcast.waits.cluster.index import ClusterIndex, NodeGroup
 from jobcast.waits.cluster.limits import Bound, Rules, association_key, lineage
 
@@ -25,6 +28,7 @@ class Placement:
     nodes: float
     gpus: float
     memory_mb: float | None
+    via: str | None = None  # The routing queue that sends it there.
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Misfit:
     partition: str
     reason: Reason
     lasting: bool = True  # False if the job would be queued, and could start once nodes or the partition are back.
+
+
+MAX_ROUTE_DEPTH = 8
 
 
 class _Room(NamedTuple):
@@ -52,7 +59,7 @@ def check_request(cluster: Cluster, request: Request, *, public: bool = False) -
     gpu_types = {name for hardware in {node.hardware for node in nodes} for name, _ in hardware.gpus if name}
     reservations = {reservation.name for reservation in cluster.reservations}
     for kind, names, known in (
-        ("partition", request.partitions, set(cluster.partitions)),
+        (cluster.settings.worded("partition"), request.partitions, set(cluster.partitions)),
         ("QOS", [request.qos] if cluster.policies.qos else [], set(cluster.policies.qos)),
         ("GPU type", [request.gpu_type] if gpu_types else [], gpu_types),
         ("reservation", [request.reservation], reservations),
@@ -65,40 +72,105 @@ def check_request(cluster: Cluster, request: Request, *, public: bool = False) -
 
 def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | Misfit]:
     partitions = index.cluster.partitions
-    names = dict.fromkeys(request.partitions) or [name for name in partitions if not partitions[name].hidden]
-    return [place(index, request, partitions[name]) for name in names]
+    if request.partitions:
+        return [place(index, request, partitions[name]) for name in dict.fromkeys(request.partitions)]
+    # A routing queue is worth naming only where it leads to one that cannot be named.
+    closed = {name for name, partition in partitions.items() if partition.by_route_only}
+    doors = (one for one in partitions.values() if not one.routes or not closed.isdisjoint(one.routes))
+    outcomes = [place(index, request, one) for one in doors if not one.hidden and not one.by_route_only]
+    unnamed = [place(index, request, one) for one in partitions.values() if one.is_default and one.routes]
+    routed = {one.partition: one for one in unnamed if isinstance(one, Placement)}
+    return [routed.get(one.partition, one) for one in outcomes]
 
 
 def place(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
     """A job that is already `queued` has passed the checks that are made only at submission."""
     cluster = index.cluster
     try:
+        if partition.routes:
+            destination = _route(index, request, partition, queued=queued)
+            limit_s = _time_limit_s(request, destination, Qos(), Rules())
+            outcome = place(index, replace(request, limit_s=limit_s), destination, queued=True)
+            if isinstance(outcome, Misfit):
+                reason = ReasonKind.IN_PARTITION(outcome.reason, outcome.partition)
+                return outcome if queued else Misfit(partition.name, reason, outcome.lasting)
+            return replace(outcome, via=partition.name)
         if not queued:
+            if partition.by_route_only:
+                raise _NoFitError(ReasonKind.BY_ROUTE_ONLY())
             request = _admit(cluster, request, partition)
         _check_access(cluster, request, partition)
         rules = index.rules(partition, request.user, request.account, request.qos)
         qos = cluster.policies.qos.get(request.qos or "", Qos())
-        limit_s = _time_limit_s(request, partition, qos, rules)
+        if queued and request.chunks:  # Such a scheduler holds a job to the bounds of a queue only as it enters.
+            rules, qos = Rules(quotas=rules.quotas), Qos(lifts_partition_time=True)
+        limit_s, request = _time_limit_s(request, partition, qos, rules), with_totals(request, partition)
         if not cluster.nodes:
             return _place_without_nodes(request, partition, limit_s)
-        request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
-        rooms = _rooms(index, request, partition)
-        nodes = _nodes_needed(request, rooms)
-        if not qos.lifts_partition_nodes:
-            _check_nodes(nodes, partition)
-        cpus, gpus = _totals(request, nodes)
-        memory_mb = _memory_mb(request, rooms, nodes)
-        placement = Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
-        _check_rules(placement, request.gpu_type, rules)
+        if request.chunks:
+            _check_rules(_by_totals(request, partition, limit_s), request, rules)
+            placement = _place_chunks(index, request, partition, limit_s)
+        else:
+            request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
+            rooms = _rooms(index, request, partition)
+            nodes = _nodes_needed(request, rooms)
+            if not qos.lifts_partition_nodes:
+                _check_nodes(nodes, partition)
+            cpus, gpus = _totals(request, nodes)
+            memory_mb = _memory_mb(request, rooms, nodes)
+            placement = Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
+            _check_rules(placement, request, rules)
     except _NoFitError as refusal:
         return Misfit(partition.name, refusal.args[0])
     if not partition.starts_jobs:
         return Misfit(partition.name, ReasonKind.PARTITION_DOWN(), lasting=False)
-    try:
-        _nodes_needed(request, rooms, only_up=True)
-    except _NoFitError:
-        return Misfit(partition.name, ReasonKind.NODES_DOWN(), lasting=False)
-    return placement
+    with suppress(_NoFitError):
+        if request.chunks:
+            fits_now = nodes_filled(index, request, partition.name, only_up=True)
+        else:
+            fits_now = _nodes_needed(request, rooms, only_up=True)
+        if fits_now:
+            return placement
+    return Misfit(partition.name, ReasonKind.NODES_DOWN(), lasting=False)
+
+
+def _route(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool, depth: int = 0) -> Partition:
+    """Where the job ends up. Routing goes by limits and access lists alone, and not by whether nodes fit."""
+    if not queued:
+        _admit(index.cluster, request, partition)
+        rules = replace(index.rules(partition, request.user, request.account, request.qos), quotas=[])
+        limit_s = _time_limit_s(request, partition, Qos(), rules)
+        _check_rules(_by_totals(with_totals(request, partition), partition, limit_s), request, rules)
+    if not partition.routes:
+        return partition
+    refusals = []
+    for name in partition.routes:
+        try:
+            if name not in index.cluster.partitions or depth >= MAX_ROUTE_DEPTH:
+                raise _NoFitError(ReasonKind.NO_NODES())
+            return _route(index, request, index.cluster.partitions[name], queued=False, depth=depth + 1)
+        except _NoFitError as refusal:
+            refusals.append(ReasonKind.IN_PARTITION(refusal.args[0], name))
+    raise _NoFitError(ReasonKind.NO_ROUTE(reduce(ReasonKind.AND, refusals)))
+
+
+def _place_chunks(index: ClusterIndex, request: Request, partition: Partition, limit_s: float) -> Placement:
+    for chunk in request.chunks:
+        _rooms(index, one_of(chunk), partition)
+    if not (filled := nodes_filled(index, request, partition.name)):
+        totals = replace(request, memory_per_cpu_mb=None)
+        _nodes_needed(totals, _rooms(index, totals, partition))  # It has the plainer reasons.
+        raise _NoFitError(ReasonKind.CHUNKS_DO_NOT_FIT())
+    job = _by_totals(request, partition, limit_s)
+    return replace(job, nodes=filled) if request.exclusive or partition.whole_nodes else job
+
+
+def _by_totals(request: Request, partition: Partition, limit_s: float) -> Placement:
+    """Limits count each chunk as a node."""
+    cpus, gpus = _totals(request, request.nodes)
+    nodes = sum(chunk.count for chunk in request.chunks) or request.nodes
+    memory_mb = cpus * (request.memory_per_cpu_mb or 0) or nodes * (request.memory_per_node_mb or 0) or None
+    return Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
 
 
 def _place_without_nodes(request: Request, partition: Partition, limit_s: float) -> Placement:
@@ -106,6 +178,12 @@ def _place_without_nodes(request: Request, partition: Partition, limit_s: float)
     cpus, gpus = _totals(request, request.nodes)
     if cpus > partition.most_cpus:
         raise _NoFitError(ReasonKind.TOO_LARGE("the partition", Amount(partition.most_cpus, "cpus")))
+    if (most := partition.most_ever_run) is not None:
+        if not most:
+            raise _NoFitError(ReasonKind.NEVER_RAN())
+        for name, amount in {"cpus": cpus, "gpus": gpus, "nodes": request.nodes, "seconds": request.limit_s}.items():
+            if (amount or 0) > most.get(name, math.inf):
+                raise _NoFitError(ReasonKind.BEYOND_HISTORY(Amount(most[name], name)))
     return Placement(partition.name, request.account, request.qos, limit_s, cpus, request.nodes, gpus, None)
 
 
@@ -117,6 +195,8 @@ def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
         raise _NoFitError(ReasonKind.NEEDS_RESERVATION())
     if request.groups is not None and request.user != "root" and not partition.groups.admits(*request.groups):
         raise _NoFitError(ReasonKind.OTHER_GROUPS())
+    if request.user and not partition.users.admits(request.user):
+        raise _NoFitError(ReasonKind.OTHER_USERS())
     policies, enforced = cluster.policies, cluster.settings.enforced
     account = request.account or policies.default_accounts.get(request.user or "")
     if not (account and request.user and request.user in policies.default_accounts):
@@ -247,9 +327,10 @@ def _memory_mb(request: Request, rooms: list[_Room], nodes: float) -> float | No
     return cpus * (request.memory_per_cpu_mb or 0) or gpus * (request.memory_per_gpu_mb or 0) or None
 
 
-def _check_rules(placement: Placement, gpu_type: str | None, rules: Rules) -> None:
+def _check_rules(placement: Placement, request: Request, rules: Rules) -> None:
     asked = {"jobs": 1, "cpus": placement.cpus, "nodes": placement.nodes, "memory_mb": placement.memory_mb or 0}
-    asked |= dict.fromkeys(("gpus", _gpu_resource(gpu_type)), placement.gpus)
+    asked |= dict.fromkeys(("gpus", _gpu_resource(request.gpu_type)), placement.gpus)
+    asked |= {"seconds": placement.limit_s, "array_tasks": request.array_tasks}
     for resource, (amount, setter) in rules.per_job.items():
         if asked.get(resource, 0) > amount:
             raise _NoFitError(ReasonKind.TOO_LARGE(setter, Amount(amount, resource)))

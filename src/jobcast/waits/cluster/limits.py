@@ -57,6 +57,14 @@ def rules_for(cluster: Cluster, partition: Partition, user: str | None, account:
     if "limits" not in cluster.settings.enforced:
         return rules
     user, account = user or "", account or ""
+    for setter, limits in (("the partition", partition.limits), ("the site", policies.site)):
+        _add_bounds(rules, limits, setter)
+        holder = (setter, partition.name if limits is partition.limits else "")
+        for scope, member, amounts in (
+            ("one user", user, {**limits.per_user, **limits.of_users.get(user, {})}),
+            ("all users together", "", limits.in_all),
+        ):
+            rules.quotas += [Quota((*holder, scope, member), *amount, setter, scope) for amount in amounts.items()]
     settled: set[tuple[str, str]] = set()
     names = [partition.qos, qos]
     for name in reversed(names) if policies.qos.get(qos or "", Qos()).overrides_partition_qos else names:

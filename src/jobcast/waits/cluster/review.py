@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from jobcast.core.cluster import Blocker
 from jobcast.core.jobs import JobState
 from jobcast.core.reasons import Reason, ReasonKind
-from jobcast.core.requests import Request
+from jobcast.core.requests import Chunk, Request
 from jobcast.waits.cluster.fit import Misfit, place
 from jobcast.waits.cluster.index import ClusterIndex
 
@@ -18,6 +19,7 @@ IS_RUNNING = pl.col("start").is_not_null() & pl.col("end").is_null()
 
 _VERDICT = pl.Schema(dict.fromkeys(("chosen", "standing", "words", "public_words"), pl.String))
 _ASKED = ("partitions", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s")
+_CHUNKS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(tuple[tuple[Chunk, ...], str])
 _REFUSALS = (Blocker.NEVER, Blocker.STALLED, Blocker.NODE_COUNT)
 
 
@@ -36,13 +38,14 @@ def review_queue(index: ClusterIndex) -> pl.DataFrame:
     }
     queue = cluster.queue.with_columns(**facts)
     # Jobs that ask for the same and wait for the same are judged once.
-    alike = [*_ASKED, *facts, "constraint", "blocker", "held", "state"]
+    alike = [*_ASKED, *facts, "constraint", "chunks", "blocker", "held", "state"]
     cases = queue.filter(IS_PENDING).select(alike).unique(maintain_order=True)
     crowding = _crowding(index)
     verdicts = []
     for case in cases.iter_rows(named=True):
         chosen, blocker, reason = _judge(index, case, crowding)
-        verdicts.append((chosen, blocker.value, *(reason and reason.words(public=public) for public in (False, True))))
+        words = (reason and cluster.settings.worded(reason.words(public=public)) for public in (False, True))
+        verdicts.append((chosen, blocker.value, *words))
     cases = cases.hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row"))
     return (
         queue.join(cases, on=alike, how="left", nulls_equal=True, maintain_order="left")
@@ -84,9 +87,11 @@ def _judge(
     if job["unknown_code"]:
         reason = ReasonKind.UNKNOWN_CODE(index.cluster.settings.scheduler, job["unknown_code"])
     is_refused = blocker in _REFUSALS
+    # Chunks tell exactly which nodes a job needs, and a plan may date from before those went down.
+    is_planned = job["planned"] and not (job["chunks"] and any(not misfit.lasting for misfit in misfits))
     if len(names) > 1 and fitting and is_refused and not job["depends"]:  # It may be about only one of them.
         blocker, reason = Blocker.QUEUED, ReasonKind.FITS_SOME_PARTITIONS()
-    elif len(misfits) == len(names) and not (job["planned"] and blocker is Blocker.QUEUED):
+    elif len(misfits) == len(names) and not (is_planned and blocker is Blocker.QUEUED):
         # A scheduler may find this out only when the job's turn comes, days from now.
         misfit = min(misfits, key=lambda misfit: misfit.lasting)
         if misfit.lasting and blocker is not Blocker.HELD and not (is_refused and job["depends"]):
@@ -101,13 +106,16 @@ def _judge(
 
 
 def _is_visible(index: ClusterIndex, partition: str) -> bool:
-    groups = index.groups_in(partition)
-    return partition in index.cluster.partitions and bool(groups) and not any(one.hardware.guessed for one in groups)
+    groups, known = index.groups_in(partition), index.cluster.partitions.get(partition)
+    return bool(known and (groups or known.routes)) and not any(one.hardware.guessed for one in groups)
 
 
 def _request(job: dict[str, Any]) -> Request:
+    chunks, arrangement = _CHUNKS.decode(job["chunks"] or '[[], "free"]')
     # A queue holds totals. Leaving their spread over nodes open errs on the side of a fit.
     return Request(
+        chunks=chunks,
+        arrangement=arrangement,
         cpus=job["cpus"],
         nodes=job["nodes"] or 1,
         gpus=job["gpus"] or 0,
