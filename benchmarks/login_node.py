@@ -1,72 +1,50 @@
-"""The cost of jobcast on a login node, against a real Slurm on loopback and a synthetic history. It needs root.
+"""The cost of jobcast on a login node and in a backtest, beside that of the first release. It needs root.
 
-python -m benchmarks.login_node [--history 60000] [--pending 2000] [--long-queue 50000] [--rounds 5]
+Both run in turn against one real Slurm on loopback, with the same synthetic history.
 """
 
 import argparse
 import os
+import shutil
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
 
 from benchmarks.processes import JOBCAST, measure
 from benchmarks.tables import print_table
-from jobcast.runtime.threads import limit_threads
 from tests.support.slurm_cluster import ACCOUNT_OF_USER, SlurmCluster
 
-_IMPORTS = "import lightgbm, numba, numpy, polars, rich.console, rich.table, sqlalchemy, typer"
-_FLOORS = {
-    "The bare import of its libraries, and its Slurm calls": _IMPORTS,
-    "The same without scikit-learn, which jobcast keeps LightGBM from importing": (
-        f"import sys; sys.modules['sklearn'] = None; {_IMPORTS}"
-    ),
-}
-_WARM = "A warm `jobcast wait`"
-_WHOLE_QUEUE = """
-import time
-from jobcast.runtime.threads import limit_threads
-limit_threads()
-import numpy as np
-from jobcast.login_node.session import LoginNode
-from jobcast.waits.answers.starts import forecast_starts
-outlook = LoginNode().outlook()
-pending = outlook.site.queue.filter(state="pending")["job"].to_list()
-print(np.isfinite(forecast_starts(outlook, pending).remaining.median()).sum())
-"""
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "8db11ae"
 
 
-def store_synthetic_history(count):
-    import numpy as np
-    import polars as pl
-
-    from jobcast.core.jobs import job_table
-    from jobcast.login_node.session import FORECAST_REACH
-    from jobcast.store.cache import cache_path, with_cache
-    from jobcast.store.store import Span
-
+def synthetic_history(count):
     random, now = np.random.default_rng(0), time.time()
-    submit = np.sort(random.uniform(now - FORECAST_REACH.age_s, now - 86400, count)).round()
+    submit = np.sort(random.uniform(now - 55 * 86400, now - 86400, count)).round()
     start = submit + np.minimum(random.lognormal(4, 2, count), 80_000).round()
     user, on_gpu = random.integers(300, size=count), random.random(count) < 0.2
-    columns = {
-        "job": np.arange(count) + 10**6,
-        "submit": submit,
-        "start": start,
-        "end": start + random.uniform(1, 1800, count).round(),
-        "state": "completed",
-        "user": [f"user{number}" for number in user],
-        "account": [f"account{number // 10}" for number in user],
-        "name": [f"job{number}" for number in random.integers(2000, size=count)],
-        "queue": np.where(on_gpu, "gpu", "short"),
-        "qos": "normal",
-        "cpus": random.choice([1, 2, 4, 8], count),
-        "nodes": 1,
-        "gpus": on_gpu,
-        "memory_mb": 1000,
-        "limit_s": 1800,
-    }
-    jobs, span = job_table(pl.DataFrame(columns)), Span(now - 2 * FORECAST_REACH.age_s, now)
-    with_cache(cache_path("loopback"), lambda store: store.add_jobs("loopback", jobs, fetched=span), print)
+    return pl.DataFrame(
+        {
+            "job": np.arange(count) + 10**6,
+            "submit": submit,
+            "start": start,
+            "end": start + random.uniform(1, 1800, count).round(),
+            "state": "completed",
+            "user": [f"user{number}" for number in user],
+            "account": [f"account{number // 10}" for number in user],
+            "name": [f"job{number}" for number in random.integers(2000, size=count)],
+            "queue": np.where(on_gpu, "gpu", "short"),
+            "cpus": random.choice([1, 2, 4, 8], count),
+            "gpus": on_gpu.astype(int),
+            "limit_s": 1800,
+        }
+    )
 
 
 def fill_queue(cluster, tasks, arrays=50):
@@ -77,53 +55,64 @@ def fill_queue(cluster, tasks, arrays=50):
         cluster.submit(*size, *hardware, user=users[number % len(users)], run_s=1800)
 
 
-def slurm_calls():
-    """The commands that a warm call runs."""
-    from jobcast.backends.slurm.commands import run_command
-    from jobcast.backends.slurm.scheduler import Slurm
-    from jobcast.login_node.session import LoginNode
+class Release:
+    """A copy of the source with no compiled kernels, as after an installation."""
 
-    calls = []
-    LoginNode(scheduler=Slurm(lambda command: calls.append(command) or run_command(command))).site()
-    return calls
+    def __init__(self, folder, commit=None):
+        if commit:
+            archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True)
+            subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        else:
+            shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "src"], check=True)
+        self.folder, self.cache = folder, folder / "cache"
+
+    def cpu_s(self, *arguments):
+        return measure(
+            "env", f"PYTHONPATH={self.folder}/src", f"JOBCAST_CACHE={self.cache}", *JOBCAST, *arguments
+        ).cpu_s
+
+    def compiling_s(self):
+        first_s, second_s = (self.cpu_s("would", "--time", "10") for _ in range(2))
+        return first_s - second_s
+
+    def begin_again_with(self, history):
+        (database,) = self.cache.glob("*.sqlite")
+        shutil.rmtree(self.cache)
+        self.cache.mkdir(mode=0o700)
+        self.cpu_s("import", history, "--system", "loopback", "--db", database)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--history", type=int, default=60_000, help="the default is the most that jobcast loads")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="*", type=Path, help="to backtest, on one core")
+    parser.add_argument("--history", type=int, default=60_000)
     parser.add_argument("--pending", type=int, default=2000)
-    parser.add_argument("--long-queue", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    limit_threads()
-    with SlurmCluster() as cluster:
-        os.environ.update(SLURM_CONF=cluster.environment()["SLURM_CONF"], JOBCAST_CACHE=str(cluster.folder / "cache"))
-        store_synthetic_history(arguments.history)
-        fill_queue(cluster, arguments.pending)
-        job = cluster.submit(user="root")
-        first = measure(*JOBCAST, "wait", job)
-
-        runs = {name: [] for name in (_WARM, *_FLOORS)}
-        for _ in range(arguments.rounds):
-            for name, script in _FLOORS.items():
-                runs[name].append(
-                    sum(measure(*each).cpu_s for each in ([sys.executable, "-c", script], *slurm_calls()))
-                )
-            runs[_WARM].append(measure(*JOBCAST, "wait").cpu_s)
-
-        fill_queue(cluster, arguments.long_queue - arguments.pending + 50)
-        whole = measure(sys.executable, "-c", _WHOLE_QUEUE)
-    medians_s = {name: statistics.median(times_s) for name, times_s in runs.items()}
+    arguments, costs_s = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        releases = Release(Path(old), FIRST_RELEASE), Release(Path(new))
+        with SlurmCluster() as cluster:
+            os.environ["SLURM_CONF"] = cluster.environment()["SLURM_CONF"]
+            costs_s["Compiling, in the first call on an empty cluster"] = [one.compiling_s() for one in releases]
+            synthetic_history(arguments.history).write_parquet(history := cluster.folder / "history.parquet")
+            for release in releases:
+                release.begin_again_with(history)
+            fill_queue(cluster, arguments.pending)
+            job = cluster.submit(user="root")
+            costs_s[f"The first `wait` with {arguments.history:,} jobs"] = [one.cpu_s("wait", job) for one in releases]
+            rounds = [[one.cpu_s("wait", job) for one in releases] for _ in range(arguments.rounds)]
+            costs_s["A warm `wait`"] = list(map(statistics.median, zip(*rounds, strict=True)))
+        for log in arguments.logs:
+            name = f"A backtest of {log.name.partition('.')[0]}"
+            costs_s[name] = [one.cpu_s("backtest", log, "--jobs", "1") for one in releases]
     print_table(
-        ["What", "CPU time", "A warm `jobcast wait`, as a multiple"],
-        ([name, f"{time_s:.2f} s", f"{medians_s[_WARM] / time_s:.2f}"] for name, time_s in medians_s.items()),
+        ["CPU time", "Release 0.1", "Now", "Ratio"],
+        (
+            [name, f"{old_s:.1f} s", f"{new_s:.1f} s", f"{new_s / old_s:.2f}"]
+            for name, (old_s, new_s) in costs_s.items()
+        ),
     )
-    costs = {
-        f"A call that trains on {arguments.history:,} jobs": first,
-        f"Reading and forecasting a queue of {int(whole.output):,} pending jobs": whole,
-    }
-    rows = ([name, f"{cost.cpu_s:.1f} s", f"{cost.peak_mib:.0f} MiB"] for name, cost in costs.items())
-    print_table(["What", "CPU time", "Peak memory"], rows)
 
 
 if __name__ == "__main__":

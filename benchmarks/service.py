@@ -1,4 +1,4 @@
-"""Request rates, latency during retraining, and memory of a real `jobcast serve` on loopback, with synthetic jobs.
+"""Request rates, latency during a refresh, and memory of a real `jobcast serve` on loopback, with synthetic jobs.
 
 python -m benchmarks.service [--history 1000000] [--pending 20000] [--rounds 5] [--refreshes 12] [--db sqlite]
 
@@ -26,7 +26,7 @@ from jobcast.core.columns import conform
 from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.core.jobs import job_table
 from jobcast.service.archive.reports import archive
-from jobcast.store.store import Blob, Store
+from jobcast.store.store import Store
 from tests.support.postgres import Postgres
 from tests.support.service import serving
 from tests.support.slurm_cluster import wait_until
@@ -177,17 +177,15 @@ class Run:
                     taken_s[name].append(caller.ask(next(requests))[0])
             return [1000 * np.percentile(own_s, 99) for own_s in taken_s.values()]
 
-        quiet_ms, trainings = p99_ms(), len(self.seconds("trained"))
-        self._store.save_blob("big", "forecaster jobs", Blob(b"0", time.time()))
+        quiet_ms = p99_ms()
         self.report()
-        time.sleep(2)
+        time.sleep(1)
         busy_ms = p99_ms()
-        assert len(self.seconds("trained")) == trainings, "the retraining ended before the measurement did"
         rows = [
             (name, f"{quiet:.1f} ms", f"{busy:.1f} ms", f"{busy / quiet:.1f}")
             for name, quiet, busy in zip(kinds, quiet_ms, busy_ms, strict=True)
         ]
-        print_table(("99th percentile", "Quiet", "While it refreshes and retrains", "Ratio"), rows)
+        print_table(("99th percentile", "Quiet", "While it refreshes", "Ratio"), rows)
 
     def watch_memory(self, refreshes, requests):
         pid, held_mib = self.service.process.pid, []
@@ -233,13 +231,13 @@ def main():
         run = Run(service, store, cluster)
         service.wait_for_counts("big", waiting=arguments.pending)
         first_s = time.monotonic() - began
-        wait_until(lambda: run.seconds("trained"), "the first training", patience_s=1800)
-        service.wait_for(lambda: service.get("/systems/big")["trained_at"], "the first models")
+        wait_until(lambda: service.get("/systems/big")["trained_at"], "the first models", patience_s=1800)
+        trained_s = time.monotonic() - began
         compare_rates(service, kinds, arguments.rounds)
         run.compare_latencies({"Queued job": kinds["Queued job"], "Hypothetical job, of a known user": personal})
         run.watch_memory(arguments.refreshes, personal)
-        times_s = first_s, run.seconds("trained")[0], np.median(run.seconds("refreshed"))
-        names = "From the start to the first forecasts", "The first training", "A refresh"
+        times_s = first_s, trained_s, np.median(run.seconds("refreshed"))
+        names = "From the start to the first forecasts", "To the first trained forecasts", "A refresh"
         print_table(("Work", "Seconds"), [(name, f"{one_s:.0f}") for name, one_s in zip(names, times_s, strict=True)])
 
 

@@ -1,63 +1,57 @@
-"""Accuracy, CPU time and memory of `jobcast backtest`, each log and model in a process of its own, on one core."""
+"""The accuracy of `jobcast backtest` on each log: of the default, by queue and size too, and of the other models."""
 
 import argparse
-import json
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.processes import JOBCAST, measure
+import polars as pl
+
+import jobcast
 from benchmarks.tables import print_table
+from jobcast.runtime.threads import limit_threads
 
 FIGURES = ("mae", "log_error", "interval_score", "coverage", "coverage_long")
 COMPARED = ("mae", "log_error", "coverage")
+MIN_JOBS = 500
+SIZE = pl.col("cpus").log(4).floor().clip(0).pipe(lambda power: 4**power).cast(pl.Int64)
 
 
-def scores_of(log: Path, model: str, options: list[str]) -> dict[str, float | None]:
-    cost = measure(*JOBCAST, "backtest", log, "--model", model, "--jobs", "1", "--json", *options)
-    (scores,) = json.loads(cost.output)["models"]
-    return {name: scores[name] for name in FIGURES} | {"cpu_s": cost.cpu_s, "peak_mib": cost.peak_mib}
-
-
-def mean_of(rows: list[dict[str, float | None]]) -> dict[str, float | None]:
-    return {name: None if rows[0][name] is None else fmean(row[name] for row in rows) for name in rows[0]}
+def coverage_by(classes: pl.Expr, log: jobcast.JobLog, forecasts: pl.DataFrame) -> str:
+    jobs = forecasts.drop_nulls("actual").join(log.jobs.unique("job", keep="first"), on="job")
+    held = pl.col("actual").is_between(pl.col("low") - 1, pl.col("high") + 1).mean()
+    found = jobs.group_by(name=classes).agg(held=held, jobs=pl.len()).filter(pl.col("jobs") >= MIN_JOBS).sort("name")
+    return ", ".join(f"{name if name is not None else 'all'}: {held:.2f}" for name, held, _ in found.iter_rows())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options, such as --when, go to the backtest.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="+", type=Path)
-    parser.add_argument("--models", default="default,karnak,plan,recent", help="two or more, separated by commas")
-    arguments, options = parser.parse_known_args()
-    first, second, *_ = models = arguments.models.split(",")
-    logs = {
-        log.name.partition(".")[0]: {model: scores_of(log, model, options) for model in models}
-        for log in arguments.logs
+    parser.add_argument("--models", default="default,karnak,plan,recent", help="separated by commas")
+    arguments = parser.parse_args()
+    limit_threads(1)
+    first, *_ = models = arguments.models.split(",")
+    logs, classes = {}, []
+    for path in arguments.logs:
+        log, name = jobcast.read_jobs(path), path.name.partition(".")[0]
+        result = jobcast.backtest(log, model=models, jobs=1)
+        logs[name] = {row["model"]: row for row in result.scores.fill_null(0).to_dicts()}
+        own = result.forecasts.filter(model=first)
+        classes.append([name, coverage_by(pl.col("queue"), log, own), coverage_by(SIZE, log, own)])
+    logs["**mean**"] = {
+        model: {name: fmean(row[model][name] for row in logs.values()) for name in FIGURES} for model in models
     }
-    means = {"**mean**": {model: mean_of([row[model] for row in logs.values()]) for model in models}}
     print_table(
-        ["Log", *(f"`{name}`" for name in FIGURES)],
-        ([log, *(f"{row[first][name]:.3f}" for name in FIGURES)] for log, row in (logs | means).items()),
-        title=f"The {first} model, with 90% intervals:",
-    )
-    print_table(
-        ["Log", *models],
-        (
-            [log, *(" / ".join(f"{one[name]:.2f}" for name in COMPARED if one[name]) for one in row.values())]
-            for log, row in (logs | means).items()
-        ),
-        title="Beside the others, as `mae` / `log_error` / `coverage`:",
-    )
-    print_table(
-        ["Log", first, second, "Ratio of CPU time"],
+        ["Log", *(f"`{name}`" for name in FIGURES), *(f"`{model}`" for model in models[1:])],
         (
             [
                 log,
-                *("{cpu_s:.0f} s, {peak_mib:.0f} MiB".format(**row[model]) for model in (first, second)),
-                f"{row[first]['cpu_s'] / row[second]['cpu_s']:.1f}",
+                *(f"{row[first][name]:.3f}" for name in FIGURES),
+                *(" / ".join(f"{row[model][name]:.2f}" for name in COMPARED) for model in models[1:]),
             ]
             for log, row in logs.items()
         ),
-        title="The CPU time and peak memory of a backtest on one core:",
     )
+    print_table(["Coverage", "By queue", "By size, from so many CPUs on"], classes, left=3)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from jobcast.core.reading import ReadOptions
 from jobcast.io.read import Paths, check_one_cluster, read_jobs
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
 from jobcast.waits.forecaster import Forecaster
+from jobcast.waits.learner import Forecasts
 from jobcast.waits.models.karnak_example import karnak_example
 from jobcast.waits.models.table import FINISH_MODELS, check_model
 from jobcast.waits.queue.timeline import LEFT_UNSEEN
@@ -62,9 +63,7 @@ def backtest(
     with open_workers(jobs, scheduler) as workers:
         job_log = log if isinstance(log, JobLog) else read_jobs(log, reading or ReadOptions())
         check_one_cluster(job_log.source, job_log.jobs["cluster"].unique(maintain_order=True))
-        table = _with_distinct_keys(job_log.jobs.filter(~LEFT_UNSEEN))
-        since = _end_of_warmup(table, job_log.source, chosen_target, warmup_s)
-        trial = _Trial(table, job_log.source, since, chosen_target, moment, confidence, seed)
+        trial = Trial.of(job_log, warmup_s, chosen_target, moment, confidence, seed)
         results = _results(trial, names, workers, progress)
 
     notes = job_log.notes.lines()
@@ -91,7 +90,7 @@ class _Result:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     """What every model is asked."""
 
     jobs: pl.DataFrame
@@ -102,22 +101,33 @@ class _Trial:
     confidence: float
     seed: int
 
+    @classmethod
+    def of(cls, log: JobLog, warmup_s: float, target: Target, moment: Moment, confidence: float, seed: int) -> Self:
+        jobs = _with_distinct_keys(log.jobs.filter(~LEFT_UNSEEN))
+        since = _end_of_warmup(jobs, log.source, target, warmup_s)
+        return cls(jobs, log.source, since, target, moment, confidence, seed)
+
+    def asked(self, keys: pl.DataFrame, made: Forecasts, target: Target) -> pl.DataFrame:
+        """A row for each query, with what happened."""
+        asked = keys.with_columns(time=made.queries["time"].copy())
+        asked = asked.join(self.jobs, on=["job", "submit"], how="left", maintain_order="left")
+        return asked.select(job="id", time="time", actual=_ACTUAL_S[target])
+
     def result(self, name: str, progress: Progress = silent, workers: Workers = ONE_CORE) -> _Result:
         models = {Target.WAIT: (name, "default"), Target.RUN: ("default", name)}
         model, run_model = models.get(self.target) or FINISH_MODELS[name]
         forecaster = Forecaster(model=model, run_model=run_model, seed=self.seed)
-        keys, made = forecaster.replay(self.jobs, self.target, self.moment, self.since, workers, progress)
+        keys, made = forecaster.replay(self.jobs, self.target, [self.moment], self.since, workers, progress)
         is_scored = made.queries["is_scored"].copy()
-        asked = keys.with_columns(time=made.queries["time"].copy()).filter(is_scored)
-        asked = asked.join(self.jobs, on=["job", "submit"], how="left", maintain_order="left")
-        actual_s = asked.select(_ACTUAL_S[self.target]).to_series().to_numpy()
+        asked = self.asked(keys, made, self.target).filter(is_scored)
+        actual_s = asked["actual"].to_numpy()
         if not (known := ~np.isnan(actual_s)).any():
             raise InputError(self.source, "no job after the warm-up got that far")
         # To the millisecond, as they are written to files, so that scores of the file agree with these.
         forecasts = Distributions(made.distributions[self.target].quantiles_s[is_scored].round(3))
         low_s, high_s = forecasts.interval(self.confidence)
         columns = {"low": low_s, "median": forecasts.median(), "high": high_s, "actual": actual_s}
-        table = asked.select(model=pl.lit(name), job="id", time="time").with_columns(**columns).fill_nan(None)
+        table = asked.select(pl.lit(name).alias("model"), "job", "time").with_columns(**columns).fill_nan(None)
         figures = {"model": name, "jobs": int(known.sum()), **score(actual_s[known], forecasts[known], self.confidence)}
         first = next(iter(forecaster.models))
         example = karnak_example(
@@ -126,7 +136,7 @@ class _Trial:
         return _Result(figures, table, example, int(made.is_guess[is_scored].sum()))
 
 
-def _results(trial: _Trial, names: list[str], workers: Workers, progress: Progress) -> list[_Result]:
+def _results(trial: Trial, names: list[str], workers: Workers, progress: Progress) -> list[_Result]:
     """Models that cannot keep all the workers busy get one each."""
     results, side_by_side = {}, [name for name in names if name != _SPREADS_WELL]
     if len(side_by_side) > 1 and workers.count > 1:

@@ -167,7 +167,13 @@ class Forecaster:
             return self
 
     def replay(
-        self, jobs: pl.DataFrame, target: Target, moment: Moment, since: float, workers: Workers, progress: Progress
+        self,
+        jobs: pl.DataFrame,
+        target: Target,
+        moments: Sequence[Moment],
+        since: float,
+        workers: Workers,
+        progress: Progress,
     ) -> tuple[pl.DataFrame, Forecasts]:
         """A whole log in one step, for a backtest. Gives the `job` and `submit` of each query, and the forecasts.
 
@@ -175,7 +181,7 @@ class Forecaster:
         """
         timeline, now = self._timeline, jobs.select(pl.max_horizontal("submit", "start", "end").max()).item()
         self._learner = self._new_learner([Target.WAIT, Target.RUN] if target is Target.FINISH else [target])
-        made = self._learner.advance(timeline.state, timeline.news(jobs, now), now, progress, (moment, since), workers)
+        made = self._learner.advance(timeline.state, timeline.news(jobs, now), now, progress, (moments, since), workers)
         return timeline.keys[rows_of(made.queries, timeline.state.jobs)], made
 
     def _update(self, jobs: pl.DataFrame, now: float, site: ClusterState | None, progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """Walk-forward evaluation, which is also how the models learn: each query is forecast from what was known before it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -48,18 +48,18 @@ class Learner:
         events: Records,
         now: float,
         progress: Progress,
-        scoring: tuple[Moment, float] | None = None,
+        scoring: tuple[Sequence[Moment], float] | None = None,
         workers: Workers = ONE_CORE,
     ) -> Forecasts:
         """Move the state through the events, and learn on the way. With `scoring`, every job from that time on is
-        also forecast at that moment.
+        also forecast at those moments.
         """
         state.stated, before = None, state.without_snapshot()
         state.advance(events, now)
-        catch_up_until = scoring[1] if scoring else now
+        moments, catch_up_until = scoring or ((), now)
         queries = sampling.in_order(
             sampling.training_queries(before, state.jobs, events, self.seed, catch_up_until),
-            *([sampling.scored_queries(state.jobs, events, *scoring, self.seed)] if scoring else []),
+            *(sampling.scored_queries(state.jobs, events, moment, catch_up_until, self.seed) for moment in moments),
         )
 
         def describe(model: Model, some: Records) -> Features:
