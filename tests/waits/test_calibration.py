@@ -18,7 +18,7 @@ def calibrated(waits_s=np.inf, left_after_s=np.inf, queues=0, count=COUNT):
     queries["job"] = jobs["number"] = np.arange(count)
     queries["time"], queries["weight"] = ASKED_AT[:count], 1
     queries["started_at"] = queries["ended_at"] = queries["withdrawn_at"] = np.inf
-    jobs["requested_cpus"], jobs["queue_code"] = 1, queues
+    jobs["requested"], jobs["queue_code"] = 1, queues
     jobs["started_at"], jobs["left_at"] = queries["time"] + waits_s, queries["time"] + left_after_s
     return Distributions(Calibration(Target.WAIT).apply(queries, RAW[:count], np.zeros(count, bool), jobs))
 

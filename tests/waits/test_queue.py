@@ -129,7 +129,7 @@ def test_one_pass_over_the_queue_gives_the_features_of_one_job_at_a_time(extra_p
 
 def test_a_job_holds_what_it_was_allocated_only_from_its_start():
     jobs = jobs_of({"submit": 0, "start": 10, "cpus": 1, "allocated_cpus": 48, "allocated_gpus": 4})
-    assert [state_at(jobs, now).jobs[["cpus", "gpus"]][1].tolist() for now in (5, 15)] == [(1, 0), (48, 4)]
+    assert [state_at(jobs, now).jobs["amounts"][1, :2].tolist() for now in (5, 15)] == [[1, 0], [48, 4]]
 
 
 def test_the_order_of_queues_is_learned_from_which_jobs_start_first():

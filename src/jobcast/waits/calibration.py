@@ -13,7 +13,7 @@ import numpy as np
 from jobcast.core.backtests import Target
 from jobcast.core.forecasts import LEVELS, LONG_S, MEDIAN_COLUMN, Distributions, Floats, Indices, Mask
 from jobcast.waits.queries import HYPOTHETICAL, QUERY, SUBMISSION, note_outcomes, rows_of, spans_of
-from jobcast.waits.queue.records import NO_GROUP, USER, Records, joined
+from jobcast.waits.queue.records import CPUS, GPUS, NO_GROUP, USER, Records, joined
 
 _INTERVALS = MEDIAN_COLUMN
 _MISS_RATES = 2 * LEVELS[:_INTERVALS]
@@ -90,8 +90,15 @@ def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records
     job = jobs.take(rows_of(queries, jobs))
     is_anonymous = (queries["moment"] == SUBMISSION) & (job["groups"][:, USER] == NO_GROUP)
     question = 2 * np.where(is_anonymous, HYPOTHETICAL, queries["moment"]) + queries["has_snapshot"]
-    size = np.minimum(np.log2(job["requested_cpus"]) // 2, _CLASS_COUNTS[3] - 1)
-    columns = (raw.median() > LONG_S, question, job["requested_gpus"] > 0, size, job["queue_code"] % _CLASS_COUNTS[4])
+    cpus, gpus = job["requested"][:, CPUS], job["requested"][:, GPUS]
+    size = np.minimum(np.log2(cpus) // 2, _CLASS_COUNTS[3] - 1)
+    columns = (
+        raw.median() > LONG_S,
+        question,
+        gpus > 0,
+        size,
+        job["queue_code"] % _CLASS_COUNTS[4],
+    )
     classes = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
     return np.where(is_guess[:, None], _GUESSES, classes)
 

@@ -12,18 +12,18 @@ from jobcast.waits.queue.time_left import EXPECTED, time_left_s
 _PLAIN_GROUPS = {
     "system": "earlier_jobs work_ahead_s pace_s oldest_s next_end_s running_work_s running last_wait_s recent_wait_s "
     "usual_wait_s previous_wait_s since_start_s since_end_s since_passed_over_s",
-    "queue": "jobs_ahead work_ahead_s pace_s oldest_s cpu_load usual_wait_s since_start_s",
+    "queue": "jobs_ahead work_ahead_s pace_s oldest_s load usual_wait_s since_start_s",
     "hardware": "gpu_work_ahead_s gpu_load recent_wait_s",
-    "account": "jobs_ahead work_ahead_s cpu_load gpu_load usage recent_wait_s",
+    "account": "jobs_ahead work_ahead_s load gpu_load usage recent_wait_s",
     "account_queue": "work_ahead_s recent_wait_s",
-    "user": "earlier_jobs earlier_pace_s earlier_work_s oldest_s next_end_s running jobs_over_peak cpu_load usage "
+    "user": "earlier_jobs earlier_pace_s earlier_work_s oldest_s next_end_s running jobs_over_peak load usage "
     "last_wait_s recent_wait_s usual_wait_s previous_wait_s last_run_share since_start_s since_end_s since_submit_s "
     "since_passed_over_s",
     "size": "jobs_ahead earlier_jobs earlier_pace_s oldest_s last_wait_s recent_wait_s usual_wait_s previous_wait_s "
     "since_start_s since_end_s since_passed_over_s usage",
     "shape": "earlier_jobs earlier_pace_s oldest_s last_wait_s recent_wait_s usual_wait_s since_start_s since_end_s "
     "since_submit_s next_end_s previous_wait_s",
-    "user_shape": "earlier_jobs earlier_pace_s oldest_s last_wait_s recent_wait_s usual_wait_s since_start_s",
+    "user_shape": "earlier_jobs earlier_pace_s oldest_s last_wait_s recent_wait_s usual_wait_s since_start_s load",
 }
 _SCALE_GROUPS = {
     "system": "work_ahead_s",
@@ -31,7 +31,8 @@ _SCALE_GROUPS = {
     "user": "oldest_s earlier_pace_s earlier_work_s previous_wait_s next_end_s",
     "size": "recent_wait_s usual_wait_s oldest_s earlier_pace_s",
     "shape": "earlier_pace_s last_wait_s recent_wait_s",
-    "user_shape": "last_wait_s earlier_pace_s",
+    "user_shape": "last_wait_s earlier_pace_s earlier_work_s earlier_on_free_s",
+    "queue": "earlier_on_free_s",
 }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jobcast.core.forecasts import Floats, Indices, Mask
 from jobcast.waits.queries import Features
-from jobcast.waits.queue.records import ACCOUNT, NO_GROUP, QUEUE, UNKNOWN_LIMIT_S, USER, Records
+from jobcast.waits.queue.records import ACCOUNT, CPUS, NO_GROUP, QUEUE, UNKNOWN_LIMIT_S, USER, Records
 
 _AHEAD = ("countAhead", "workAhead")
 _RUNNING = ("countRunning", "processorsRunning", "workRunning")
@@ -40,9 +40,9 @@ def _described(job: Records, others: Records, now: Floats) -> Floats:
     wins_tie = (others["number"] < job["number"]) | (job["number"] == 0)
     is_earlier = np.where(others["queued_at"] == job["queued_at"], wins_tie, others["queued_at"] < job["queued_at"])
     ahead, running = is_present & ~has_started & is_earlier, is_present & has_started
-    cpus, work = job["requested_cpus"], others["requested_cpus"] * limit_s
+    cpus, work = job["requested"][..., CPUS], others["requested"][..., CPUS] * limit_s
     left_s = limit_s - np.maximum(now - others["started_at"], 0)
-    running_work = others["allocated_cpus"] * np.where(left_s > 0, left_s, np.maximum(60, -left_s / 2))
+    running_work = others["allocated"][..., CPUS] * np.where(left_s > 0, left_s, np.maximum(60, -left_s / 2))
 
     def same(grouping: int) -> Floats:
         own = job["groups"][..., grouping]
@@ -53,10 +53,10 @@ def _described(job: Records, others: Records, now: Floats) -> Floats:
         return [chosen.sum(axis=1), chosen @ work]
 
     def started(chosen: Floats | Mask) -> list[Floats]:
-        return [chosen.sum(axis=1), chosen @ others["allocated_cpus"], (chosen * running_work).sum(axis=1)]
+        return [chosen.sum(axis=1), chosen @ others["allocated"][..., CPUS], (chosen * running_work).sum(axis=1)]
 
     columns = [job["queue_code"][:, 0], cpus[:, 0], own_limit_s[:, 0], *waiting(ahead), *started(running)]
-    for scope in (same(QUEUE), same(QUEUE) == 0, others["requested_cpus"] <= cpus, work <= cpus * own_limit_s):
+    for scope in (same(QUEUE), same(QUEUE) == 0, others["requested"][..., CPUS] <= cpus, work <= cpus * own_limit_s):
         columns += waiting(ahead * scope)
     for scope in (same(USER), same(ACCOUNT)):
         columns += [*waiting(ahead * scope), *started(running * scope)]

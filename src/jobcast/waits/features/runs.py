@@ -5,7 +5,7 @@ import numpy as np
 from jobcast.core.durations import DAY_S
 from jobcast.core.forecasts import Indices
 from jobcast.waits.queries import Features
-from jobcast.waits.queue.records import HYPOTHETICAL_ROW, OUTSIDE, Grouping
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW, JOBS, OUTSIDE, Grouping
 from jobcast.waits.queue.state import QueueState
 from jobcast.waits.queue.time_left import EXPECTED, time_left_s
 
@@ -22,7 +22,7 @@ def run_features(state: QueueState, wanted: Indices) -> Features:
     """Durations count from now for a running job, so that they can be compared with the time that it has left."""
     jobs, now = state.jobs.take(wanted), state.now
     elapsed_s = np.maximum(now - jobs["started_at"], 0)
-    own = (jobs["limit_s"] - elapsed_s, time_left_s(state, wanted)[EXPECTED], elapsed_s, jobs["cpus"], jobs["gpus"])
+    own = (jobs["limit_s"] - elapsed_s, time_left_s(state, wanted)[EXPECTED], elapsed_s, *jobs["amounts"].T[:JOBS])
     own_columns = np.array((*own, jobs["queue_code"], np.full(len(jobs), now % DAY_S))).T
 
     groups = state.groups.take(jobs["groups"][:, _GROUPINGS])
@@ -45,7 +45,7 @@ def run_features(state: QueueState, wanted: Indices) -> Features:
         groups["run_shares"][:, :, 0],
         (runs_s < 0).sum(axis=2),
         (previous["left_at"] <= now) + is_first,
-        groups["running"] + groups["pending"] + is_outside + is_first,
+        groups["in_use"][..., JOBS] + groups["pending"] + is_outside + is_first,
         now - groups["last_end_at"],
         now - previous["queued_at"] + is_first,
     )

@@ -5,19 +5,17 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
-from jobcast.waits.queue.records import HARDWARE, QUEUE, SYSTEM, SYSTEM_GROUP, Records
+from jobcast.waits.queue.records import GPUS, HARDWARE, QUEUE, SYSTEM, SYSTEM_GROUP, Records
 from jobcast.waits.queue.state import QueueState
 
-_CPUS, _GPUS = range(2)
-_POOLS = np.array([(SYSTEM, _CPUS), (QUEUE, _CPUS), (HARDWARE, _GPUS)])
-_SHARED_POOLS = _POOLS[_POOLS[:, 0] != QUEUE]
 _MAX_SEPARATE_OVERLAP = 1.6
 _NO_RESERVATIONS = np.empty((0, 4))
 
 
 def learned_demand(state: QueueState, rows: Indices) -> Demand:
-    """Pool 0 is the CPUs of the whole machine."""
-    rules = _SHARED_POOLS if queues_share_nodes(state) else _POOLS
+    """Pool 0 is the whole machine."""
+    own_nodes = [] if queues_share_nodes(state) else [(QUEUE, state.unit)]
+    rules = np.array([(SYSTEM, state.unit), *own_nodes, (HARDWARE, GPUS)])
     pools, amounts = np.empty((len(rows), len(rules)), np.int64), np.empty((len(rows), len(rules)))
     sizes = np.empty(pools.size)
     count = _fill(state.jobs, state.groups, rows, rules, pools, amounts, sizes, np.empty(pools.size, np.int64))
@@ -27,7 +25,7 @@ def learned_demand(state: QueueState, rows: Indices) -> Demand:
 def queues_share_nodes(state: QueueState) -> bool:
     """The peaks of separate partitions add up to about the machine, and those of shared queues to much more."""
     system = state.groups[SYSTEM_GROUP]
-    return bool(system["queue_sizes"] > _MAX_SEPARATE_OVERLAP * system["sizes"][_CPUS])
+    return bool(system["queue_sizes"][state.unit] > _MAX_SEPARATE_OVERLAP * system["sizes"][state.unit])
 
 
 @kernel
@@ -52,8 +50,8 @@ def _fill(
             if pool == count:
                 group = groups[job["groups"][grouping]]
                 owners[pool] = job["groups"][grouping]
-                sizes[pool] = max(group["sizes"][resource], group["gpus"] if resource else group["cpus"])
+                sizes[pool] = max(group["sizes"][resource], group["in_use"][resource])
                 count += 1
-            pools[place, claim], amounts[place, claim] = pool, job["gpus"] if resource else job["cpus"]
+            pools[place, claim], amounts[place, claim] = pool, job["amounts"][resource]
             sizes[pool] = max(sizes[pool], amounts[place, claim])  # The scheduler accepted the job, so it fits.
     return count

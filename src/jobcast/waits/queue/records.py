@@ -36,6 +36,7 @@ GROUP_MEMORY_S = 26 * WEEK_S
 
 OUTSIDE, PENDING, RUNNING, ENDED = range(4)
 """A job's stages. It is outside the queue while it is held, or waits for other jobs or for a begin time."""
+CPUS, GPUS, JOBS, NODES = RESOURCES = range(4)
 HYPOTHETICAL_ROW = 0
 """The first row of the jobs is kept free. As the row of a previous job, it means that there is none."""
 UNKNOWN_LIMIT_S = float(DAY_S)
@@ -44,8 +45,7 @@ PEAK_DAYS = 14
 
 REQUEST = np.dtype(
     [
-        ("requested_cpus", "f8"),
-        ("requested_gpus", "f8"),
+        ("requested", "f8", len(RESOURCES)),
         ("memory_mb", "f8"),
         ("limit_s", "f8"),  # NaN if unknown or unlimited.
         ("queue_code", "f8"),  # A hash of the name, so that it depends on no other job.
@@ -58,16 +58,14 @@ JOB = np.dtype(
         *REQUEST.descr,
         ("number", "i8"),  # It rises with the submissions, and stays when older jobs are forgotten.
         ("queued_at", "f8"),
-        ("allocated_cpus", "f8"),  # These two may be read only by the job's start.
-        ("allocated_gpus", "f8"),
+        ("allocated", "f8", len(RESOURCES)),  # It may be read only by the job's start.
         ("priority", "f8"),  # These two are the scheduler's own, from the last snapshot, and NaN without one.
         ("estimated_start_at", "f8"),
         ("snapshot_age_s", "f8"),  # Its age when a snapshot last made a training example of it.
         ("is_lost", "i4"),  # It left the queue, and nobody said when.
         # The rest is written by events.
         ("stage", "i4"),
-        ("cpus", "f8"),  # As requested and, from its start on, as allocated.
-        ("gpus", "f8"),
+        ("amounts", "f8", len(RESOURCES)),  # As requested and, from its start on, as allocated.
         ("started_at", "f8"),  # This and the next are infinite until they are seen.
         ("left_at", "f8"),
         ("passed_over", "f8"),  # Times that a later job, no smaller and no shorter, was seen to start first.
@@ -78,18 +76,20 @@ JOB = np.dtype(
 )
 GROUP = np.dtype(
     [
-        *((name, "f8") for name in ("pending", "running", "cpus", "gpus", "starts", "ends")),
+        *((name, "f8") for name in ("pending", "starts", "ends")),
+        ("in_use", "f8", len(RESOURCES)),
         *((name, "f8") for name in ("last_start_at", "last_end_at", "last_wait_s")),
         *((name, "f8") for name in ("recent_log_wait", "usual_log_wait", "usage", "priority_bias")),
-        # Its pace: time with a job pending, and the starts and CPU-seconds that it got meanwhile. All three fade.
+        # Its pace: time with a job pending, and the starts and work that it got meanwhile. All three fade.
         *((name, "f8") for name in ("backlog_time", "backlog_starts", "backlog_work", "counted_at")),
         ("passed_over_at", "f8"),
-        ("queue_sizes", "f8"),  # Of the whole system only: the sum of its queues' sizes in CPUs.
+        ("queue_sizes", "f4", len(RESOURCES)),  # Of the whole system only: the sum of its queues' sizes.
+        ("unit", "i4"),  # Likewise: CPUS, or NODES where jobs get whole nodes. Sizes and work are counted in it.
         ("last_job", "i4"),
         ("peak_day", "i4"),
         ("peak_days", "i4"),
-        ("peaks", "f4", (3, PEAK_DAYS)),  # Of CPUs, GPUs and jobs in use, on each of its last days with a start.
-        ("sizes", "f4", 3),  # The same three, as high as they get on a busy day.
+        ("peaks", "f4", (len(RESOURCES), PEAK_DAYS)),  # Of what was in use, on each of its last days with a start.
+        ("sizes", "f4", len(RESOURCES)),  # The same, as high as they get on a busy day.
         ("runs_s", "f4", RUNS_KEPT),  # Latest first.
         ("run_shares", "f4", RUNS_KEPT),  # Of their limits.
     ]

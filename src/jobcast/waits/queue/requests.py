@@ -73,7 +73,8 @@ class JobRequest(NamedTuple):
         )
         groups = (group_number(at, f"{at}{key}") if key else NO_GROUP for at, key in enumerate(keys, start=1))
         memory_mb = math.nan if self.memory_mb is None else self.memory_mb
-        return cpus, gpus, memory_mb, limit_s, _code(queue), _code(self.qos), (SYSTEM_GROUP, *groups)
+        amounts = cpus, gpus, 1, max(self.nodes or cpus, 1)
+        return amounts, memory_mb, limit_s, _code(queue), _code(self.qos), (SYSTEM_GROUP, *groups)
 
 
 def requests_of(jobs: pl.DataFrame, group_number: GroupNumber) -> Records:

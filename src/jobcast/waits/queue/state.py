@@ -11,10 +11,13 @@ from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue import priority
 from jobcast.waits.queue.records import (
+    CPUS,
     EMPTY_GROUPS,
     GROUP_MEMORY_S,
     HYPOTHETICAL_ROW,
+    JOBS,
     NO_GROUP,
+    NODES,
     OUTSIDE,
     PEAK_DAYS,
     PENDING,
@@ -22,6 +25,7 @@ from jobcast.waits.queue.records import (
     REQUEST,
     RUNNING,
     RUNS_KEPT,
+    SYSTEM,
     SYSTEM_GROUP,
     USER,
     USER_SHAPE,
@@ -33,6 +37,7 @@ from jobcast.waits.queue.records import (
 from jobcast.waits.queue.stated import StatedPools
 
 _OUTLIER_DAYS = 3  # Logs hold moments with more in use than the whole machine has.
+_CLEAR_LEAD = 0.05
 _PACE_MEMORY = 0.98
 _USAGE_MEMORY_S = WEEK_S
 _BLANK_JOB, _BLANK_GROUP = new_jobs(1), new_groups(1)
@@ -58,6 +63,10 @@ class QueueState:
     priority_weights: Floats = field(default_factory=priority.first_come_first_served)
     now: float = -np.inf
     stated: StatedPools | None = None  # Only at the moment of a snapshot.
+
+    @property
+    def unit(self) -> int:
+        return int(self.groups["unit"][SYSTEM_GROUP])
 
     def copy(self) -> Self:
         jobs, groups = joined(self.jobs), joined(self.groups)
@@ -86,11 +95,8 @@ class QueueState:
         self._count(rows, -1)
         for name in REQUEST.names or ():
             self.jobs[name][rows] = requests[name]
-        is_running = self.jobs["stage"][rows] == RUNNING
-        for name in ("cpus", "gpus"):
-            self.jobs[name][rows] = np.where(
-                is_running, self.jobs[f"allocated_{name}"][rows], requests[f"requested_{name}"]
-            )
+        is_running = self.jobs["stage"][rows, None] == RUNNING
+        self.jobs["amounts"][rows] = np.where(is_running, self.jobs["allocated"][rows], requests["requested"])
         self._count(rows, 1)
 
     def suppose(self, request: Any) -> Indices:
@@ -101,9 +107,9 @@ class QueueState:
             job[name] = request[name]
         groups = job["groups"]
         is_forgotten = self.groups["counted_at"][groups] < self.now - GROUP_MEMORY_S
-        is_forgotten &= self.groups["pending"][groups] + self.groups["running"][groups] == 0
+        is_forgotten &= self.groups["pending"][groups] + self.groups["in_use"][groups, JOBS] == 0
         groups[is_forgotten] = EMPTY_GROUPS[is_forgotten]
-        job["queued_at"], job["cpus"], job["gpus"] = self.now, job["requested_cpus"], job["requested_gpus"]
+        job["queued_at"], job["amounts"] = self.now, job["requested"]
         job["previous"], job["user_backlog"] = self.groups["last_job"][groups], np.inf
         return np.array([HYPOTHETICAL_ROW])
 
@@ -116,18 +122,18 @@ class QueueState:
         return Present(rows, len(self.running), by_row[rows[by_row].searchsorted(wanted)])
 
     def learned_priorities(self, rows: Indices) -> Floats:
-        return priority.learned_priorities(self.jobs, self.groups, self.priority_weights, rows, self.now)
+        """Of pending jobs in their order of arrival, which identical jobs keep."""
+        scores = priority.learned_priorities(self.jobs, self.groups, self.priority_weights, rows, self.now)
+        identical = self.jobs["groups"][rows, USER_SHAPE]
+        scores[identical.argsort(kind="stable")] = scores[np.lexsort((-scores, identical))]
+        return scores
 
     def _count(self, rows: Indices, sign: int) -> None:
         jobs, stages = self.jobs, self.jobs["stage"][rows]
         pending, running = rows[stages == PENDING], rows[stages == RUNNING]
-        for name, members, amounts in (
-            ("pending", pending, 1),
-            ("running", running, 1),
-            *((name, running, jobs[name][running, None]) for name in ("cpus", "gpus")),
-        ):
-            np.add.at(self.groups[name], jobs["groups"][members], np.multiply(sign, np.asarray(amounts)))
-            self.groups[name][NO_GROUP] = 0
+        np.add.at(self.groups["pending"], jobs["groups"][pending], sign)
+        np.add.at(self.groups["in_use"], jobs["groups"][running], sign * jobs["amounts"][running, None])
+        self.groups["pending"][NO_GROUP] = self.groups["in_use"][NO_GROUP] = 0
 
 
 @kernel
@@ -144,8 +150,8 @@ def _apply(
     for turn in range(len(events)):
         row, now, stage = events[turn]["row"], events[turn]["time"], events[turn]["stage"]
         job = jobs[row]
-        queue = groups[job["groups"][QUEUE]]
-        size_before = queue["sizes"][0]
+        system = groups[SYSTEM_GROUP]
+        unit = system["unit"]
         if job["stage"] == PENDING:
             counts[0] = _remove(pending, counts[0], row)
         elif job["stage"] == RUNNING:
@@ -160,7 +166,9 @@ def _apply(
             priority.learn_from_start(jobs, groups, weights, pending[: counts[0]], job, now)
             running[counts[1]] = row
             counts[1] += 1
-            job["started_at"], job["cpus"], job["gpus"] = now, job["allocated_cpus"], job["allocated_gpus"]
+            job["started_at"] = now
+            for resource in range(len(job["amounts"])):
+                job["amounts"][resource] = job["allocated"][resource]
         else:
             job["left_at"] = now
         for grouping in range(len(job["groups"])):
@@ -169,22 +177,21 @@ def _apply(
                 continue
             group = groups[number]
             idle_s = now - group["counted_at"]
-            if idle_s > GROUP_MEMORY_S and group["pending"] + group["running"] == 0:
+            if idle_s > GROUP_MEMORY_S and group["pending"] + group["in_use"][JOBS] == 0:
                 groups[number] = blank_group[0]
             if idle_s > 0 and group["pending"] > 0:
                 group["backlog_time"] += idle_s
-                group["backlog_work"] += idle_s * group["cpus"]
+                group["backlog_work"] += idle_s * group["in_use"][unit]
             if not idle_s < 0:  # A record may come late.
                 group["counted_at"] = now
             group["pending"] += (stage == PENDING) - (job["stage"] == PENDING)
             if stage == PENDING:
                 job["previous"][grouping], group["last_job"] = group["last_job"], row
             elif stage == RUNNING:
-                _count_start(group, job, now, _OUTLIER_DAYS * (number == SYSTEM_GROUP))
+                _count_start(group, job, now, system, grouping)
             elif job["stage"] == RUNNING:
-                _count_end(group, job, now)
+                _count_end(group, job, now, unit)
         job["stage"] = stage
-        groups[SYSTEM_GROUP]["queue_sizes"] += queue["sizes"][0] - size_before
 
 
 @kernel
@@ -200,10 +207,7 @@ def _remove(rows: Indices, count: int, row: int) -> int:
 
 
 @kernel
-def _count_start(group: Any, job: Any, now: float, outlier_days: int) -> None:
-    group["running"] += 1
-    group["cpus"] += job["cpus"]
-    group["gpus"] += job["gpus"]
+def _count_start(group: Any, job: Any, now: float, system: Any, grouping: int) -> None:
     group["starts"] += 1
     wait_s = max(now - job["queued_at"], 0.0)
     log_wait = np.log(wait_s + 60)
@@ -220,12 +224,28 @@ def _count_start(group: Any, job: Any, now: float, outlier_days: int) -> None:
     if is_new_day:
         group["peak_day"] = day
         group["peak_days"] += 1
+        if grouping == SYSTEM:
+            _choose_unit(system)
     today = (group["peak_days"] - 1) % PEAK_DAYS
-    for resource in range(3):
-        in_use = group["cpus"] if resource == 0 else group["gpus"] if resource == 1 else group["running"]
-        if is_new_day or in_use > group["peaks"][resource, today]:
-            group["peaks"][resource, today] = in_use
-            group["sizes"][resource] = _high_value(group["peaks"][resource], min(group["peak_days"] // 4, outlier_days))
+    skipped = min(group["peak_days"] // 4, _OUTLIER_DAYS * (grouping == SYSTEM))
+    for resource in range(len(job["amounts"])):
+        group["in_use"][resource] += job["amounts"][resource]
+        if is_new_day or group["in_use"][resource] > group["peaks"][resource, today]:
+            group["peaks"][resource, today] = group["in_use"][resource]
+            size = _high_value(group["peaks"][resource], skipped)
+            system["queue_sizes"][resource] += (size - group["sizes"][resource]) * (grouping == QUEUE)
+            group["sizes"][resource] = size
+
+
+@kernel
+def _choose_unit(system: Any) -> None:
+    """What runs out first peaks at the same height day after day."""
+    lead = 0.0
+    for day in range(PEAK_DAYS):
+        lead += abs(system["peaks"][CPUS, day] / max(system["sizes"][CPUS], 1) - 1)
+        lead -= abs(system["peaks"][NODES, day] / max(system["sizes"][NODES], 1) - 1)
+    if abs(lead) > _CLEAR_LEAD * PEAK_DAYS:
+        system["unit"] = NODES if lead > 0 else CPUS
 
 
 @kernel
@@ -242,16 +262,15 @@ def _high_value(values: NDArray[np.float32], skipped: int) -> float:
 
 
 @kernel
-def _count_end(group: Any, job: Any, now: float) -> None:
-    group["running"] -= 1
-    group["cpus"] -= job["cpus"]
-    group["gpus"] -= job["gpus"]
+def _count_end(group: Any, job: Any, now: float, unit: int) -> None:
+    for resource in range(len(job["amounts"])):
+        group["in_use"][resource] -= job["amounts"][resource]
     if job["is_lost"]:
         return
     run_s = now - job["started_at"]
     if group["ends"]:  # Usage fades, as under fair-share.
         group["usage"] *= np.exp((group["last_end_at"] - now) / _USAGE_MEMORY_S)
-    group["usage"] += job["cpus"] * run_s
+    group["usage"] += job["amounts"][unit] * run_s
     group["ends"] += 1
     group["last_end_at"] = now
     for i in range(RUNS_KEPT - 1, 0, -1):

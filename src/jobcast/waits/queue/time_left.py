@@ -5,7 +5,7 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.priority import limit_of
-from jobcast.waits.queue.records import RUNS_KEPT, SHAPE, USER, USER_SHAPE, Records
+from jobcast.waits.queue.records import CPUS, RUNS_KEPT, SHAPE, USER, USER_SHAPE, Records
 from jobcast.waits.queue.state import QueueState
 
 LIMIT, EXPECTED, FIRST_DRAW = range(3)
@@ -33,16 +33,18 @@ def _fill(jobs: Records, groups: Records, rows: Indices, now: float, left_s: Flo
         share = (1 + spent) / 2
         for grouping in _SIMILAR:
             shares = groups[job["groups"][grouping]]["run_shares"]
-            total, weight, recency = share, 1.0, 1.0 if grouping == SHAPE else 3.0
+            total, weight, recency = 0.0, 0.0, 1.0 if grouping == SHAPE else 3.0
             for run in range(RUNS_KEPT):
                 if shares[run] >= spent:
                     total += recency * shares[run]
                     weight += recency
                 recency *= 0.75
-            share = total / weight
+            # What less similar jobs suggest soon gives way, or minutes under a limit of weeks would come out as hours.
+            prior = 1 / (1 + weight * weight / 16)
+            share = (total + prior * share) / (weight + prior)
         left_s[LIMIT, i], left_s[EXPECTED, i] = limit_s - run_s, max(share * limit_s - run_s, 1.0)
         # Jobs submitted together draw alike, since they tend to be long or short together.
-        run = int(min(job["queued_at"], now) / 600 + job["cpus"]) % RUNS_KEPT
+        run = int(min(job["queued_at"], now) / 600 + job["amounts"][CPUS]) % RUNS_KEPT
         for draw in range(FIRST_DRAW, len(left_s)):
             drawn_s, run = left_s[EXPECTED, i], run + 1 if run + 1 < RUNS_KEPT else 0
             for grouping in _SIMILAR:

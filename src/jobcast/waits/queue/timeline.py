@@ -17,6 +17,7 @@ from jobcast.waits.queue.records import (
     EVENT,
     GROUP_MEMORY_S,
     HYPOTHETICAL_ROW,
+    JOBS,
     OUTSIDE,
     PENDING,
     QUEUE,
@@ -115,7 +116,7 @@ class Timeline:
         rows = np.flatnonzero(jobs["stage"] != OUTSIDE)
         times = (old.jobs[name][rows] for name in ("queued_at", "started_at", "left_at"))
         jobs["stage"], jobs["started_at"], jobs["left_at"], jobs["passed_over"] = OUTSIDE, np.inf, np.inf, 0
-        jobs["cpus"], jobs["gpus"] = jobs["requested_cpus"], jobs["requested_gpus"]
+        jobs["amounts"] = jobs["requested"]
         self.state = QueueState(jobs, new_groups(len(old.groups)))
         queued, start, end = times
         return _events(rows, queued, start, end, np.zeros(len(rows), bool))
@@ -177,9 +178,9 @@ class Timeline:
         jobs, has_started = state.jobs, table["start"].is_not_null().to_numpy()
         # A row from before a job's start says nothing new about it.
         is_news = has_started | (jobs["stage"][rows] < RUNNING)
-        for name in ("cpus", "gpus"):
-            allocated = np.fmax(table[f"allocated_{name}"].to_numpy(), requests[f"requested_{name}"])
-            jobs[f"allocated_{name}"][rows[is_news]] = allocated[is_news]
+        allocated = requests["requested"].copy()
+        allocated[:, :JOBS] = np.fmax(table.select("allocated_cpus", "allocated_gpus").to_numpy(), allocated[:, :JOBS])
+        jobs["allocated"][rows[is_news]] = allocated[is_news]
         state.amend(rows[is_news], requests[is_news])
         jobs["queued_at"][rows] = np.where(np.isfinite(queued_at), queued_at, jobs["queued_at"][rows])
         for column, name in _SNAPSHOT_COLUMNS.items():
