@@ -12,6 +12,7 @@ validation:
 nav:
   - Start: index.md
   - On a Slurm cluster: slurm.md
+  - On a PBS cluster: pbs.md
   - Running the service:
       - Setting up and operating: service.md
       - Pages, API and security: api.md

@@ -44,7 +44,7 @@ def test_the_command_speaks_of_that_scheduler():
 
 def test_a_service_can_poll_it():
     assert SystemSettings(feed="toy").feed == "toy"
-    with pytest.raises(ValueError, match="slurmrestd, toy"):
+    with pytest.raises(ValueError, match="slurmrestd, pbs, toy"):
         SystemSettings(feed="tyo")
 
 

@@ -74,19 +74,25 @@ def recorded_ways():
     ]
 
 
-def replay(release, version):
+def recorded_slurm(release):
     replies = _load(FOLDER / f"{release}.json.xz")
 
     def run(command):
         terminator = _TERMINATOR.search(" ".join(command))
         return _TERMINATOR.sub(terminator[0] if terminator else "", replies[_key(" ".join(command))])
 
+    return Slurm(run)
+
+
+def replay(release, version):
+    replies = _load(FOLDER / f"{release}.json.xz")
+
     def get(url, **_):
         reply = replies.get(_key(httpx.URL(url).raw_path.decode()))
         return httpx.Response(404) if reply is None else httpx.Response(200, text=reply)
 
     if version is None:
-        return ask(Slurm(run))
+        return ask(recorded_slurm(release))
     with _offering(version, get):
         return ask(SlurmRest("http://127.0.0.1:1", lambda: "a.b.c"))
 

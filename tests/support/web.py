@@ -76,8 +76,9 @@ def planted_service(folder):
 def serving(service, port=0, **settings):
     """The address of a real server on a thread. It limits no rate unless the settings do."""
     limits = {"requests_per_minute": 0} | settings.pop("limits", {})
+    settings.setdefault("systems", _SYSTEMS)
     settings.setdefault("watch", {"tokens": WATCH_TOKENS})
-    app = create_app(ServiceSettings(systems=_SYSTEMS, limits=limits, **settings), service.store, service.read_model)
+    app = create_app(ServiceSettings(limits=limits, **settings), service.store, service.read_model)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, proxy_headers=False))
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # Only then does asyncio send small replies at once.
         listener.bind(("127.0.0.1", port))

@@ -92,7 +92,7 @@ def script_reader(script: Path | None, local: Scheduler) -> Scheduler:
     readers = [
         next(iter(backend.schedulers.values()))(SchedulerOptions())
         for _, backend in (backends() if text else ())
-        if backend.directive and f"\n{backend.directive}" in f"\n{text}"
+        if backend.directive and re.search(rf"^[ \t]*{backend.directive}", text, re.MULTILINE)
     ]
     if not readers and (found := _OTHER_DIRECTIVE.search(text)):
         line = text.count("\n", 0, found.start()) + 1

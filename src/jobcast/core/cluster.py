@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import TypedDict
 
 import polars as pl
@@ -221,9 +222,14 @@ class Settings:
 
     def worded(self, text: str) -> str:
         """One of jobcast's sentences, in the terms of this scheduler."""
-        for ours, theirs in self.terms:
-            text = re.sub(rf"(?<![\w'=-]){re.escape(ours)}(?=s?\b)", theirs.replace("\\", ""), text)
-        return text
+        return _worded(text, self.terms)
+
+
+@lru_cache(maxsize=4096)  # The jobs of a large queue share few sentences.
+def _worded(text: str, terms: tuple[tuple[str, str], ...]) -> str:
+    for ours, theirs in terms:
+        text = re.sub(rf"(?<![\w'=-]){re.escape(ours)}(?=s?\b)", theirs.replace("\\", ""), text)
+    return text
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ def short_id(job: pl.Expr) -> pl.Expr:
     return job.str.replace(r"(\[\])?([.@]\D.*)?$", "")
 
 
+def server_of(job: pl.Expr) -> pl.Expr:
+    """`pbs1` for `8.pbs1.example.org`."""
+    return job.str.extract(r"[.@]([A-Za-z][\w-]*)")
+
+
 def job_table(columns: pl.DataFrame) -> pl.DataFrame:
     """Give `columns` exactly the job schema, with nulls for the columns that it lacks."""
     return conform(columns, JOB_SCHEMA).with_columns(

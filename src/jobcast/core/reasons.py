@@ -89,6 +89,7 @@ class ReasonKind(Enum):
     NO_ASSOCIATION = "the user may not use the account in this partition"
     QOS_DENIED = "the account may not use QOS {}", "the account may not use its QOS"
     TOO_LONG = "{} allows at most {}"
+    TOO_SHORT = "{} is for jobs of over {}"
     TOO_LARGE = "{} allows a job at most {}"
     TOO_SMALL = "{} is for jobs of at least {}"
     OVER_QUOTA = "{} allows {} at most {}"

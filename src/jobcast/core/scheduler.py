@@ -28,6 +28,7 @@ class SchedulerOptions:
 
     cluster: str | None = None  # Another that this host's commands can reach.
     config_file: "Path | None" = None
+    accounting_logs: "Path | None" = None  # A folder of them, where they are not in their usual place.
     url: str = ""
     user: str | None = None
     token: Callable[[], str] = str  # Called before each request, so that the token can be renewed.

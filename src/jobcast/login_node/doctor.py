@@ -86,7 +86,11 @@ def _limits(node: LoginNode) -> Check:
     settings, policies = node.cluster.settings, node.cluster.policies
     if "limits" not in settings.enforced:
         return Check("Limits", OK, "none are enforced on accounts or QOSs")
-    if own := [name for name, partition in node.cluster.partitions.items() if partition.limits != Limits()]:
+    if own := [
+        name
+        for name, partition in node.cluster.partitions.items()
+        if partition.limits != Limits() and not partition.reservation
+    ]:
         return Check("Limits", OK, f"those of the site and of {', '.join(own)}")
     seen = f"{len(policies.qos):,} QOSs and {len(policies.associations):,} associations"
     if not policies.qos:
@@ -99,10 +103,10 @@ def _limits(node: LoginNode) -> Check:
 
 
 def _history(node: LoginNode, site: ClusterState) -> Check:
-    ended = site.jobs.drop_nulls("end")
+    ended, settings = site.jobs.drop_nulls("end"), node.cluster.settings
     age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
     seen = f"{ended.height:,} jobs that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
-    if not node.cluster.settings.has_accounting:
+    if not settings.has_accounting:
         cost = "There is no accounting, so jobcast learns only from the jobs that it sees in the queue when it is run."
     elif node.sync.accounting_failure:
         cost = f"{node.sync.accounting_failure}. Until it answers, forecasts rest on what is in the cache."
@@ -111,7 +115,7 @@ def _history(node: LoginNode, site: ClusterState) -> Check:
     else:
         cost = " ".join(node.sync.history_notes)
         cost = cost or ("Until jobs have ended here, there is nothing to learn from." if ended.is_empty() else "")
-    return _check("History", seen, f"{cost} {node.cluster.settings.history_remark or ''}".strip())
+    return _check("History", seen, f"{settings.worded(cost)} {settings.history_remark or ''}".strip())
 
 
 def _model(node: LoginNode) -> Check:

@@ -90,7 +90,7 @@ class LoginNode:
             notes.append(NO_ACCOUNTING_NOTE)
         if failure := self.sync.accounting_failure:
             notes.append(f"The accounting records cannot be read ({failure}), so the history may be old or missing.")
-        return tuple(dict.fromkeys(notes))
+        return tuple(map(self.cluster.settings.worded, dict.fromkeys(notes)))
 
     def _site(self, store: Store, reach: Reach) -> ClusterState:
         system, now = self.sync.system, self.cluster.now

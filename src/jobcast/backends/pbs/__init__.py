@@ -1,18 +1,33 @@
-"""PBS."""
+"""OpenPBS and PBS Professional."""
 
 from typing import TYPE_CHECKING
 
 from jobcast.backends import Backend
+from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
+    from jobcast.core.runs import Run
     from jobcast.io.formats import Format
+
+
+def _commands(options: SchedulerOptions) -> Scheduler:
+    from jobcast.backends.pbs.scheduler import Pbs
+
+    return Pbs(options)
+
+
+def _run(target: str) -> "Run":
+    from jobcast.backends.pbs.runs import remembered_run
+
+    return remembered_run(target)
 
 
 def _formats() -> "list[Format]":
     from jobcast.backends.pbs.accounting import is_pbs, pbs_jobs
+    from jobcast.backends.pbs.runs import LOGGED_RUNS
     from jobcast.io.formats import Format
 
-    return [Format("a PBS accounting log", is_pbs, pbs_jobs)]
+    return [Format("a PBS accounting log", is_pbs, pbs_jobs, LOGGED_RUNS.arrays, LOGGED_RUNS.whole)]
 
 
-BACKEND = Backend(formats=_formats)
+BACKEND = Backend(directive="#PBS", run=_run, formats=_formats, schedulers={"pbs": _commands})

@@ -34,6 +34,7 @@ def would(
     gres: Annotated[str | None, _flag("--gres", metavar="gpu:[TYPE:]N", means="GPUs per node.")] = None,
     memory: Annotated[str | None, _flag("--mem", metavar="SIZE", means="Memory per node, like 16G.")] = None,
     partition: Annotated[str | None, _flag("--partition", "--queue", "-p", metavar="A,B", means="Only these.")] = None,
+    resources: Annotated[list[str] | None, _flag("--resources", "-l", metavar="LIST", means="As for qsub.")] = None,
     qos: Annotated[str | None, _flag("--qos", "-q", metavar="NAME", means="In place of your default.")] = None,
     account: Annotated[str | None, _flag("--account", "-A", metavar="NAME", means="In place of your default.")] = None,
     constraint: Annotated[str | None, _flag("--constraint", "-C", metavar="FEATURES", means="As for sbatch.")] = None,
@@ -57,6 +58,7 @@ def would(
     options: dict[str, Any] = {"cpus": cpus, "time": limit, "nodes": nodes, "gpus": gpus, "mem": memory}
     options |= {"constraint": constraint, "ntasks": tasks, "cpus_per_task": task_cpus, "gres": gres}
     options |= {"partition": partition, "qos": qos, "account": account, "job_name": name}
+    options["resources"] = ",".join(resources) if resources else None
     hurry()
     with progress_bars() as progress:
         answer = questions.would(

@@ -64,7 +64,7 @@ def bare_cluster(system: str, now: float, jobs: pl.DataFrame, order: list[str], 
 def _as_seen(partition: Partition, jobs: pl.DataFrame, *, is_stated: bool) -> Partition:
     """Where a queue's limits are unknown, the largest requests that it has run stand in for them."""
     if (jobs["qos"] == IN_RESERVATION).any():
-        return replace(partition, needs_reservation=True, hidden=True)
+        return replace(partition, needs_reservation=True, reservation=partition.name)
     if (ran := jobs.drop_nulls("start")).is_empty():  # A routing queue keeps only jobs that are held.
         return partition if is_stated else replace(partition, most_ever_run={}, hidden=jobs["held"].all())
     most = ran.select(pl.col("cpus", "gpus", "nodes").max(), seconds=pl.col("limit_s").max(), jobs=1).row(0, named=True)

@@ -143,7 +143,7 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
 
 def _in_public_words(jobs: pl.DataFrame) -> pl.DataFrame:
     # A known code is a single word. Anything else may be an administrator's note.
-    code = pl.when(pl.col("explanation").is_not_null()).then(pl.col("reason").str.extract(r"^(\w+)"))
+    code = pl.when(pl.col("explanation").is_not_null()).then(pl.col("reason").str.extract(r"^(\w+)(?:,|$)"))
     return jobs.with_columns(words="public_words", reason=code)
 
 

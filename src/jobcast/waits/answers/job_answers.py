@@ -13,7 +13,7 @@ from jobcast.core.cluster import Blocker, Cluster, Settings
 from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError
 from jobcast.core.forecasts import Distributions
-from jobcast.core.jobs import SUBMISSION, short_id
+from jobcast.core.jobs import SUBMISSION, server_of, short_id
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import forecast_ends, forecast_starts
@@ -118,10 +118,12 @@ def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
         jobs = source.queue
         if not in_queue:
             jobs = conform(source.jobs.unique("job", keep="last", maintain_order=True), jobs.schema)
-        found.append(missing.join(jobs.with_columns(alias=alias), on="alias", maintain_order="left_right"))
+        matches = missing.join(jobs.with_columns(alias=alias), on="alias", maintain_order="left_right")
+        found.append(matches.filter((server_of(pl.col("asked")) == server_of(pl.col("job"))).fill_null(True)))
         missing = missing.join(found[-1], on="asked", how="anti")
     if missing.height:
         hint = "; this cluster hides other people's jobs" if source.hides_jobs else ""
+        hint += "" if source.settings.has_accounting else "; only the jobs that jobcast has seen are remembered"
         raise JobcastError(f"there is no job {', '.join(missing['asked'])} in the queue or in recent history{hint}")
     return pl.concat(found).sort("order", maintain_order=True)
 

@@ -130,13 +130,15 @@ def _cautions(index: ClusterIndex, placement: Placement) -> list[Reason]:
     partition = index.cluster.partitions[placement.partition]
     has_gpus = {bool(group.hardware.gpus) for group in index.groups_in(partition.name)}
     # A default partition with nodes of both kinds is where the site wants plain jobs to go.
-    idles_gpus = not placement.gpus and (has_gpus == {True} if partition.is_default else True in has_gpus)
+    idles_gpus = not placement.gpus and (
+        has_gpus == {True} if partition.is_default or placement.via else True in has_gpus
+    )
     return [*[ReasonKind.PREEMPTS()] * partition.preempts, *[ReasonKind.HAS_GPUS()] * idles_gpus]
 
 
 def _rank(index: ClusterIndex, placement: Placement, wait_s: float) -> tuple[float, ...]:
     """Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted."""
-    is_default = index.cluster.partitions[placement.partition].is_default
+    is_default = index.cluster.partitions[placement.partition].is_default or placement.via
     return wait_s // MINUTE_S, len(_cautions(index, placement)), not is_default, wait_s
 
 

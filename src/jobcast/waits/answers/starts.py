@@ -122,6 +122,8 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
         if job["standing"] in (Blocker.DEPENDENCY, Blocker.BEGIN_TIME) and row is not None:
             release = np.maximum(dependencies.release(job, starts, ends), (job["eligible"] or now) - now)
             start = _each_plus(fresh.wait.quantiles_s[row], release)[0]
+            if job["reservation"] and job["standing"] == Blocker.BEGIN_TIME:  # Its wait has that for the reservation.
+                start = np.maximum(fresh.wait.quantiles_s[row], release)
             is_known = not np.isnan(start).any()
             reasons = _assumptions(job) if is_known else (ReasonKind.NO_RELEASE(),)
             found[name] = _Start(start, _each_plus(start, run_s)[0], reasons, is_known and bool(fresh.is_guess[row]))

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from jobcast.core.cluster import Cluster, Hardware, Partition, Qos
+from jobcast.core.durations import MINUTE_S
 from jobcast.core.errors import UsageError
 from jobcast.core.reasons import Amount, Reason, ReasonKind, resource_name
 from jobcast.core.requests import Request
@@ -77,7 +78,7 @@ def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | 
     # A routing queue is worth naming only where it leads to one that cannot be named.
     closed = {name for name, partition in partitions.items() if partition.by_route_only}
     doors = (one for one in partitions.values() if not one.routes or not closed.isdisjoint(one.routes))
-    outcomes = [place(index, request, one) for one in doors if not one.hidden and not one.by_route_only]
+    outcomes = [place(index, request, one) for one in doors if not (one.hidden or one.by_route_only or one.reservation)]
     unnamed = [place(index, request, one) for one in partitions.values() if one.is_default and one.routes]
     routed = {one.partition: one for one in unnamed if isinstance(one, Placement)}
     return [routed.get(one.partition, one) for one in outcomes]
@@ -105,10 +106,11 @@ def place(index: ClusterIndex, request: Request, partition: Partition, *, queued
         if queued and request.chunks:  # Such a scheduler holds a job to the bounds of a queue only as it enters.
             rules, qos = Rules(quotas=rules.quotas), Qos(lifts_partition_time=True)
         limit_s, request = _time_limit_s(request, partition, qos, rules), with_totals(request, partition)
+        if request.chunks:
+            _check_rules(_by_totals(request, partition, limit_s), request, rules)
         if not cluster.nodes:
             return _place_without_nodes(request, partition, limit_s)
         if request.chunks:
-            _check_rules(_by_totals(request, partition, limit_s), request, rules)
             placement = _place_chunks(index, request, partition, limit_s)
         else:
             request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
@@ -336,6 +338,8 @@ def _check_rules(placement: Placement, request: Request, rules: Rules) -> None:
             raise _NoFitError(ReasonKind.TOO_LARGE(setter, Amount(amount, resource)))
     for resource, (amount, setter) in rules.least_per_job.items():
         if asked.get(resource, 0) < amount:
+            if resource == "seconds" and amount % MINUTE_S == 1:  # Sites write 03:00:01 for "over 3 hours".
+                raise _NoFitError(ReasonKind.TOO_SHORT(setter, Amount(amount - 1, resource)))
             raise _NoFitError(ReasonKind.TOO_SMALL(setter, Amount(amount, resource)))
     for quota in rules.quotas:
         if asked.get(quota.resource, 0) > quota.amount:

@@ -18,7 +18,8 @@ _GOLDEN = 0.618  # Its multiples spread evenly between 0 and 1, however few they
 def stand_ins(cluster: Cluster, usual_wait_s: float) -> pl.DataFrame:
     """One job for each node with unexplained load, some way through the limit of one of the node's partitions."""
     visible: Counter[tuple[str, str]] = Counter()
-    for job in cluster.queue.filter(IS_RUNNING).iter_rows(named=True):
+    running = cluster.queue.filter(IS_RUNNING).with_columns(cpus=pl.coalesce("allocated_cpus", "cpus"))
+    for job in running.iter_rows(named=True):
         for host in job["hosts"] or ():
             visible.update({(host, name): (job[name] or 0) / len(job["hosts"]) for name in _RESOURCES})
     rows: list[dict[str, object]] = []

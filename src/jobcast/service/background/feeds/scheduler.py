@@ -45,5 +45,12 @@ def _scheduler(own: SystemSettings) -> Scheduler:
             raise InputError(str(own.jwt_file), error.strerror or "cannot be read") from None
 
     return schedulers()[own.feed](
-        SchedulerOptions(config_file=own.slurm_conf, url=own.url or "", user=own.user, token=token, ca_file=own.ca_file)
+        SchedulerOptions(
+            config_file=own.slurm_conf or own.pbs_conf,
+            accounting_logs=own.accounting_logs,
+            url=own.url or "",
+            user=own.user,
+            token=token,
+            ca_file=own.ca_file,
+        )
     )
