@@ -122,6 +122,37 @@ def test_each_location_fails_alone(read_model):
     ]
 
 
+@pytest.mark.parametrize(
+    ("asked", "offered", "lacking"),
+    [
+        ({"gpus": 4}, ["gpu"], "4 GPUs"),
+        ({"gpus": 5000}, [], "5,000 GPUs"),
+        ({"gpus": 2, "gpu_type": "a100"}, ["gpu"], "2 a100 GPUs"),
+        ({"gpus": 1, "gpu_type": "h100"}, [], "1 h100 GPU"),
+        ({"gpus_per_node": 8}, [], "8 GPUs"),
+        ({"memory_per_node_mb": 200 * 1024}, ["gpu"], "200 GB of memory on a node"),
+        ({"memory_per_node_mb": 300 * 1024}, [], "300 GB of memory on a node"),
+        ({"memory_per_cpu_mb": 300 * 1024}, [], "300 GB of memory on a node"),
+        ({"memory_per_cpu_mb": 1024}, ["cpu", "gpu"], ""),
+    ],
+)
+def test_without_nodes_only_queues_known_to_have_the_gpus_and_memory_are_offered(store, asked, offered, lacking):
+    ran = {"submit": T - 9, "start": T - 8, "end": T - 7, "cpus": 8, "nodes": 2}
+    large = {"job": "1", "queue": "gpu", "gpus": 8, "gpu_type": "a100", "memory_mb": 512 * 1024}
+    archive(store, "oak", snapshot(T, ran | large, ran | {"job": "2", "queue": "cpu"}))
+    Refresher(store, "oak").refresh()
+    offers = ReadModel(ServiceSettings(), store, lambda: T).offers(Request(limit_s=600, **asked))
+    assert [offer.queue for offer in offers if offer.start] == offered
+    assert all(f"is known to have had {lacking}" in offer.unavailable for offer in offers if not offer.start)
+
+
+@pytest.mark.parametrize("gpus", [4, 5000])
+def test_the_demo_offers_no_cpu_queue_for_gpus(read_model, gpus):
+    cpu, gpu = read_model.offers(Request(cpus=64, gpus=gpus, limit_s=4 * 3600))
+    assert (cpu.start, gpu.start) == (None, None)
+    assert cpu.unavailable.endswith(f"{gpus:,} GPUs")
+
+
 def test_an_owner_sees_only_their_own_jobs(read_model, folder):
     with Store(folder / "demo.sqlite") as store:
         owners = dict(store.jobs("alder").select("job", "user").rows())

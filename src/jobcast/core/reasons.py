@@ -81,6 +81,8 @@ class ReasonKind(Enum):
     NO_ROUTE = "no partition that it routes to takes the job: {}"
     CHUNKS_DO_NOT_FIT = "its chunks do not fit on the partition's nodes all at once"
     AND = "{}; {}"
+    UNKNOWN_HARDWARE = "its nodes are not listed, and no job that ran there is known to have had {}"
+    ON_A_NODE = "{} on a node"
     NEVER_RAN = "no job is known to have run there"
     BEYOND_HISTORY = "its limits are unknown, and no job that ran there asked for more than {}"
     OTHER_ACCOUNTS = "the partition is for other accounts"

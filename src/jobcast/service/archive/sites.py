@@ -67,9 +67,14 @@ def _as_seen(partition: Partition, jobs: pl.DataFrame, *, is_stated: bool) -> Pa
         return replace(partition, needs_reservation=True, reservation=partition.name)
     if (ran := jobs.drop_nulls("start")).is_empty():  # A routing queue keeps only jobs that are held.
         return partition if is_stated else replace(partition, most_ever_run={}, hidden=jobs["held"].all())
-    most = ran.select(pl.col("cpus", "gpus", "nodes").max(), seconds=pl.col("limit_s").max(), jobs=1).row(0, named=True)
+    per_node = (pl.col("gpus", "memory_mb") / pl.col("nodes").fill_null(1).clip(1)).max().name.prefix("node_")
+    most = ran.select(pl.col("cpus", "gpus", "nodes").max(), per_node, seconds=pl.col("limit_s").max(), jobs=1)
+    by_type = ran.drop_nulls("gpu_type").group_by("gpu_type").agg(pl.col("gpus").max())
+    sizes = most.row(0, named=True) | {f"gpus:{name}": gpus for name, gpus in by_type.iter_rows()}
     stated = {"cpus": partition.most_cpus, "nodes": partition.most_cpus, "seconds": partition.longest_s}
-    unknown = {name: size for name, size in most.items() if size is not None and math.isinf(stated.get(name, math.inf))}
+    unknown = {
+        name: size for name, size in sizes.items() if size is not None and math.isinf(stated.get(name, math.inf))
+    }
     return replace(partition, most_ever_run=unknown)
 
 

@@ -40,6 +40,8 @@ class Misfit:
 
 
 MAX_ROUTE_DEPTH = 8
+ORDINARY_MEMORY_PER_CPU_MB = 2048
+"""What nodes that are not listed are taken to have at least."""
 
 
 class _Room(NamedTuple):
@@ -109,6 +111,8 @@ def place(index: ClusterIndex, request: Request, partition: Partition, *, queued
         if request.chunks:
             _check_rules(_by_totals(request, partition, limit_s), request, rules)
         if not cluster.nodes:
+            if not queued:
+                _check_seen_hardware(request, partition)
             return _place_without_nodes(request, partition, limit_s)
         if request.chunks:
             placement = _place_chunks(index, request, partition, limit_s)
@@ -175,6 +179,20 @@ def _by_totals(request: Request, partition: Partition, limit_s: float) -> Placem
     return Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
 
 
+def _check_seen_hardware(request: Request, partition: Partition) -> None:
+    """Where no nodes are listed, only the jobs that ran show that there are such GPUs, or so much memory."""
+    seen, (cpus, gpus) = partition.most_ever_run or {}, _totals(request, request.nodes)
+    if gpus > seen.get(resource := _gpu_resource(request.gpu_type), 0):
+        raise _NoFitError(ReasonKind.UNKNOWN_HARDWARE(Amount(gpus, resource)))
+    node_gpus = max(request.gpus_per_node, gpus / (request.most_nodes or math.inf))
+    node_mb = request.memory_per_node_mb or (request.memory_per_gpu_mb or 0) * (node_gpus or min(gpus, 1))
+    ordinary_mb = ORDINARY_MEMORY_PER_CPU_MB * (cpus / request.nodes if node_mb else request.cpus_per_task)
+    node_mb = node_mb or (request.memory_per_cpu_mb or 0) * request.cpus_per_task
+    for amount, resource, assumed in ((node_gpus, "gpus", 0), (node_mb, "memory_mb", ordinary_mb)):
+        if amount > max(seen.get(f"node_{resource}", 0), assumed):
+            raise _NoFitError(ReasonKind.UNKNOWN_HARDWARE(ReasonKind.ON_A_NODE(Amount(amount, resource))))
+
+
 def _place_without_nodes(request: Request, partition: Partition, limit_s: float) -> Placement:
     """Feeds such as GLUE2 give a queue's limits, but not its hardware."""
     cpus, gpus = _totals(request, request.nodes)
@@ -183,7 +201,7 @@ def _place_without_nodes(request: Request, partition: Partition, limit_s: float)
     if (most := partition.most_ever_run) is not None:
         if not most:
             raise _NoFitError(ReasonKind.NEVER_RAN())
-        for name, amount in {"cpus": cpus, "gpus": gpus, "nodes": request.nodes, "seconds": request.limit_s}.items():
+        for name, amount in {"cpus": cpus, "nodes": request.nodes, "seconds": request.limit_s}.items():
             if (amount or 0) > most.get(name, math.inf):
                 raise _NoFitError(ReasonKind.BEYOND_HISTORY(Amount(most[name], name)))
     return Placement(partition.name, request.account, request.qos, limit_s, cpus, request.nodes, gpus, None)
