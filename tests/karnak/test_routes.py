@@ -141,15 +141,55 @@ def test_the_first_generation_keeps_the_order_and_the_second_sorts(web):
 @pytest.mark.parametrize(
     ("extra", "sizes"),
     [
-        ("", {"Fast": 2, "Medium": 2, "Slow": 0}),
-        ("<Format>group</Format><NumGroups>1</NumGroups><Labels/>", {"1": 2, "2": 2, "3": 0}),
-        ("<Format>LabeledGroup</Format><Labels>a,b,c,d</Labels>", {"a": 1, "b": 1, "c": 1, "d": 1}),
+        ("", {"Fast": 2, "Medium": 1, "Slow": 1}),
+        ("<Format>group</Format><NumGroups>1</NumGroups><Labels/>", {"1": 2, "2": 1, "3": 1}),
+        ("<Format>LabeledGroup</Format><Labels>a,b,c,d</Labels>", {"a": 2, "b": 1, "c": 0, "d": 1}),
     ],
 )
-def test_groups_are_cut_as_karnak_cut_them(web, extra, sizes):
-    root = karnak_xml(predict(web, "v2/starttime", xml_question(extra)).text)
+def test_like_waits_share_a_group_and_failures_are_in_the_last(web, extra, sizes):
+    places = [("oak", "long"), ("ash", "long"), ("elm", "long"), ("elm", "short")]
+    root = karnak_xml(predict(web, "v2/starttime", xml_question(extra, places)).text)
     assert {group.get("Label"): len(group) for group in root.findall("Group")} == sizes
     assert root.findtext(".//Error").startswith("long@ash: ")
+
+
+def test_the_index_leads_to_a_form_whose_labels_come_with_times_and_are_called_ranks(web):
+    form = re.search(r'href="([^"]+predict_form.html)"', web.get("/karnak").text)[1]
+    assert "LabeledGroup" in web.get(form).text
+    query = {"queue": ["long@oak", "long@elm"], "PredOutputFormat": "LabeledGroup"}
+    html = web.get(form.replace("_form", ""), params=query).text
+    assert re.search(rf"<td>Fast</td><td>elm</td><td>long</td><td>{HMS}</td>", html)
+    assert "are ranks" in html
+    assert "1 processing core for 1 hour." in html
+
+
+@pytest.mark.parametrize("generation", ["", "v2/"])
+def test_a_page_gives_the_reason_for_each_n_a(web, generation):
+    query = {"system": "oak", "queue": "short@oak", "hours": 9}
+    html = web.get(f"/karnak/{generation}waittime/predict.html", params=query).text
+    assert "N/A" in html
+    assert "short@oak: the partition allows at most 4 h" in html
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "system/quiet/job/waiting.html",
+        f"system/oak/job/{PENDING}/prediction/starttime.html",
+        "v2/starttime/predict.html?queue=long@oak",
+    ],
+)
+def test_a_page_has_only_the_readers_zone(web, path):
+    html = web.get(f"/karnak/{path}").text
+    assert "<time " in html
+    assert not re.search(rf"C[SD]T|\d\d/\d\d {HMS}|&lt;time", html)
+
+
+def test_text_keeps_its_sentence_and_its_columns(web):
+    body = "processors 1\nrequestedWallTime 01:00:00\nlocation elm long"
+    lines = predict(web, "v2/waittime", body, "text/plain").text.splitlines()
+    assert lines[1] == "that will use 1 processing core for 1 hour and 0 minutes."
+    assert (lines[4].split(), lines[6].split()) == (["Group", "System", "Queue"], ["Fast", "elm", "long"])
 
 
 def test_json_is_valid(web):

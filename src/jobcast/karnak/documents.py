@@ -7,16 +7,18 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from markupsafe import Markup
 
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.statuses import Counts, JobMeans, QueueStatus, SystemStatus
+from jobcast.core.text import counted
 from jobcast.karnak.formats import TEXT, Document, TextTable, Tree, hms
 from jobcast.karnak.questions import Question
 from jobcast.service.read_model.views import JobPage, ServedJob
 from jobcast.service.web.limits import LATEST_TIME
-from jobcast.service.web.rendering import instant
-from jobcast.waits.answers.groups import cut_into_groups
+from jobcast.service.web.rendering import instant, time_element
+from jobcast.waits.answers.groups import RANKS_NOTE, cut_into_groups
 from jobcast.waits.answers.offers import QueueOffer
 
 ALL_JOBS = "all_jobs"
@@ -119,13 +121,17 @@ def one_queue(system: SystemStatus, queue: QueueStatus) -> Document:
 
 
 class Predictions:
-    """The documents that tell times of day, of one kind: `waittime` or `starttime`."""
+    """The documents that tell times of day, of one kind: `waittime` or `starttime`.
 
-    def __init__(self, kind: str, now: float, zone_name: str, *, second_generation: bool) -> None:
+    Text keeps Karnak's zone and columns, which scripts may read. A page has the reader's zone, and tells more.
+    """
+
+    def __init__(self, kind: str, now: float, zone_name: str, *, second_generation: bool, is_page: bool) -> None:
         local = datetime.fromtimestamp(now, ZoneInfo(zone_name))
         # A column has one heading, so all its times keep today's offset.
         self._zone = timezone(local.utcoffset())  # type: ignore[arg-type]
-        self._zone_name = f"({local.tzname()})"
+        self._zone_name = "" if is_page else f"({local.tzname()})"
+        self._is_page, self._sentence = is_page, (Markup if is_page else str)
         self._kind, self._now, self._second_generation = kind, now, second_generation
         self._is_wait = kind == WAIT_TIME
         self._heading = f"Predicted Wait Time{_HMS}" if self._is_wait else f"Predicted Start Time\n{self._zone_name}"
@@ -174,11 +180,17 @@ class Predictions:
             "SubmitTime": instant(self._now),
         }
         hours, minutes = divmod(question.limit_s // MINUTE_S, 60)
-        opening = [
-            f"Prediction for a job submitted at {self._clock(self._now)} {self._zone_name}",
-            f"that will use {question.processors} processing cores for {hours} hours and {minutes} minutes.",
+        limit = [
+            counted(count, unit) for count, unit in ((hours, "hour"), (minutes, "minute")) if count or not self._is_page
         ]
-        failures = [_failure(offer) for offer in offers if offer.start is None and self._second_generation]
+        cores = counted(question.processors, "processing core").replace(",", "")
+        opening = [
+            self._sentence("Prediction for a job submitted at {} {}").format(self._clock(self._now), self._zone_name),
+            f"that will use {cores} for {' and '.join(limit) or 'under a minute'}.",
+        ]
+        if self._is_page:
+            opening = [Markup(" ").join(opening), *[RANKS_NOTE] * bool(question.groups)]
+        failures = [_failure(one) for one in offers if one.start is None and (self._second_generation or self._is_page)]
         return Document(table.caption, "QueuePredictions", {**tree, **content}, [*opening, "", table, *failures])
 
     def _raw(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, TextTable]:
@@ -198,17 +210,24 @@ class Predictions:
         )
 
     def _grouped(self, question: Question, offers: Sequence[QueueOffer]) -> tuple[Tree, TextTable]:
-        # By number, since two groups may share a label.
-        numbers = cut_into_groups(len(offers), [str(number) for number in range(len(question.groups))])
+        # By number, since two groups may share a label. Locations that failed are in the last.
+        waits_s = [float(offer.start.median()[0]) for offer in offers if offer.start]
+        numbers = cut_into_groups(waits_s, [str(number) for number in range(len(question.groups))])
+        numbers += [str(len(question.groups) - 1)] * (len(offers) - len(numbers))
         groups, rows = [], []
         for number, label in enumerate(question.groups):
             members = [offer for offer, its in zip(offers, numbers, strict=True) if its == str(number)]
             served = [{"@system": one.system, "@queue": one.queue} for one in members if one.start is not None]
             failed = [_failure(one) for one in members if one.start is None]
             groups.append({"@Label": label, "Member": served or None, "Error": failed or None})
-            rows += [["N/A" if one.start is None else label, one.system, one.queue or ""] for one in members]
+            for one in members:
+                time = self._prediction(self._now + one.start.median()[0])[1] if one.start else "N/A"
+                rows.append([label if one.start else "N/A", one.system, one.queue or "", *[time] * self._is_page])
         caption = "predicted wait time" if self._is_wait else "Predicted start time"
-        return {"Group": groups}, TextTable(caption, ["Group", "System", "Queue"], rows)
+        caption = caption.capitalize() if self._is_page else caption
+        return {"Group": groups}, TextTable(
+            caption, ["Group", "System", "Queue", *[self._heading] * self._is_page], rows
+        )
 
     def _prediction(self, start: float) -> tuple[Tree, str]:
         start = max(float(start), self._now)
@@ -224,12 +243,15 @@ class Predictions:
         return [self._clock(job.submit), str(round(job.cpus or 0)), hms(job.limit_s or 0)]
 
     def _clock(self, moment: float) -> str:
+        if self._is_page:
+            return time_element(moment)
         return f"{datetime.fromtimestamp(min(max(moment, 0), LATEST_TIME), self._zone):%m/%d %H:%M:%S}"
 
     def _staleness(self, system: SystemStatus) -> list[str]:
         if not system.stale or system.as_of is None:
             return []
-        return [f"Nothing has been heard from {system.name} since {self._clock(system.as_of)} {self._zone_name}."]
+        since = self._clock(system.as_of) + f" {self._zone_name}".rstrip()
+        return [self._sentence("Nothing has been heard from {} since {}.").format(system.name, since)]
 
 
 def _failure(offer: QueueOffer) -> str:

@@ -50,7 +50,8 @@ class _Call:
 
     def predictions(self) -> documents.Predictions:
         kind, zone = self.parts.get("kind") or documents.WAIT_TIME, self.context.settings.karnak_timezone
-        return documents.Predictions(kind, time.time(), zone, second_generation=self.second_generation)
+        is_page = self.parts["form"] == "html"
+        return documents.Predictions(kind, time.time(), zone, second_generation=self.second_generation, is_page=is_page)
 
     def reply(self, document: Document) -> Response:
         if self.parts["form"] == "html":

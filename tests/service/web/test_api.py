@@ -96,13 +96,15 @@ def test_a_quiet_system_never_ranks_first(client):
     [
         ({}, [None, None, None]),
         ({"format": "group", "groups": 2}, ["1", "1", "2"]),
-        ({"format": "labels"}, ["Fast", "Medium", "Slow"]),
+        ({"format": "labels"}, ["Fast", "Fast", "Medium"]),
         ({"format": "labels", "labels": ["now", "später"]}, ["now", "now", "später"]),
-        ({"format": "colour"}, ["Blue", "Yellow", "Red"]),
+        ({"format": "colour"}, ["Blue", "Blue", "Yellow"]),
     ],
 )
 def test_the_four_formats(client, options, groups):
-    assert [one.group for one in client.would(cpus=1, limit_s=600, locations=["oak"], **options).queues] == groups
+    places = [("oak", "long"), ("elm", "long"), ("elm", "short"), ("quiet", "long")]
+    ranking = client.would(cpus=1, limit_s=600, locations=places, **options)
+    assert [one.group for one in ranking.queues] == [*groups, None]
 
 
 def test_the_client_raises_one_error_for_each_kind_of_failure(client):

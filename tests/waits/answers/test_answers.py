@@ -202,9 +202,27 @@ def test_advice_needs_the_users_past_and_the_models_consent():
     assert answer_request(outlook(history=history), replace(request, user=None), ForecastOptions()).advice is None
 
 
-def test_groups_are_cut_as_karnak_cut_them():
-    assert "".join(cut_into_groups(8, group_names("group"))) == "11122233"
-    assert cut_into_groups(4, group_names("color")) == ["Blue", "Blue", "Yellow", "Yellow"]
+@pytest.mark.parametrize(
+    ("waits_s", "groups"),
+    [
+        ([0, 0, 1], "111"),
+        ([6240, 6300, 7000], "111"),
+        ([1, 6240, 6300, 7000, 90_000, 95_000], "122233"),
+        ([0, 1, 2, 3, 4, 6240], "111112"),
+        ([30, 2, 9000], "112"),
+        ([], ""),
+    ],
+)
+def test_like_waits_share_a_group(waits_s, groups):
+    assert "".join(cut_into_groups(waits_s, group_names("group"))) == groups
+
+
+def test_a_long_chain_of_like_waits_is_cut_all_the_same():
+    groups = cut_into_groups(range(0, 36_000, 200), group_names("color"))
+    assert list(dict.fromkeys(groups)) == ["Blue", "Yellow", "Red"]
+
+
+def test_labels_go_only_with_their_format():
     with pytest.raises(UsageError, match="only with"):
         group_names("raw", labels=["a"])
 

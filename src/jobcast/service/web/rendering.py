@@ -1,10 +1,12 @@
 """Pages, in the look of jobcast's reports, and the few files that they load."""
 
 import hashlib
+import math
 import time
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple, Self
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -25,6 +27,18 @@ _POLICY = (
     "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
 )
+
+
+class Pager(NamedTuple):
+    number: int
+    pages: int
+    offset: int
+
+    @classmethod
+    def of(cls, wanted: int, items: int, per_page: int) -> Self:
+        """Lists shrink under a reader's links, so a page past the end is the last one."""
+        pages = max(math.ceil(items / per_page), 1)
+        return cls(number := min(wanted, pages), pages, (number - 1) * per_page)
 
 
 def page(context: RequestContext, template: str, status: int = 200, **values: object) -> HTMLResponse:
@@ -53,7 +67,7 @@ def _environment() -> jinja2.Environment:
     pages = environment().overlay(loader=jinja2.ChoiceLoader(loaders))
     pages.filters = pages.filters | {
         "instant": instant,
-        "time": _time,
+        "time": time_element,
         "count": lambda number: "-" if number is None else f"{number:,.0f}",
         "span": lambda seconds: "-" if seconds is None else format_duration(round(seconds)),
         "window": lambda seconds: _WINDOWS.get(seconds) or format_duration(seconds),
@@ -65,7 +79,8 @@ def _environment() -> jinja2.Environment:
     return pages
 
 
-def _time(moment: float | None) -> str:
+def time_element(moment: float | None) -> str:
+    """In UTC, until the page's script puts it into the reader's zone."""
     if moment is None:
         return "-"
     spelled = instant(moment)

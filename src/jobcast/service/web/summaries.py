@@ -29,10 +29,10 @@ def job_forecast(job: ServedJob, system: SystemStatus, options: ForecastOptions)
 
 
 def ranking(offers: Sequence[QueueOffer], options: ForecastOptions, groups: Sequence[str] = ()) -> Ranking:
-    """A quiet feed ranks below every fresh one."""
+    """A quiet feed ranks below every fresh one, and is in no group."""
     in_order = sorted(offers, key=lambda offer: (2,) if offer.start is None else (offer.stale, *offer.rank))
     now = float(round(time.time()))
-    names = iter(cut_into_groups(sum(offer.start is not None for offer in offers), groups))
+    names = iter(cut_into_groups([offer.rank[-1] for offer in in_order if offer.start and not offer.stale], groups))
     return Ranking(
         now, options.confidence, tuple(_queue_forecast(one, next(names, None), now, options) for one in in_order)
     )

@@ -36,7 +36,7 @@ class QueueOffer:
     from_plan: bool = False
     stale: bool = False
     advice: Advice | None = None  # Only for a request with a user, on the best queue of a system.
-    rank: tuple[float, ...] = (math.inf,)  # The lowest is best.
+    rank: tuple[float, ...] = (math.inf,)  # The lowest is best. It ends with the median wait in seconds.
 
 
 def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
@@ -91,7 +91,7 @@ def answer_request(
     cluster = outlook.site.index.cluster
     now = now or cluster.now
     ranked = sorted(queue_offers(outlook, request, now, public=public), key=lambda offer: offer.rank)
-    names = iter(cut_into_groups(sum(offer.start is not None for offer in ranked), groups))
+    names = iter(cut_into_groups([offer.rank[-1] for offer in ranked if offer.start], groups))
     offers = tuple(
         Offer(
             partition=offer.queue or "",
