@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from jobcast.core.jobs import JOB_SCHEMA
 
-SCHEMA_VERSION = "0002"
+SCHEMA_VERSION = "0003"
 """The newest migration. It is repeated here so that opening a current database does not import Alembic."""
 
 metadata = sa.MetaData()
@@ -79,6 +79,13 @@ watched_jobs = sa.Table(
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("events", "size_bytes")),
     sa.Column("is_full", sa.Boolean, nullable=False),
     sa.Index("watched_jobs_by_holder", "holder"),
+)
+
+watch_sessions = sa.Table(
+    "watch_sessions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )
 
 watched_events = sa.Table(

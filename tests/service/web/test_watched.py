@@ -262,6 +262,12 @@ def test_a_session_needs_our_form_and_the_token_and_only_reads(service, web, mon
     with serving(service) as another_process, serving(service, watch={"tokens": {"ada": "x" * 16}}) as changed_token:
         assert shows_jobs(cookie, another_process)
         assert not shows_jobs(cookie, changed_token)
+        own = f"jobcast_form={nonce}"
+        first = present(token, nonce, Cookie=own).headers["Set-Cookie"].partition(";")[0]
+        second = present(token, nonce, Cookie=f"{own}; {first}").headers["Set-Cookie"].partition(";")[0]
+        assert [shows_jobs(one, another_process) for one in (first, second)] == [False, True]
+        web.post("/watched/session", data={"leave": "1", "nonce": nonce}, headers={"Cookie": f"{own}; {second}"})
+        assert [shows_jobs(one, another_process) for one in (second, cookie)] == [False, True]
     tomorrow = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
     assert not shows_jobs(cookie)

@@ -54,7 +54,7 @@ def serve(
     """Run the service: feeds, forecasts, web pages and the API."""
     if check and role is Role.COLLECTOR:
         raise UsageError("--check reads from the web side, which --role collector does not run")
-    _need("server", "pydantic_settings", "fastapi", "uvicorn", "defusedxml", "itsdangerous", "prometheus_client")
+    _need("server", "pydantic_settings", "fastapi", "uvicorn", "defusedxml", "prometheus_client")
     from jobcast.service.settings import load_settings
 
     settings = load_settings(config, database=db, host=host, port=port, workers=workers)

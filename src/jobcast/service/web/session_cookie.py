@@ -1,17 +1,19 @@
-"""How a browser holds a watch token: as a signed session cookie, which reads that token's jobs and cannot post.
+"""How a browser holds a watch token: as a session cookie, which reads that token's jobs and cannot post.
 
-The token itself signs it, so every web process accepts it, and a change of token ends it.
+The database lists the sessions, so signing out ends one in every web process, and for every copy of its cookie. It
+holds only digests that are keyed with the token, so a change of token ends them too.
 """
 
-import hashlib
 import hmac
 import secrets
+import time
 
+import sqlalchemy as sa
 from fastapi import HTTPException, Request, Response
-from itsdangerous import TimestampSigner
 
 from jobcast.core.durations import HOUR_S
 from jobcast.service.web.context import RequestContext
+from jobcast.store.tables import watch_sessions
 
 LASTS_S = 12 * HOUR_S
 _SESSION, _NONCE = "jobcast_watch", "jobcast_form"
@@ -19,17 +21,22 @@ _SESSION, _NONCE = "jobcast_watch", "jobcast_form"
 
 def holder_of(request: Request, context: RequestContext) -> str | None:
     cookie = request.cookies.get(_SESSION, "")
-    holder = cookie.rsplit(".", 2)[0]
-    is_valid = holder in context.settings.watch.tokens and _signer(context, holder).validate(cookie, LASTS_S)
-    return holder if is_valid else None
+    query = sa.select(watch_sessions.c.expires_at).filter_by(digest=_digest(context, cookie))
+    with context.store.database.reading() as connection:
+        return cookie.rpartition(".")[0] if (connection.scalar(query) or 0) > time.time() else None
 
 
-def give(request: Request, reply: Response, context: RequestContext, holder: str) -> None:
-    _set(request, reply, context, _SESSION, _signer(context, holder).sign(holder).decode(), LASTS_S)
-
-
-def withdraw(request: Request, reply: Response, context: RequestContext) -> None:
-    _set(request, reply, context, _SESSION, "", 0)
+def switch(request: Request, reply: Response, context: RequestContext, holder: str | None) -> None:
+    """End the browser's session, and begin one for the holder, if there is one."""
+    cookie, now, columns = f"{holder}.{secrets.token_hex(16)}" if holder else "", time.time(), watch_sessions.c
+    is_own = columns.digest == _digest(context, request.cookies.get(_SESSION, ""))
+    with context.store.database.writing() as connection:
+        connection.execute(watch_sessions.delete().where(is_own | (columns.expires_at < now)))
+        if holder:
+            connection.execute(
+                watch_sessions.insert().values(digest=_digest(context, cookie), expires_at=now + LASTS_S)
+            )
+    _set(request, reply, context, _SESSION, cookie, LASTS_S if holder else 0)
 
 
 def nonce_for(request: Request) -> str:
@@ -49,9 +56,11 @@ def check_form(request: Request, nonce: str) -> None:
         raise HTTPException(403, "this form did not come from this site, or cookies are off; open its page again")
 
 
-def _signer(context: RequestContext, holder: str) -> TimestampSigner:
-    token = context.settings.watch.tokens[holder].get_secret_value()
-    return TimestampSigner(token, salt=f"session of {context.user or ''}", digest_method=hashlib.sha256)
+def _digest(context: RequestContext, cookie: str) -> str:
+    if (token := context.settings.watch.tokens.get(cookie.rpartition(".")[0])) is None:
+        return ""
+    message = f"{cookie}\n{context.user or ''}".encode(errors="replace")
+    return hmac.digest(token.get_secret_value().encode(), message, "sha256").hex()
 
 
 def _set(request: Request, reply: Response, context: RequestContext, name: str, value: str, age_s: int | None) -> None:

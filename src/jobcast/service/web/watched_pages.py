@@ -1,6 +1,5 @@
 """The pages of watched jobs, and the form on which a browser presents its token."""
 
-import math
 import time
 from contextlib import suppress
 from typing import Annotated, Any
@@ -14,7 +13,7 @@ from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.watched.playback import CatchingUpError, Picture
 from jobcast.service.web import session_cookie
 from jobcast.service.web.context import Context, RequestContext
-from jobcast.service.web.rendering import page
+from jobcast.service.web.rendering import Pager, page
 from jobcast.service.web.timeline import timeline
 from jobcast.store.watched_jobs import StoredJob
 
@@ -28,24 +27,28 @@ _MAX_FLAGS_SHOWN = 50
 async def watched_jobs(
     request: Request, context: Context, number: Annotated[int, Query(alias="page", ge=1, le=10**6)] = 1
 ) -> Response:
-    if (holder := session_cookie.holder_of(request, context)) is None:
+    if (holder := await _holder(request, context)) is None:
         return _token_form(request, context, 200)
 
     def look() -> dict[str, Any]:
         jobs, deadline = context.watched.jobs(holder), context.watched.deadline()
-        shown = jobs[(number - 1) * _JOBS_PER_PAGE : number * _JOBS_PER_PAGE]
-        rows = [(job, _picture_by(context, job, deadline)) for job in shown]
-        return {"rows": rows, "pages": math.ceil(len(jobs) / _JOBS_PER_PAGE)}
+        pager = Pager.of(number, len(jobs), _JOBS_PER_PAGE)
+        shown = jobs[pager.offset : pager.offset + _JOBS_PER_PAGE]
+        return {"rows": [(job, _picture_by(context, job, deadline)) for job in shown], "pager": pager}
 
     shown = await context.limiters.playbacks.run(look)
-    return _with_form(request, context, "watched_jobs.html", 200, holder=holder, number=number, **shown)
+    return _with_form(request, context, "watched_jobs.html", 200, holder=holder, **shown)
 
 
 @router.get("/{job_id}")
 async def watched_job(request: Request, context: Context, job_id: str) -> Response:
-    if (holder := session_cookie.holder_of(request, context)) is None:
+    if (holder := await _holder(request, context)) is None:
         return _token_form(request, context, 401, job_id=job_id)
-    job = await context.limiters.playbacks.run(lambda: context.watched.job(holder, job_id))
+    try:
+        job = await context.limiters.playbacks.run(lambda: context.watched.job(holder, job_id))
+    except NotFoundError:
+        complaint = f"the token “{holder}” has no such job. It was reported under another, or has been deleted"
+        return _token_form(request, context, 404, job_id=job_id, complaint=complaint)
     picture = await context.limiters.playbacks.run(lambda: _picture_by(context, job, context.watched.deadline()))
     if picture is None:
         return page(context, "watched_job.html", job=job, picture=None)
@@ -62,13 +65,15 @@ async def session(request: Request, context: Context) -> Response:
     job_id = form.get("job", "")
     ending = f"/{job_id}" if job_id.isascii() and job_id.isalnum() else ""
     reply = RedirectResponse(f"{context.settings.path_prefix}/watched{ending}", 303)
-    if "leave" in form:
-        session_cookie.withdraw(request, reply, context)
-    elif holder := context.settings.watch.holder_of(form.get("token", "").strip()):
-        session_cookie.give(request, reply, context, holder)
-    else:
+    holder = context.settings.watch.holder_of(form.get("token", "").strip())
+    if holder is None and "leave" not in form:
         return _token_form(request, context, 401, job_id=job_id, complaint="that is not a watch token of this service")
+    await context.limiters.events.run(lambda: session_cookie.switch(request, reply, context, holder))
     return reply
+
+
+async def _holder(request: Request, context: RequestContext) -> str | None:
+    return await context.limiters.events.run(lambda: session_cookie.holder_of(request, context))
 
 
 def _token_form(
