@@ -10,6 +10,7 @@ from jobcast.core.statuses import (
     QueueStatus,
     SystemStatus,
     TrackRecord,
+    WaitsOfSize,
     WaitStatistics,
 )
 
@@ -34,4 +35,5 @@ __all__ = [
     "TrackRecord",
     "Wait",
     "WaitStatistics",
+    "WaitsOfSize",
 ]

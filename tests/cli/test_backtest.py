@@ -1,9 +1,13 @@
 import gzip
 import json
+import re
 
 import polars as pl
 import pytest
 
+from jobcast.core.backtests import Backtest, Moment, Target
+from jobcast.core.durations import format_duration
+from jobcast.reports.backtest import verdict
 from jobcast.synthetic.jobs import synthetic_jobs
 from tests.support.command import assert_refused, jobcast
 from tests.support.jobs import write_swf
@@ -28,11 +32,32 @@ def test_the_file_of_forecasts_gives_the_printed_figures_and_the_report_stands_a
     assert printed["jobs"] == len(joined) == len(due)
     assert printed["mae"] == pytest.approx((joined["wait"] - joined["actual"]).abs().mean() / joined["actual"].mean())
     page = (tmp_path / "r.html").read_text()
+    opening = re.search(r'<p class="verdict">(.*?)</p>\s*<p>(.*?)</p>', page)
+    error = format_duration(round((joined["wait"] - joined["actual"]).abs().mean()))
+    assert opening[1].startswith("Trust" if printed["coverage"] >= 0.85 else "Do not rely on the intervals")
+    assert f"karnak was off by {error} on average" in opening[1]
+    assert "from 2026-01-07 to 2026-01-08" in opening[2]
     assert page.count("<svg") == 3
     assert "regression trees" in page
     assert "&lt;b&gt;log.swf" in page
     assert "<b>log" not in page
     assert "<script" not in page
+
+
+@pytest.mark.parametrize(
+    ("jobs", "coverage", "coverage_long", "error_s", "words"),
+    [
+        (500, 0.9, None, 600, "Trust the intervals, and take a single forecast time as a good guide: 90%"),
+        (500, 0.9, 0.7, 2400, r"Trust the intervals \(but only 70% held .* as a rough guide"),
+        (500, 0.9, 0.0, 2400, r"Trust the intervals \(but only 0% held"),
+        (500, 0.7, 0.9, 7200, "Do not rely on the intervals, and do not rely on .* off by 2 h .* mean was 1 h"),
+        (20, 0.9, 0.9, 600, "There are too few forecasts to judge"),
+    ],
+)
+def test_the_verdict_follows_the_scores(jobs, coverage, coverage_long, error_s, words):
+    scores = pl.DataFrame([{"model": "m", "jobs": jobs, "coverage": coverage, "coverage_long": coverage_long}])
+    forecasts = pl.DataFrame([{"model": "m", "low": 0, "median": 3600 + error_s, "high": 99_999, "actual": 3600}])
+    assert re.match(words, verdict(Backtest("log", Target.WAIT, Moment.SUBMISSION, 0.9, scores, forecasts, [])))
 
 
 def test_models_are_compared_side_by_side(log):
@@ -72,4 +97,6 @@ def test_the_log_is_never_overwritten(log):
 def test_stats_shows_each_queue_and_draws_its_waits(log, tmp_path):
     lines = jobcast("stats", log, "--report", tmp_path / "r.html").stdout.splitlines()
     assert {line.split()[0] for line in lines[1:-1]} == {"(all)", "1", "2"}
-    assert (tmp_path / "r.html").read_text().count("<svg") == 3
+    page = (tmp_path / "r.html").read_text()
+    assert (page.count("<svg"), page.count('class="heat"')) == (3, 2)
+    assert re.search(r"say little about the next job's:\s+in the 8 weeks to 2026-01-0\d \(UTC\), half of", page)

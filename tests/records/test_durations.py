@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
-from jobcast.core.durations import format_duration, parse_duration_s
+from jobcast.core.durations import format_duration, parse_duration_s, round_ticks
 from jobcast.core.errors import UsageError
 
 
@@ -24,3 +26,15 @@ def test_refuses_what_is_no_clear_duration(text):
 )
 def test_writes_at_most_two_units(seconds, text):
     assert format_duration(seconds) == text
+
+
+@given(st.floats(0.01, 1e15))
+@example(160)
+def test_an_axis_has_a_few_ticks_whose_labels_are_exact(last_s):
+    zero, *ticks = round_ticks(last_s).items()
+    assert zero == (0, "0")
+    assert 1 <= len(ticks) <= 4
+    for at_s, label in ticks:
+        amount, unit = label.replace(",", "").split()
+        assert at_s == pytest.approx(int(amount) / 1000 if unit == "ms" else parse_duration_s(amount + unit))
+        assert at_s <= last_s * 1.001

@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 import jobcast
-from jobcast.waits.statistics import fit_exponentials
+from jobcast.core.statuses import WaitsOfSize
+from jobcast.waits.statistics import fit_exponentials, waits_by_size
 from tests.support.jobs import HOUR, jobs_of
 
 
@@ -12,6 +13,26 @@ def test_the_fit_finds_the_terms_of_a_sum_of_exponentials():
     fit = fit_exponentials(np.concatenate([random.exponential(30, 7000), random.exponential(20_000, 3000)]))
     assert fit.shares == pytest.approx([0.7, 0.3], abs=0.02)
     assert fit.means_s == pytest.approx([30, 20_000], rel=0.08)
+
+
+def test_waits_by_size_are_medians_of_at_least_five_jobs():
+    def started(count, wait_s, **request):
+        return [{"submit": n, "start": n + wait_s * (n + 1), **request} for n in range(count)]
+
+    jobs = jobs_of(
+        *started(5, 10, cpus=1, limit_s=HOUR),
+        *started(5, 100, cpus=64, limit_s=HOUR + 1),
+        *started(5, 1000, cpus=65, limit_s=float("inf")),
+        *started(4, 1, cpus=4, limit_s=HOUR),
+    )
+    assert waits_by_size(jobs, 9 * HOUR) == (
+        WaitsOfSize("cpus", 1, 1, HOUR, 5, 30),
+        WaitsOfSize("cpus", 17, 64, 4 * HOUR, 5, 300),
+        WaitsOfSize("cpus", 65, 256, None, 5, 3000),
+    )
+    with_gpus = jobs_of(*started(5, 10, cpus=32, gpus=4, limit_s=None), *started(1, 10, cpus=1, gpus=0, limit_s=None))
+    assert waits_by_size(with_gpus, HOUR) == (WaitsOfSize("gpus", 3, 4, None, 5, 30),)
+    assert waits_by_size(jobs, 9999 * HOUR) == ()
 
 
 def test_waits_that_are_all_zero_have_one_term():

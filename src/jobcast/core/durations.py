@@ -28,6 +28,16 @@ def parse_duration_s(text: str) -> float:
     raise UsageError(f"{text!r} is not a duration; write it like 90s, 1h30m, 4:00:00, 2d or 8w")
 
 
+def round_ticks(last_s: float) -> dict[float, str]:
+    """Two to five round durations from zero, for an axis. Their labels share one unit, so none is rounded."""
+    units = (("d", DAY_S), ("h", HOUR_S), ("min", MINUTE_S), ("s", 1), ("ms", 0.001))
+    unit, unit_s = next((one for one in units if last_s >= 3 * one[1]), units[-1])
+    count = max(last_s / unit_s, 1)
+    steps = (1, 2, 3, 6, 12, 24) if unit == "h" else (*(n * 10**power for power in range(20) for n in (1, 2, 5)),)
+    step = next(step for step in steps if count < 5 * step)
+    return {at * unit_s: f"{at:,} {unit}" if at else "0" for at in range(0, int(count) + 1, step)}
+
+
 def format_duration(seconds: float) -> str:
     """Write a duration in at most two units: `40 s`, `12 min`, `1 h 10`, `3 d 4 h`."""
     if not math.isfinite(seconds):

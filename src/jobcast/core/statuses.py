@@ -57,6 +57,18 @@ class WaitStatistics:
 
 
 @dataclass(frozen=True)
+class WaitsOfSize:
+    """Of the jobs of one range of sizes and of time limits that started in the last 4 weeks."""
+
+    resource: str  # `cpus`, `gpus` or `nodes`.
+    least: int
+    most: int
+    limit_s: int | None  # At most: 15 min, 1, 4, 12, 24 or 48 h. None for longer ones, or if none is known.
+    jobs: int
+    median_s: float
+
+
+@dataclass(frozen=True)
 class QueueStatus:
     name: str | None  # None for the whole system.
     counts: Counts
@@ -65,6 +77,7 @@ class QueueStatus:
     is_default: bool
     job_statistics: tuple[JobStatistics, ...]  # The last hour, four hours, day and week.
     waits: tuple[WaitStatistics, ...]  # Those of the last 4 hours, day, week, 4 and 8 weeks in which a job started.
+    waits_by_size: tuple[WaitsOfSize, ...] = ()  # Empty for the whole system.
 
 
 @dataclass(frozen=True)

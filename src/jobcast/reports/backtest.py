@@ -3,7 +3,7 @@
 import polars as pl
 
 from jobcast.core.backtests import Backtest, KarnakExample, Moment, Target
-from jobcast.core.durations import format_duration
+from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.reports.table import Table
 from jobcast.waits.scores import CONFIDENCES, MEANINGS
 
@@ -14,11 +14,35 @@ _MOMENTS = {
     Moment.HYPOTHETICAL: "at submission without the user's name",
     Moment.RUNNING: "while the job was running",
 }
+_MIN_TO_JUDGE = 200
+_COVERAGE_SLACK = 0.05
 
 
 def headline(result: Backtest) -> str:
     what = f"{result.scores['jobs'][0]:,} {_TARGETS[result.target]}"
     return f"{what}, forecast {_MOMENTS[result.when]}, with {result.confidence * 100:g}% intervals"
+
+
+def verdict(result: Backtest) -> str:
+    """How far to trust the first model."""
+    scores = result.scores.row(0, named=True)
+    error_s, actual_s = _errors_s(result).select("mean_error", "mean").row(0)
+    least = result.confidence - _COVERAGE_SLACK
+    intervals = "Trust the intervals" if scores["coverage"] >= least else "Do not rely on the intervals"
+    if scores["coverage"] >= least and scores["coverage_long"] is not None and scores["coverage_long"] < least:
+        intervals += f" (but only {scores['coverage_long']:.0%} held around forecasts of over an hour)"
+    if error_s > 0.9 * actual_s and error_s > MINUTE_S:
+        times = "do not rely on a single forecast time"
+    else:
+        times = (
+            f"take a single forecast time as a {'rough' if error_s > max(0.4 * actual_s, MINUTE_S) else 'good'} guide"
+        )
+    advice = f"{intervals}, and {times}" if scores["jobs"] >= _MIN_TO_JUDGE else "There are too few forecasts to judge"
+    return (
+        f"{advice}: {scores['coverage']:.0%} of the {_TARGETS[result.target]} fell inside their "
+        f"{result.confidence * 100:g}% interval, and {scores['model']} was off by {format_duration(round(error_s))} on "
+        f"average, where the mean was {format_duration(round(actual_s))}."
+    )
 
 
 def score_table(result: Backtest) -> Table:
@@ -49,7 +73,13 @@ def backtest_page(result: Backtest) -> str:
         "backtest.html",
         result=result,
         subject=_TARGETS[result.target],
+        verdict=verdict(result),
         headline=headline(result),
+        period=(scored["time"].min(), scored["time"].max()),
+        errors=Table(
+            ["model", "median error", "mean error", "median interval"],
+            [[model, *(format_duration(round(one)) for one in row)] for model, *row, _ in _errors_s(result).rows()],
+        ),
         scores=score_table(result),
         calibration=calibration_table(result),
         meanings=MEANINGS,
@@ -58,6 +88,20 @@ def backtest_page(result: Backtest) -> str:
         example=example,
         windows=example and _window_table(example),
         tree=example and wait_plots.tree(example.tree),
+    )
+
+
+def _errors_s(result: Backtest) -> pl.DataFrame:
+    error_s = (pl.col("median") - pl.col("actual")).abs()
+    return (
+        result.forecasts.drop_nulls("actual")
+        .group_by("model", maintain_order=True)
+        .agg(
+            median_error=error_s.median(),
+            mean_error=error_s.mean(),
+            width=(pl.col("high") - pl.col("low")).median(),
+            mean=pl.col("actual").mean(),
+        )
     )
 
 

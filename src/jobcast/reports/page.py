@@ -1,5 +1,6 @@
 """Self-contained HTML pages, from the templates beside this file."""
 
+from datetime import UTC, datetime
 from functools import cache
 
 import jinja2
@@ -22,4 +23,9 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters["duration"] = format_duration
+    templates.filters["date"] = _date
     return templates
+
+
+def _date(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d}"

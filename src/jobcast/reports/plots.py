@@ -18,6 +18,9 @@ COLOURS = ("#2a7fd0", "#e8862a", "#2fa37a", "#d1495b", "#8f6fc9", "#a58a4a", "#d
 GREY = "#8a929b"
 INK = "#010203"
 """Stands for the page's text colour, and is replaced by it."""
+PHONE_SIZE_IN = (4.3, 2.9)
+_MIN_SCALE = 0.72
+"""A plot that would shrink further, and with it its text, scrolls instead."""
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -51,7 +54,8 @@ def plot(
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(svg, format="svg", transparent=True, dpi=160, metadata=no_metadata)
     body = svg.getvalue().partition("<svg")[2].replace(INK, "currentColor")
-    return Markup('<svg class="plot" role="img" aria-label="{}"').format(description) + Markup(body)
+    opening = Markup('<svg class="plot" role="img" aria-label="{}" style="min-width: {:.1f}in"')
+    return opening.format(description, _MIN_SCALE * size_in[0]) + Markup(body)
 
 
 def label_durations(axis: Axis) -> None:

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from jobcast.core.backtests import TreeNode
 from jobcast.core.durations import HOUR_S, format_duration
 from jobcast.core.forecasts import Floats
-from jobcast.reports.plots import COLOURS, GREY, INK, label_durations, plot
+from jobcast.reports.plots import COLOURS, GREY, INK, PHONE_SIZE_IN, label_durations, plot
 from jobcast.waits.scores import covered
 from jobcast.waits.statistics import WINDOWS_S, Exponentials
 
@@ -31,13 +31,13 @@ def against_actual(forecasts: pl.DataFrame) -> Markup:
         shades = LinearSegmentedColormap.from_list("jobs", [(COLOURS[0], 0.12), (COLOURS[0], 1.0)])
         scale = LogNorm(1, max(np.quantile(counts[counts > 0], 0.99), 10))
         cells = axes.pcolormesh(edges_s, edges_s, counts, norm=scale, cmap=shades, rasterized=True)
-        axes.figure.colorbar(cells, ax=axes, label="forecasts", format="%g")
+        axes.figure.colorbar(cells, ax=axes, label="forecasts", format="%g", location="bottom", aspect=40)
         axes.plot(edges_s, edges_s, color=COLOURS[1], linewidth=1)
         axes.set(xscale="log", yscale="log", xlabel="actual", ylabel="forecast (median)", title=model)
         label_durations(axes.xaxis)
         label_durations(axes.yaxis)
 
-    return plot(f"The forecasts of {model} against what happened", draw, size_in=(5.6, 4.4))
+    return plot(f"The forecasts of {model} against what happened", draw, size_in=(4.3, 4.4))
 
 
 def coverage_over_time(forecasts: pl.DataFrame, confidence: float) -> Markup:
@@ -50,10 +50,11 @@ def coverage_over_time(forecasts: pl.DataFrame, confidence: float) -> Markup:
         axes.axhline(confidence, color=INK, linestyle="--", linewidth=1, label="promised")
         axes.set(ylim=(0, 1.02), ylabel="inside the interval", xlabel="time of the forecast (UTC)")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1)
 
-    return plot("How often the intervals held, over time", draw, size_in=(10, 3.4))
+    return plot("How often the intervals held, over time", draw, size_in=PHONE_SIZE_IN)
 
 
 def tree(root: TreeNode) -> Markup:
@@ -85,15 +86,15 @@ def wait_distributions(title: str, windows: pl.DataFrame, waits_s: list[Floats])
         for window, seen_s in zip(windows.iter_rows(named=True), waits_s, strict=True):
             colour = COLOURS[WINDOWS_S.index(window["window_s"])]
             started = np.searchsorted(np.sort(seen_s), grid_s, side="right") / len(seen_s)
-            axes.step(grid_s, started, where="post", color=colour, label=f"last {format_duration(window['window_s'])}")
+            axes.step(grid_s, started, where="post", color=colour, label=format_duration(window["window_s"]))
             fit = Exponentials(np.array(window["fit_shares"]), np.array(window["fit_means_s"]))
             axes.plot(grid_s, 1 - fit.chance_beyond(grid_s), color=colour, linestyle=":")
         axes.set(xscale="log", ylim=(0, 1.02), xlabel="wait", ylabel="started by then", title=title)
         label_durations(axes.xaxis)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend()
+        axes.legend(title="last", fontsize=9, labelspacing=0.2)
 
-    return plot(f"{title}: the share of jobs that had started after each wait", draw)
+    return plot(f"{title}: the share of jobs that had started after each wait", draw, size_in=(4.3, 3.2))
 
 
 def _condition(feature: str, threshold: float) -> str:

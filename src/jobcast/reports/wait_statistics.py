@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from jobcast.core.durations import format_duration
+from jobcast.core.durations import WEEK_S, format_duration
 from jobcast.core.jobs import JobLog
 from jobcast.reports.table import Table
-from jobcast.waits.statistics import PERCENTILES, end_of, recent_waits
+from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, end_of, recent_waits, waits_by_size
 
 FIT_NOTE = "The fit is a sum of exponentials: that share of jobs waits that long on average."
 _WHOLE_SYSTEM = "(all)"
@@ -37,14 +37,27 @@ def statistics_page(log: JobLog, statistics: pl.DataFrame) -> str:
     from jobcast.reports.wait_plots import wait_distributions
 
     has_several = statistics["cluster"].n_unique() > 1
-    plots = []
+    plots: list[str] = []
+    maps, summaries = {}, []
     queues = sorted(statistics.partition_by("cluster", "queue"), key=lambda windows: -windows["jobs"][-1])
-    for windows in queues[:_QUEUES_DRAWN]:
+    for windows in queues:
         cluster, queue = windows.select("cluster", "queue").row(0)
         jobs = log.jobs.filter(pl.col("cluster").eq_missing(cluster)) if has_several else log.jobs
         now, jobs = end_of(jobs), jobs if queue is None else jobs.filter(queue=queue)
         title = ("All queues" if queue is None else f"Queue {queue}") + (f" of {cluster}" if has_several else "")
-        waits_s = [recent_waits(jobs, now, window_s)["wait_s"].to_numpy() for window_s in windows["window_s"]]
-        plots.append(wait_distributions(title, windows, waits_s))
-    table = statistics_table(statistics)
-    return render("wait_statistics.html", log=log, statistics=table, fit_note=FIT_NOTE, plots=plots)
+        if queue is None:
+            summaries.append(
+                (cluster if has_several else None, now, windows.row(-1, named=True), _weekly_medians_s(jobs, now))
+            )
+        if (queue is not None or jobs["queue"].is_null().all()) and (cells := waits_by_size(jobs, now)):
+            maps[title] = cells
+        if len(plots) < _QUEUES_DRAWN:
+            waits_s = [recent_waits(jobs, now, window_s)["wait_s"].to_numpy() for window_s in windows["window_s"]]
+            plots.append(wait_distributions(title, windows, waits_s))
+    shown = {"summaries": summaries, "maps": maps, "plots": plots, "statistics": statistics_table(statistics)}
+    return render("wait_statistics.html", log=log, fit_note=FIT_NOTE, **shown)
+
+
+def _weekly_medians_s(jobs: pl.DataFrame, now: float) -> list[float]:
+    weeks = recent_waits(jobs, now, max(WINDOWS_S)).group_by((now - pl.col("start")) // WEEK_S)
+    return weeks.agg(pl.col("wait_s").median().round())["wait_s"].sort().to_list()

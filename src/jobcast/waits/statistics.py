@@ -8,9 +8,12 @@ import polars as pl
 from jobcast.core.durations import DAY_S, HOUR_S, WEEK_S
 from jobcast.core.forecasts import Floats
 from jobcast.core.jobs import QUEUED_AT
+from jobcast.core.statuses import WaitsOfSize
 
 WINDOWS_S = (4 * HOUR_S, DAY_S, WEEK_S, 4 * WEEK_S, 8 * WEEK_S)
 PERCENTILES = (0, 25, 50, 75, 90, 95, 100)
+MIN_JOBS_OF_SIZE = 5
+_LIMITS_S = (HOUR_S // 4, HOUR_S, 4 * HOUR_S, 12 * HOUR_S, DAY_S, 2 * DAY_S)
 _MOST_TERMS = 4
 _MOST_ROUNDS = 300
 _RESOLUTION_S = 1.0  # Logs round to seconds, so a term with a shorter mean would fit only the rounding.
@@ -46,16 +49,34 @@ def end_of(jobs: pl.DataFrame) -> float:
 
 
 def recent_waits(jobs: pl.DataFrame, now: float, window_s: float) -> pl.DataFrame:
-    """The `queue` and `wait_s` of the jobs that started in the window up to `now`."""
+    """The jobs that started in the window up to `now`, with their `wait_s`."""
     started = jobs.filter(pl.col("start").is_between(now - window_s, now, closed="right"))
-    return started.select("queue", wait_s=(pl.col("start") - QUEUED_AT).clip(lower_bound=0))
+    return started.with_columns(wait_s=(pl.col("start") - QUEUED_AT).clip(lower_bound=0))
+
+
+def waits_by_size(jobs: pl.DataFrame, now: float) -> tuple[WaitsOfSize, ...]:
+    """For one queue. Size is in GPUs where most jobs use them, and in nodes where CPUs are unknown."""
+    waits = recent_waits(jobs, now, 4 * WEEK_S)
+    resource = next((name for name in ("gpus", "cpus") if (waits[name] > 0).sum() > waits.height / 2), "nodes")
+    size, limit_s, base = pl.col(resource).ceil(), pl.col("limit_s"), 2 if resource == "gpus" else 4
+    cells = (
+        waits.filter(size.is_between(1, 2**40), limit_s.is_not_null() | limit_s.is_null().all())
+        .group_by(
+            most=(base ** (size.log(base) - 1e-9).ceil()).round().cast(pl.Int64),
+            limit_s=pl.coalesce(pl.when(limit_s <= edge_s).then(edge_s) for edge_s in _LIMITS_S),
+        )
+        .agg(pl.len(), pl.col("wait_s").median())
+        .filter(pl.col("len") >= MIN_JOBS_OF_SIZE)
+        .sort("most", "limit_s", nulls_last=True)
+    )
+    return tuple(WaitsOfSize(resource, min(most // base + 1, most), most, *rest) for most, *rest in cells.iter_rows())
 
 
 def wait_statistics(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
     """One row for each queue and window in which any job started, the whole system first."""
     rows = []
     for window_s in WINDOWS_S:
-        waits = recent_waits(jobs, now, window_s)
+        waits = recent_waits(jobs, now, window_s).select("queue", "wait_s")
         queues = waits.drop_nulls("queue").partition_by("queue", as_dict=True)
         for (queue,), part in {(None,): waits, **queues}.items():
             if len(waits_s := part["wait_s"].to_numpy()):

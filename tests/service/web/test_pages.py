@@ -1,5 +1,8 @@
 """The pages, in Chromium, behind a path prefix."""
 
+import re
+import time
+from dataclasses import replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -7,7 +10,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from jobcast.core.durations import format_duration
 from jobcast.core.watched import EVENTS_PATH
+from jobcast.service.read_model.model import ReadModel
 from tests.support.readers import chromium, epoch
 from tests.support.watched import HANGING, SYNTHETIC, as_body, bearer
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, WATCH_TOKENS, serving
@@ -20,7 +25,7 @@ PAGES = [
 ]
 PHONE = {"viewport": {"width": 360, "height": 740}}
 LEAST_CONTRAST = """() => {
-  const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+  const channels = colour => colour.match(/[\\d.]+/g).map(value => value * (colour.startsWith("color(") ? 255 : 1));
   const light = colour => channels(colour).slice(0, 3).map(value => ((value / 255 + 0.055) / 1.055) ** 2.4)
     .reduce((sum, value, index) => sum + value * [0.2126, 0.7152, 0.0722][index], 0.05);
   const behind = element => {
@@ -159,6 +164,35 @@ def test_a_quiet_feed_is_called_stale_and_keeps_its_queue(web):
     assert ">unknown<" in web.get("/would?cpus=1&at=long@quiet").text
 
 
+def test_the_track_record_shows_quiet_systems_and_those_without_one(service, web):
+    notes = re.findall(r'<p class="note">(.*?)</p>', web.get("/track-record").text, re.DOTALL)
+    elm, new, quiet = (" ".join(re.sub("<.*?>", "", note).split()) for note in notes)
+    assert (elm, new) == ("elm has no record yet.", "new has no record yet: nothing has been heard from it.")
+    assert quiet.startswith("quiet has no record yet: nothing has been heard from it since")
+    later = ReadModel(service.settings, service.store, lambda: time.time() + 86400)
+    with serving(replace(service, read_model=later)) as url:
+        html = web.get(f"{url}/track-record").text
+        assert re.search(r'<th scope="row"><a [^>]+>oak</a> <span class="badge warn">stale', html)
+        assert "The last day before <time" in web.get(f"{url}/systems/oak/track-record").text
+
+
+def test_a_page_past_the_end_is_the_last(web):
+    assert "Page 3 of 3" in web.get("/systems/oak/jobs?page=9").text
+    html = web.get("/systems/elm/jobs?page=9").text
+    assert f">{PENDING}<" in html
+    assert "Page " not in html
+
+
+def test_each_queue_has_a_heat_map_of_the_apis_waits(browser, site):
+    cells = httpx.get(f"{site}/api/v1/systems/oak/statistics?queue=gpu", trust_env=False).json()["waits_by_size"]
+    with browser.new_page() as page:
+        page.goto(f"{site}/systems/oak")
+        expect(page.locator(".heat caption")).to_have_text(["gpu", "short"])
+        shown = page.locator(".heat").first.locator("td[title]")
+        expect(shown).to_have_text([format_duration(round(cell["median_s"])) for cell in cells])
+        assert len(set(shown.evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)"))) > 1
+
+
 def test_a_proxy_may_also_strip_the_prefix(site):
     html = httpx.get(f"{site.removesuffix(PREFIX)}/systems/oak/jobs", trust_env=False, timeout=60).text
     assert f'href="{PREFIX}/systems/oak/track-record"' in html
@@ -173,10 +207,7 @@ def test_a_watched_job_is_shown_to_the_holder_of_its_token_and_kept_up_to_date(b
         page.on("request", lambda request: requested.append(request.url))
         page.clock.install()
         present_token(page, address, WATCH_TOKENS["bob"])
-        expect(page.get_by_role("heading", level=1)).to_have_text("Not found")
-        page.goto(f"{site}/watched")
-        with page.expect_navigation():
-            page.get_by_role("button", name="Forget the token").click()
+        expect(page.get_by_role("alert")).to_contain_text("“bob” has no such job")
         present_token(page, address)
         expect(page.get_by_role("heading", level=1)).to_have_text(markup)
         expect(page.locator("#progress")).to_contain_text("59 of 60")

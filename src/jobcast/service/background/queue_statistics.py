@@ -12,9 +12,9 @@ from jobcast.core.statuses import HISTOGRAM_EDGES_S, Counts, JobMeans, JobStatis
 from jobcast.waits.cluster.hidden import IS_STAND_IN
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
-from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, recent_waits
+from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, recent_waits, waits_by_size
 
-COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "limit_s")
+COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "gpus", "nodes", "limit_s")
 _KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
 
 
@@ -38,6 +38,7 @@ def queue_statuses(site: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
                 bool(partition and partition.is_default),
                 tuple(_job_statistics(own, now - window_s, now) for window_s in _KARNAK_WINDOWS_S),
                 tuple(_wait_statistics(own, now)),
+                waits_by_size(own, now) if partition else (),
             )
         )
     return statuses

@@ -1,8 +1,8 @@
 """The pages for people."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -16,7 +16,7 @@ from jobcast.service.read_model.views import Location
 from jobcast.service.web import limits
 from jobcast.service.web.api import ROOT, as_json
 from jobcast.service.web.context import Context, RequestContext
-from jobcast.service.web.rendering import STATIC_TYPES, page, static_file
+from jobcast.service.web.rendering import STATIC_TYPES, Pager, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.options import ForecastOptions
@@ -64,7 +64,8 @@ async def queues(context: Context, name: str, queue: str | None = None, window: 
         from jobcast.service.web.plots import wait_histogram
 
         plot = wait_histogram(tuple(waits.histogram.values())) if (waits := _waits_in(chosen, window_s)) else None
-        shown = {"rows": rows, "chosen": chosen, "window_s": window_s, "plot": plot}
+        maps = {one.name: one.waits_by_size for one, _ in rows if one.waits_by_size and chosen in (one, whole)}
+        shown = {"rows": rows, "chosen": chosen, "window_s": window_s, "plot": plot, "maps": maps}
         return page(context, "queues.html", 200, system=system, **shown)
 
     return await context.limiters.pages.run(reply)
@@ -84,10 +85,9 @@ async def waiting_jobs(
         return page(context, "system.html", system=system)
 
     def reply() -> Response:
-        offset = (number - 1) * _JOBS_PER_PAGE
-        found = context.read_model.waiting(
-            name, queue=queue or None, search=search.strip(), viewer=viewer, offset=offset, limit=_JOBS_PER_PAGE
-        )
+        waiting = partial(context.read_model.waiting, name, queue=queue or None, search=search, viewer=viewer)
+        pager = Pager.of(number, waiting(limit=0).total, _JOBS_PER_PAGE)
+        found = waiting(offset=pager.offset, limit=_JOBS_PER_PAGE)
         return page(
             context,
             "jobs.html",
@@ -96,8 +96,7 @@ async def waiting_jobs(
             jobs=[job_forecast(job, system, ForecastOptions()) for job in found.jobs],
             total=found.total,
             owners_only=context.settings.privacy.private or context.read_model.is_for_owners_only(name),
-            number=number,
-            pages=math.ceil(found.total / _JOBS_PER_PAGE),
+            pager=pager,
             filters={"queue": queue, "search": search.strip(), "mine": int(mine)},
         )
 
@@ -139,13 +138,10 @@ async def hypothetical_job(context: Context, form: Annotated[_JobForm, Query()])
 
 @router.get("/track-record")
 async def all_track_records(context: Context) -> Response:
-    records = [
-        (system.name, record)
-        for system in context.read_model.systems()
-        for record in _track_record(context, system.name)
-        if record.queue is None
-    ]
-    return page(context, "track_records.html", windows=_by_window(records), promised=TRACKED_CONFIDENCE)
+    systems = context.read_model.systems()
+    records = [(system, one) for system in systems for one in _track_record(context, system.name) if one.queue is None]
+    shown = {"windows": _by_window(records), "promised": TRACKED_CONFIDENCE}
+    return page(context, "track_records.html", 200, systems=systems, recorded=[one for one, _ in records], **shown)
 
 
 @router.get("/systems/{name}/track-record")
@@ -197,6 +193,6 @@ def _track_record(context: RequestContext, system: str) -> list[TrackRecord]:
     return []
 
 
-def _by_window(records: Sequence[tuple[str | None, TrackRecord]]) -> dict[int, list[tuple[str | None, TrackRecord]]]:
+def _by_window(records: Sequence[tuple[object, TrackRecord]]) -> dict[int, list[tuple[object, TrackRecord]]]:
     windows_s = sorted({record.window_s for _, record in records})
     return {window_s: [row for row in records if row[1].window_s == window_s] for window_s in windows_s}

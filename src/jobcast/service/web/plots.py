@@ -7,23 +7,15 @@ from itertools import pairwise
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MultipleLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S, format_duration
+from jobcast.core.durations import MINUTE_S, format_duration, round_ticks
 from jobcast.core.flags import Cause
 from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.statuses import HISTOGRAM_EDGES_S
-from jobcast.reports.plots import COLOURS, plot
+from jobcast.reports.plots import COLOURS, PHONE_SIZE_IN, plot
 from jobcast.reports.task_plots import radar
 from jobcast.service.watched.playback import PastForecast, Picture
-
-_SIZE_IN = (4.3, 2.9)
-_STEPS_S = (
-    *(1, 2, 5, 10),
-    *(minutes * MINUTE_S for minutes in (0.5, 2, 5, 10, 15, 30)),
-    *(hours * HOUR_S for hours in (1, 2, 3, 6, 12)),
-    *(days * DAY_S for days in (1, 2, 4, 7, 14, 28)),
-)
 
 
 def chance_of_starting(wait: Distributions, confidence: float) -> Markup:
@@ -36,13 +28,13 @@ def chance_of_starting(wait: Distributions, confidence: float) -> Markup:
         axes.plot(curve_s, chances, color=COLOURS[0], linewidth=2.2)
         axes.plot(median_s, 0.5, "o", color=COLOURS[1], label="median", clip_on=False, zorder=3)
         axes.set(xlim=(0, last_s), ylim=(0, 1.02), xlabel="time from now", ylabel="chance of having started")
-        axes.xaxis.set_major_locator(_round_times(last_s))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda s, _: format_duration(s) if s > 0 else "now"))
+        ticks = round_ticks(last_s) | {0: "now"}
+        axes.set_xticks([*ticks], [*ticks.values()])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
     description = f"The chance of having started, over time. It reaches one half in {format_duration(median_s)}."
-    return plot(description, draw, size_in=_SIZE_IN)
+    return plot(description, draw, size_in=PHONE_SIZE_IN)
 
 
 @lru_cache(maxsize=256)
@@ -60,7 +52,7 @@ def wait_histogram(jobs: tuple[int, ...]) -> Markup:
         axes.grid(False)
 
     spoken = ", ".join(f"{share:.0%} {label}" for share, label in zip(shares, labels, strict=True) if share)
-    return plot(f"How long jobs waited: {spoken}", draw, size_in=_SIZE_IN)
+    return plot(f"How long jobs waited: {spoken}", draw, size_in=PHONE_SIZE_IN)
 
 
 def cause_radar(weights: Mapping[Cause, float]) -> Markup | None:
@@ -83,13 +75,8 @@ def finish_forecasts(picture: Picture, began: float) -> Markup | None:
             axes.axhline(status.finish.median - began, color=COLOURS[1], linestyle="--", label="actual")
         axes.set(xlabel="when it was forecast", ylabel="finish", xlim=(0, None), ylim=(0, None))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(_round_times(axis.get_view_interval()[1]))
-            axis.set_major_formatter(FuncFormatter(lambda s, _: format_duration(s) if s > 0 else "0"))
+            ticks = round_ticks(axis.get_view_interval()[1])
+            axis.set_ticks([*ticks], [*ticks.values()])
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1)
 
-    return plot("How the forecast of the finish has changed", draw, size_in=_SIZE_IN)
-
-
-def _round_times(last_s: float) -> MultipleLocator:
-    steps_s = (step_s for step_s in _STEPS_S if step_s < last_s < 6 * step_s)
-    return MultipleLocator(next(steps_s, last_s / 4))
+    return plot("How the forecast of the finish has changed", draw, size_in=PHONE_SIZE_IN)

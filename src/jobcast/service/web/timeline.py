@@ -3,24 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
+from jobcast.core.durations import round_ticks
 from jobcast.core.tasks import TaskState
 from jobcast.service.watched.playback import Attempt, Picture
 
 MAX_BARS = 320
 _HEIGHT_PX, _TALLEST_ROW_PX = 320, 14
-_STEPS_S = (
-    0.01,
-    0.1,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    30,
-    *(MINUTE_S * n for n in (1, 2, 5, 10, 20)),
-    *(HOUR_S * n for n in (1, 2, 6)),
-)
 
 
 @dataclass(frozen=True)
@@ -36,7 +24,7 @@ class Bar:
 class TaskTimeline:
     bars: list[Bar]
     row_px: float
-    ticks: list[tuple[float, float]]  # Each one's place, and its seconds since the first start.
+    ticks: list[tuple[float, str]]  # Each one's place, and its time since the first start.
 
 
 def timeline(picture: Picture) -> TaskTimeline | None:
@@ -46,7 +34,7 @@ def timeline(picture: Picture) -> TaskTimeline | None:
     now, flag_times = picture.status.time, {flag.task: flag.time for flag in picture.flags}
     attempts = sorted(picture.attempts, key=lambda one: one.start)
     began = attempts[0].start
-    span_s = max(max(now if one.end is None else one.end for one in attempts) - began, _STEPS_S[0])
+    span_s = max(max(now if one.end is None else one.end for one in attempts) - began, 0.01)
 
     def flag_time(one: Attempt) -> float | None:
         time = flag_times.get(one.task, -math.inf)
@@ -65,8 +53,7 @@ def timeline(picture: Picture) -> TaskTimeline | None:
         flagged = _thinned([one for one in attempts if flag_time(one) is not None], MAX_BARS // 2)
         others = _thinned([one for one in attempts if flag_time(one) is None], MAX_BARS - len(flagged))
         attempts = sorted([*flagged, *others], key=lambda one: one.start)
-    step_s = next((step_s for step_s in _STEPS_S if span_s < 5 * step_s), DAY_S * math.ceil(span_s / 5 / DAY_S))
-    ticks = [(100 * count * step_s / span_s, count * step_s) for count in range(int(span_s / step_s) + 1)]
+    ticks = [(100 * at_s / span_s, label) for at_s, label in round_ticks(span_s).items()]
     return TaskTimeline([bar(one) for one in attempts], min(_HEIGHT_PX / len(attempts), _TALLEST_ROW_PX), ticks)
 
 
