@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from jobcast.core.errors import UsageError
 from jobcast.core.flags import Cause
+from jobcast.io.traces.metric_names import is_known_metric
 
 EARLIER_DURATION = "earlier_duration_s"
 WARM_UP = "warm_up_s"
@@ -33,6 +34,8 @@ class Meaning:
     """A level below this explains nothing, however far it is from the siblings'."""
 
 
+SHARE_OF_TIME = "share of time "
+_ACRONYMS = {"cpu": "CPU", "gpu": "GPU", "io": "I/O", "gc": "GC", "jvm": "JVM", "rss": "RSS", "mem": "memory"}
 _SPENT = r"(time|s|ms|ns|secs?|seconds)"
 _TELLING_SHARE = 0.15
 """Of a task's run time. Ten times the usual pause is no cause while it is still a hundredth of the run."""
@@ -43,7 +46,7 @@ _IO_WAIT = Meaning(Cause.IO, HIGH, MetricKind.GAUGE, "has", "I/O wait")
 
 
 def _time_spent(cause: Cause, doing: str) -> Meaning:
-    return Meaning(cause, HIGH, MetricKind.ACCRUING, "spends", f"share of time {doing}", least=_TELLING_SHARE)
+    return Meaning(cause, HIGH, MetricKind.ACCRUING, "spends", SHARE_OF_TIME + doing, least=_TELLING_SHARE)
 
 
 # The first match decides. A pattern matches whole words of the name, in lower case and joined by underscores.
@@ -94,8 +97,23 @@ class Glossary:
         return self._own.get(metric) or _guess_meaning(metric)
 
 
+def in_words(metric: str) -> tuple[str, str]:
+    """Its name for a sentence, and its unit. A name that its user coined stays as they would search for it."""
+    if not is_known_metric(metric) and _guess_meaning(metric).cause is None:
+        return metric, ""
+    words = _snake_case(metric).strip("_").split("_")
+    unit = (
+        words.pop() if len(words) > 1 and words[-2] != "per" and words[-1] in ("s", "ms", "ns", "bytes", "pct") else ""
+    )
+    return " ".join(_ACRONYMS.get(word, word) for word in words), unit
+
+
+def _snake_case(metric: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower())
+
+
 def _guess_meaning(metric: str) -> Meaning:
-    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower())
+    words = _snake_case(metric)
     return next((meaning for pattern, meaning in _PATTERNS if pattern.search(words)), Meaning())
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jobcast.core.flags import Cause, Finding
-from jobcast.stragglers.metrics import EITHER, Meaning, MetricKind
+from jobcast.stragglers.metrics import EITHER, SHARE_OF_TIME, Meaning, MetricKind, in_words
 
 _MIB = 2**20
+_SECONDS = {"ms": 1e-3, "ns": 1e-9}
 _SMALLEST_RATIO = 1.3
 _SMALLEST_DEVIATIONS = 2.5
 _SMALLEST_SKEW_DEVIATIONS = 0.8
@@ -49,17 +50,21 @@ class UsualLevels:
 
     def describe(self, column: int, level: float) -> str:
         meaning, usual = self._meanings[column], self._usual[column]
-        metric = self._metrics[column]
+        name, unit = in_words(self._metrics[column])
         if not (math.isfinite(level) and math.isfinite(usual)):
-            return f"has not reported {metric}"
-        if usual <= 0 or level <= 0:
-            rate = " a second" if meaning.kind is MetricKind.ACCRUING else ""
-            if metric.endswith("_bytes") and level >= _MIB and not (usual or rate):
-                what = metric.removesuffix("_bytes").replace("_", " ")
-                return f"has {level / _MIB:,.0f} MiB of {what}, where most have none"
-            return f"has {metric} of {_number(level)}{rate}, where the median is {_number(usual)}"
-        times = f"{level / usual:.2g}" if level < 9.95 * usual else f"{level / usual:,.0f}"
-        return f"{meaning.verb or 'has'} {times} times the median {meaning.noun or metric}"
+            return f"has not reported {name}"
+        if usual > 0 and level > 0:
+            times = f"{level / usual:.2g}" if level < 9.95 * usual else f"{level / usual:,.0f}"
+            return f"{meaning.verb or 'has'} {times} times the median {meaning.noun or name}"
+        is_rate = meaning.kind is MetricKind.ACCRUING
+        if is_rate and meaning.noun.startswith(SHARE_OF_TIME):
+            own, median = (f"{amount * _SECONDS.get(unit, 1):.0%}" for amount in (level, usual))
+            return f"spends {own} of its time {meaning.noun.removeprefix(SHARE_OF_TIME)}, where the median is {median}"
+        own, median = (_amount(amount, unit) + " a second" * is_rate if amount else "none" for amount in (level, usual))
+        if not level:
+            return f"has no {name}, where the median is {median}"
+        told = f"{own} of {name}" if unit and not is_rate else f"{name} of {own}"
+        return f"has {told}, where the median is {median}" if usual else f"has {told}, where most have none"
 
     def short_of_cpu(self, levels: Floats) -> NDArray[np.bool_]:
         short = np.zeros(len(levels), dtype=bool)
@@ -98,5 +103,8 @@ def ranked_causes(clues: Iterable[Evidence]) -> Findings:
     return tuple(Finding(cause, strength / total, evidence) for cause, (strength, evidence) in best.items())
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2g}"
+def _amount(value: float, unit: str) -> str:
+    if unit == "bytes" and value >= _MIB:
+        return f"{value / _MIB:,.0f} MiB"
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2g}"
+    return f"{number}%" if unit == "pct" else f"{number} {unit}".strip()
