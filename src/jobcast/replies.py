@@ -1,6 +1,6 @@
 """The types that `wait`, `would`, `finish` and `Client` return. Their fields are those of the JSON."""
 
-from jobcast.core.answers import Advice, JobAnswer, JobsAnswer, Offer, OffersAnswer, TimeForecast
+from jobcast.core.answers import Advice, Alternative, JobAnswer, JobsAnswer, Offer, OffersAnswer, TimeForecast
 from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, QueueForecast, Ranking, Wait
 from jobcast.core.statuses import (
     Counts,
@@ -16,6 +16,7 @@ from jobcast.core.statuses import (
 
 __all__ = [
     "Advice",
+    "Alternative",
     "Counts",
     "Errors",
     "JobAnswer",

@@ -58,13 +58,28 @@ def test_slurm_can_still_be_asked_directly(run, site_file, monkeypatch):
     assert_refused(run("wait"), "cannot find Slurm")
 
 
-def test_slurm_lists_my_jobs_and_one_that_is_too_new_does_not_hide_the_rest(run, site_file, tmp_path):
-    ids = [PENDING, "9999999", *(str(8_000_000 + number) for number in range(WAITING_JOBS - 3))]
+def test_slurm_lists_my_jobs_and_the_service_forecasts_them(run, site_file, tmp_path):
+    ids = [PENDING, *(str(8_000_000 + number) for number in range(WAITING_JOBS - 3))]
     (tmp_path / "squeue").write_text(f"#!/bin/sh\nprintf '%s\\n' {' '.join(ids)}\n")
     (tmp_path / "squeue").chmod(0o755)
-    result = run("wait", "--json")
-    assert {job["job"] for job in json.loads(result.stdout)["jobs"]} == set(ids) - {"9999999"}
-    assert "has not seen job 9999999 yet" in result.stderr
+    jobs = json.loads(run("wait", "--json").stdout)["jobs"]
+    assert {job["job"] for job in jobs} == set(ids)
+    assert {(job["name"], job["user"]) for job in jobs} == {(None, None)}  # Only an owner who is signed in is told.
+
+
+def test_the_doctor_checks_the_service(run, site_file, url):
+    service, slurm = json.loads(run("doctor", "--json").stdout)["findings"]
+    assert (service["seen"], slurm["verdict"]) == (f"oak at {url}", "limited")
+    failed = run("doctor", "--system", "ash")
+    assert (failed.returncode, "there is no system 'ash'" in failed.stdout) == (1, True)
+
+
+def test_arrays_and_heterogeneous_scripts_reach_the_service(run, site_file, tmp_path):
+    one, array = (json.loads(run("would", "-p", "short", "--json", *more).stdout) for more in ([], ["-a", "1-50%1"]))
+    assert array["offers"][0]["last_start"]["time"] > one["offers"][0]["finish"]["time"]
+    (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH -c 2\n#SBATCH hetjob\n#SBATCH -p gpu -G 99\n")
+    assert_refused(run("would", str(tmp_path / "job"), "--best"), "part 1 does not fit")
+    assert_refused(run("would", "--refresh", "--system", "oak"), "do not go with a service", exit_code=2)
 
 
 def test_a_login_reaches_the_proxy_and_then_the_service_knows_my_jobs(run, service, monkeypatch):

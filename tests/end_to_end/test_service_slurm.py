@@ -2,6 +2,7 @@
 
 import socket
 
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -98,10 +99,21 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
         assert mine["3"]["low"] - 1 <= freed_at <= mine["3"]["high"] + 1
         assert shell.ask("would", "--cpus=1", "--time=5", **site)["offers"][0]["partition"] == "gpu"  # It is free.
         assert shell.take_calls() == ["squeue"]  # The accounting database was left alone.
+        assert [job["job"] for job in shell.ask("finish", **site)["jobs"]] == ["2", "3", "5"]
+        assert [job["job"] for job in shell.ask("wait", "--user=mail", **site)["jobs"]] == ["4", "6", "8"]
+        assert shell.ask("wait", "8", **site)["jobs"][0]["drop_chance"] < 0.5
+        assert shell.finding("Service", **site)["seen"] == f"polled at {service.url}"
+
+        new = cluster.submit("--time=5")
+        for ids in ([new], []):
+            answer = shell.ask("wait", *ids, **site)
+            assert (answer["jobs"][-1]["job"], "service has not seen" in answer["notes"][0]) == (new, True)
+        assert_refused(shell.run("wait", new, "--system=pushed", **site), f"no job {new}")
+        assert_refused(shell.run("wait", "999", **site), "no job 999")
     assert not [line for line in service.events() if line["level"] != "info"]
     with Store(tmp_path / "jobcast.sqlite") as store:
         assert store.systems() == ["polled", "pushed", "rest"]
-        assert [store.jobs(system).height for system in store.systems()] == [13] * 3
+        assert [store.jobs(system).filter(pl.col("job") != new).height for system in store.systems()] == [13] * 3
 
 
 def test_polled_or_pushed_a_private_cluster_shows_totals_and_each_owner_their_job(tmp_path):

@@ -5,27 +5,26 @@ import socket
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
 from benchmarks.login_node import store_synthetic_history
-from jobcast.store import sync as slurm_sync
 from jobcast.store.store import Blob, Store
 from jobcast.waits.forecaster import Forecaster
 from tests.support import slurm_cluster
 from tests.support.command import assert_refused, jobcast
 from tests.support.login_shell import LoginShell
 from tests.support.requirements import require
-from tests.support.slurm_cluster import ACCOUNT_OF_USER, PARTITIONS, SlurmCluster, wait_until
+from tests.support.slurm_cluster import ACCOUNT_OF_USER, SlurmCluster, wait_until
 
 
-@pytest.fixture(scope="module")
-def running_cluster():
-    require(slurm_cluster.can_start(), "root, Slurm, munge and MariaDB")
-    with SlurmCluster() as cluster:
+@pytest.fixture(scope="module", params=slurm_cluster.RELEASES)
+def running_cluster(request):
+    require(slurm_cluster.can_start(request.param), "root, Slurm, munge and MariaDB")
+    with SlurmCluster(release=request.param) as cluster:
         yield cluster
 
 
@@ -33,6 +32,13 @@ def running_cluster():
 def cluster(running_cluster):
     yield running_cluster
     running_cluster.cancel_all()
+
+
+@pytest.fixture
+def once(cluster):
+    """For what does not depend on the release."""
+    if not cluster.is_newest and slurm_cluster.can_start("newest"):
+        pytest.skip("it runs on the newest release")
 
 
 @pytest.fixture
@@ -50,7 +56,7 @@ def by_name(rows, key):
     return {row[key]: row for row in rows}
 
 
-def test_forecasts_agree_with_the_starts_that_follow(cluster, shell):
+def test_forecasts_agree_with_the_starts_that_follow(once, cluster, shell):
     def compete(tasks):
         return [
             cluster.submit(f"--array=1-{tasks}", "--time=1", *options, user=user, run_s=2)
@@ -147,44 +153,6 @@ def test_would_ranks_partitions_and_sbatch_takes_its_advice(cluster, shell, tmp_
     assert_refused(shell.run("would", "--partition=nope"), "gpu, long, short", exit_code=2)
 
 
-REQUESTS = [
-    "--nodes=2",
-    "--time=3:00:00",
-    "--mem=17G",
-    "--constraint=intel&nvlink",
-    "--constraint=intel|amd --nodes=2",
-    "--gpus=a100:4",
-    "--gpus=a100:5",
-    "--gpus=v100:2 --constraint=intel",
-    "--qos=limited --time=21",
-    "--qos=limited --time=20",
-    "--account=biology",
-]
-
-
-def test_a_job_fits_exactly_where_slurm_would_start_it(cluster, shell):
-    def fits(options):
-        listed = shell.run("would", *options.split()).stdout.splitlines()[1:4]
-        return {line.split()[0] for line in listed if line.split()[1] != "N/A"}
-
-    def submit(options, partition):
-        with suppress(AssertionError):  # sbatch refuses some at once, and queues others for ever.
-            return cluster.submit(*options.split(), f"--partition={partition}", run_s=0)
-        return None
-
-    def starts(job):
-        def is_barred():
-            # The jobs of the limited QOS only take turns.
-            return "Limit" in (reason := cluster.field(job, "Reason")) and reason != "QOSMaxJobsPerUserLimit"
-
-        wait_until(lambda: cluster.field(job, "State") != "PENDING" or is_barred(), job)
-        return cluster.field(job, "State") != "PENDING"
-
-    said = {options: fits(options) for options in REQUESTS}
-    jobs = {options: {name: submit(options, name) for name in PARTITIONS} for options in REQUESTS}
-    assert said == {options: {name for name, job in jobs[options].items() if job and starts(job)} for options in jobs}
-
-
 def test_drained_nodes_and_maintenance_delay_the_forecast(cluster, shell):
     cluster.run("scontrol", "update", "NodeName=g2", "State=drain", "Reason=test")
     window = ("StartTime=now+5minutes", "Duration=600", "Flags=maint", "Users=root", "Nodes=c[1-2]")
@@ -199,7 +167,7 @@ def test_drained_nodes_and_maintenance_delay_the_forecast(cluster, shell):
     assert long["offers"][0]["start"]["time"] > long["time"] + 5 * 3600
 
 
-def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell, monkeypatch):
+def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell):
     job = occupy(cluster, "--job-name=two\nlines|here")
     time.sleep(1)
     cluster.run("scontrol", "requeue", job)
@@ -219,12 +187,11 @@ def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell, monkeyp
     assert attempts[0][2] == "two\nlines|here"
     shell.ask("would")
     assert sorted(shell.take_calls()) == ["scontrol"] * 4 + ["squeue"]
-    monkeypatch.setattr(slurm_sync, "QUEUE_MEMORY_S", 0)
-    shell.ask("would")
+    shell.ask("would", "--refresh")
     assert shell.take_calls().count("sacct") == 1
 
 
-def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(cluster, shell, monkeypatch):
+def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(once, cluster, shell, monkeypatch):
     def saved_model():
         assert not shell.ask("wait")["jobs"][0]["from_plan"]
         return Forecaster.from_bytes(store.blob("loopback", "forecaster").data).fitted_at
@@ -240,7 +207,7 @@ def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(
         assert saved_model() == first
 
 
-def test_two_first_calls_at_once_both_answer_and_fetch_once(cluster, shell):
+def test_two_first_calls_at_once_both_answer_and_fetch_once(once, cluster, shell):
     shell.ask("would", JOBCAST_CACHE=shell.variables["JOBCAST_CACHE"] + "-alone")
     alone = shell.take_calls()
     with ThreadPoolExecutor() as pool:

@@ -9,17 +9,18 @@ from tests.support.requirements import require
 from tests.support.slurm_cluster import SlurmCluster
 
 
-@pytest.fixture
-def can_start():
-    require(slurm_cluster.can_start(), "root, Slurm, munge and MariaDB")
+@pytest.fixture(params=slurm_cluster.RELEASES)
+def release(request):
+    require(slurm_cluster.can_start(request.param), "root, Slurm, munge and MariaDB")
+    return request.param
 
 
 def limited(shell):
     return {finding["subject"] for finding in shell.ask("doctor")["findings"] if finding["verdict"] == "limited"}
 
 
-def test_hidden_jobs_are_felt_through_the_nodes_that_they_fill(can_start, tmp_path):
-    with SlurmCluster("PrivateData=accounts,jobs,reservations,usage,users") as cluster:
+def test_hidden_jobs_are_felt_through_the_nodes_that_they_fill(release, tmp_path):
+    with SlurmCluster("PrivateData=accounts,jobs,reservations,usage,users", release=release) as cluster:
         shell = LoginShell(cluster, "games", tmp_path)
         hidden = cluster.submit("--nodes=2", "--exclusive", "--time=20", user="mail")
         cluster.wait_for_state(hidden, "RUNNING")
@@ -40,8 +41,8 @@ def test_hidden_jobs_are_felt_through_the_nodes_that_they_fill(can_start, tmp_pa
         assert "accounting records cannot be read" in " ".join(answer["notes"])
 
 
-def test_without_accounting_it_plans_on_time_limits_and_says_so(can_start, tmp_path):
-    with SlurmCluster(accounting=False) as cluster:
+def test_without_accounting_it_plans_on_time_limits_and_says_so(release, tmp_path):
+    with SlurmCluster(accounting=False, release=release) as cluster:
         shell = LoginShell(cluster, "games", tmp_path)
         cluster.wait_for_state(cluster.submit(run_s=0), "COMPLETED")
         cluster.wait_for_state(cluster.submit("--partition=gpu", "--gres=gpu:4", "--time=60", user="mail"), "RUNNING")
@@ -61,8 +62,8 @@ def test_without_accounting_it_plans_on_time_limits_and_says_so(can_start, tmp_p
         assert_refused(shell.run("wait", JOBCAST_SLURM_TIMEOUT="2"), "scontrol")
 
 
-def test_hidden_nodes_are_guessed_from_their_partitions(can_start, tmp_path):
-    with SlurmCluster("PrivateData=nodes", accounting=False) as cluster:
+def test_hidden_nodes_are_guessed_from_their_partitions(release, tmp_path):
+    with SlurmCluster("PrivateData=nodes", accounting=False, release=release) as cluster:
         shell = LoginShell(cluster, "games", tmp_path)
         answer = shell.ask("would", "--cpus=12", "--constraint=intel|amd")
         assert [offer["partition"] for offer in answer["offers"] if offer["start"]] == ["short", "gpu"]

@@ -57,6 +57,10 @@ class LoginShell:
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
+    def finding(self, subject, **variables):
+        findings = json.loads(self.run("doctor", "--json", **variables).stdout)["findings"]
+        return next(finding for finding in findings if finding["subject"] == subject)
+
     def take_calls(self):
         """The Slurm commands that have run since this was last called."""
         calls = self._log.read_text().split()

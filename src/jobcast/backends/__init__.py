@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from jobcast.backends.scripts import script_text
 from jobcast.core.errors import InputError, UnavailableError, UsageError
+from jobcast.core.requests import ParsedRequest
 from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
@@ -84,6 +85,14 @@ def local_scheduler(cluster: str | None = None) -> Scheduler:
     if chosen:
         raise UsageError(f"JOBCAST_SCHEDULER must be one of {', '.join(others)}, not {chosen!r}")
     return next(iter(others.values()))
+
+
+def read_request(script: str | os.PathLike[str] | None, options: Mapping[str, str | int | None]) -> ParsedRequest:
+    """`options` are named as Python's keywords. The question is which partition to name, so only they narrow it."""
+    path = None if script is None else Path(script)
+    given = {name.replace("_", "-"): str(value) for name, value in options.items() if value is not None}
+    parsed = script_reader(path, local_scheduler()).parse_request(path, given)
+    return parsed._replace(keeps_partitions=parsed.keeps_partitions or "partition" in given)
 
 
 def script_reader(script: Path | None, local: Scheduler) -> Scheduler:

@@ -17,3 +17,7 @@ Server = Annotated[
     typer.Option(metavar="URL", help="Ask this jobcast service, or with 'none' the scheduler.  [default: the site's]"),
 ]
 System = Annotated[str | None, typer.Option(metavar="NAME", help="The cluster's name at that service.")]
+Model = Annotated[str, typer.Option(metavar="NAME", help="The model of waits, named as in a backtest.")]
+Refresh = Annotated[
+    bool, typer.Option("--refresh", help="Ask the scheduler again for the limits and history in the cache.")
+]

@@ -1,6 +1,8 @@
 """Printing answers about jobs and partitions. It takes plain records, from wherever they came."""
 
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
@@ -15,6 +17,15 @@ MAX_EXPLAINED = 3
 
 _MAX_NAMED = 5
 _NONE = "-"
+_MAX_NAME_LENGTH = 20
+_OUTCOME_WORDS = {
+    "completed": "completed",
+    "failed": "failed",
+    "timeout": "timed out",
+    "deadline": "missed the deadline",
+}
+_AMOUNT = re.compile(r"\b(\d+ d \d+ h|\d+ h \d\d|\d[\d,.]*(?: (?:s|min|h|d))?)\b")
+_UNITS = ("", "s", "min", "h", "d")
 
 
 class AnswerText:
@@ -42,41 +53,51 @@ class AnswerText:
 def show_starts(answer: JobsAnswer, clock: Clock, *, why: bool) -> None:
     text = AnswerText(answer, clock)
 
-    def rows() -> Iterator[list[str]]:
-        for job in answer.jobs:
-            yield [*_describe(job), *text.cells(job.start, text.time(job.started)), text.time(job.slurm_start)]
-            if job.last_start:
-                yield ["  last task", "", "", *text.cells(job.last_start), ""]
+    headings, described = _describe(answer)
 
-    says = f"{answer.scheduler.upper()} SAYS"
-    _table(["JOB", answer.queue_term.upper(), "STATUS", *text.headings("START", "IN"), says], rows())
+    def rows() -> Iterator[list[str]]:
+        for job, cells in zip(answer.jobs, described, strict=True):
+            yield [*cells, *text.cells(job.start, text.time(job.started)), text.time(job.slurm_start)]
+            if job.last_start:
+                yield ["  last task", *[""] * len(cells[1:]), *text.cells(job.last_start), ""]
+
+    _table([*headings, *text.headings("START", "IN"), f"{answer.scheduler.upper()} SAYS"], rows())
     _explain_jobs(answer.jobs, in_full=why or len(answer.jobs) <= MAX_EXPLAINED)
 
 
-def show_finishes(answer: JobsAnswer, clock: Clock) -> None:
-    text = AnswerText(answer, clock)
+def show_finishes(answer: JobsAnswer, clock: Clock, *, why: bool) -> None:
+    text, (headings, described) = AnswerText(answer, clock), _describe(answer)
 
-    def row(job: JobAnswer) -> list[str]:
+    def row(job: JobAnswer, cells: list[str]) -> list[str]:
         start = text.time(job.start.time if job.start else job.started)
-        return [*_describe(job), start, *text.cells(job.finish, text.time(job.ended))]
+        return [*cells, start, *text.cells(job.finish, text.time(job.ended))]
 
-    _table(["JOB", answer.queue_term.upper(), "STATUS", "START", *text.headings("FINISH", "IN")], map(row, answer.jobs))
-    _explain_jobs([job for job in answer.jobs if not job.finish], in_full=False)
+    _table([*headings, "START", *text.headings("FINISH", "IN")], map(row, answer.jobs, described))
+    _explain_jobs([job for job in answer.jobs if why or not job.finish or job.drop_chance], in_full=why)
+    for job in answer.jobs:
+        if job.outcomes:
+            states = dict.fromkeys(state for state in (*_OUTCOME_WORDS, *job.outcomes) if state in job.outcomes)
+            counts = (f"{job.outcomes[state]:,} {_OUTCOME_WORDS.get(state, state)}" for state in states)
+            show(f"{job.job}: {', '.join(counts)}{' so far' * (job.ended is None)}")
 
 
 def show_offers(answer: OffersAnswer, clock: Clock, *, why: bool) -> None:
     text = AnswerText(answer, clock)
-    rows = (
-        [
-            offer.partition,
-            *text.cells(offer.start, "N/A"),
-            text.time(offer.finish.time if offer.finish else None),
-            offer.unavailable or "",
-        ]
-        for offer in answer.offers
-    )
+
+    def rows() -> Iterator[list[str]]:
+        for offer in answer.offers:
+            finish = text.time(offer.finish.time if offer.finish else None)
+            yield [
+                offer.partition,
+                *text.cells(offer.start, "N/A"),
+                "" if offer.last_start else finish,
+                offer.unavailable or "",
+            ]
+            if offer.last_start:
+                yield ["  last task", *text.cells(offer.last_start), finish, ""]
+
     note = "WHY NOT" if any(offer.unavailable for offer in answer.offers) else ""
-    _table([answer.queue_term.upper(), *text.headings("START", "IN"), "FINISH", note], rows)
+    _table([answer.queue_term.upper(), *text.headings("START", "IN"), "FINISH", note], rows())
     _explain((offer.partition, offer.reasons) for offer in (answer.offers if why else answer.offers[:1]))
 
 
@@ -123,22 +144,54 @@ def _explain(reasons: Iterable[tuple[str, Sequence[str]]]) -> None:
 
 
 def _explain_jobs(jobs: Sequence[JobAnswer], *, in_full: bool) -> None:
-    if in_full:
-        _explain((job.job, [job.why, *job.reasons]) for job in jobs if job.why)
-        return
-    alike: dict[str, list[str]] = {}
+    alike: dict[tuple[str, str | None], list[JobAnswer]] = defaultdict(list)
     for job in jobs:
         if job.why:
-            alike.setdefault(job.why, []).append(job.job)
-    if alike:
+            alike[job.why, job.partition if in_full else None].append(job)
+    if alike and not in_full:
         show()
-    for words, ids in alike.items():
-        more = f" and {len(ids) - _MAX_NAMED:,} more" if len(ids) > _MAX_NAMED else ""
-        show(f"{', '.join(ids[:_MAX_NAMED])}{more}: {words}")
+    for (words, _), group in alike.items():
+        more = f" and {len(group) - _MAX_NAMED:,} more" if len(group) > _MAX_NAMED else ""
+        subject = ", ".join(job.job for job in group[:_MAX_NAMED]) + more
+        if in_full:
+            _explain([(subject, [words, *_said_once(group)])])
+        else:
+            show(f"{subject}: {words}")
 
 
-def _describe(job: JobAnswer) -> list[str]:
-    return [job.job if job.tasks == 1 else f"{job.job} ({job.tasks:,} tasks)", job.partition or _NONE, job.status]
+def _said_once(jobs: Sequence[JobAnswer]) -> Iterator[str]:
+    """Sentences that differ only in their amounts become one, with ranges."""
+    alike: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
+    for job in jobs:
+        for pieces in map(_AMOUNT.split, job.reasons):
+            alike[(*pieces[::2],)][job.job] = pieces[1::2]
+    for (first, *later), amounts in alike.items():
+        ends = ((min(column, key=_size), max(column, key=_size)) for column in zip(*amounts.values(), strict=True))
+        sentence = first + "".join(
+            " to ".join(dict.fromkeys(pair)) + words for pair, words in zip(ends, later, strict=True)
+        )
+        whose = ", ".join(amounts) if len(amounts) <= MAX_EXPLAINED else f"{len(amounts):,} of them"
+        yield sentence if len(amounts) == len(jobs) else f"{sentence} ({whose})"
+
+
+def _size(amount: str) -> tuple[int, int, str]:
+    """For sorting counts, or durations as `format_duration` writes them."""
+    number, unit, *_ = *amount.split(), ""
+    return _UNITS.index(unit), len(number.partition(".")[0]), amount
+
+
+def _describe(answer: JobsAnswer) -> tuple[list[str], list[list[str]]]:
+    """The first headings, and their cells. Names are shown where any is known, and users where they differ."""
+    jobs = answer.jobs
+    names = [(job.name or _NONE)[:_MAX_NAME_LENGTH] for job in jobs]
+    columns = {
+        "JOB": [job.job if job.tasks == 1 else f"{job.job} ({job.tasks:,} tasks)" for job in jobs],
+        **({"NAME": names} if any(job.name for job in jobs) else {}),
+        **({"USER": [job.user or _NONE for job in jobs]} if len({job.user for job in jobs}) > 1 else {}),
+        answer.queue_term.upper(): [job.partition or _NONE for job in jobs],
+        "STATUS": [job.status for job in jobs],
+    }
+    return list(columns), list(map(list, zip(*columns.values(), strict=True)))
 
 
 def _percent(chance: float) -> str:

@@ -1,6 +1,8 @@
 """The Python client of a service's JSON API."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
@@ -62,10 +64,7 @@ class Connection:
     def answer_request(
         self, system: str, request: Request, confidence: float, by: float | None, groups: Sequence[str]
     ) -> OffersAnswer:
-        if request.limit_s == float("inf"):
-            raise UsageError("a service cannot be asked about an unlimited time; give a time limit")
-        stated = {name: value for name, value in vars(request).items() if value != getattr(Request, name)}
-        job = {name: value for name, value in stated.items() if name not in ("partitions", "user", "groups")}
+        job = _job_body(request)
         question = {"job": job, "partitions": request.partitions, "confidence": confidence, "by": by, "groups": groups}
         return self.call(OffersAnswer, f"systems/{segment(system)}/answers/would", question)
 
@@ -77,6 +76,15 @@ class Connection:
         if reply.status in (400, 413, 414, 422):
             return UsageError(message)
         return RefusedError(message, reply.status) if reply.status in (401, 403, 404) else UnavailableError(message)
+
+
+def _job_body(request: Request) -> dict[str, Any]:
+    if request.limit_s == float("inf"):
+        raise UsageError("a service cannot be asked about an unlimited time; give a time limit")
+    job = {name: value for name, value in vars(request).items() if value != getattr(Request, name)}
+    if request.other_parts:
+        job["other_parts"] = [_job_body(part) | {"partitions": part.partitions} for part in request.other_parts]
+    return {name: value for name, value in job.items() if name not in ("partitions", "user", "groups")}
 
 
 class Client:
@@ -135,11 +143,9 @@ class Client:
 
     def would(
         self,
+        script: str | os.PathLike[str] | None = None,
         *,
-        cpus: int | None = None,
         limit_s: float | None = None,
-        nodes: int = 1,
-        gpus: int = 0,
         gpu_type: str | None = None,
         memory_per_node_mb: float | None = None,
         locations: Iterable[str | tuple[str, str]] = (),
@@ -149,12 +155,24 @@ class Client:
         groups: int | None = None,
         labels: Sequence[str] = (),
         personal: bool = False,
+        **options: str | int | None,
     ) -> Ranking:
-        """Rank queues by when this job would start. A location is a system, or a system and one of its queues."""
-        job = {"cpus": cpus, "limit_s": limit_s, "nodes": nodes, "gpus": gpus, "gpu_type": gpu_type}
-        places = [locations] if isinstance(locations, str) else locations
+        """Rank queues by when this job would start. A location is a system, or a system and one of its queues.
+
+        `script` and `options`, such as `cpus=16, gpus="a100:2", array="1-50"`, are those of `jobcast.would`.
+        """
+        from jobcast.backends import read_request
+
+        asked, _, cluster, keeps_partitions = read_request(script, options)
+        given: dict[str, Any] = {"limit_s": limit_s, "gpu_type": gpu_type, "memory_per_node_mb": memory_per_node_mb}
+        request = replace(asked, **{name: value for name, value in given.items() if value is not None})
+        # These need an identity, which is not to be demanded for a script's file name or a variable of the shell.
+        if not personal and not any(options.get(name) for name in ("job_name", "qos", "account", "reservation")):
+            request = replace(request, name=None) if script else replace(request, name=None, qos=None, account=None)
+        places = [locations] if isinstance(locations, str) else list(locations) or filter(None, [cluster])
         question = {
-            "job": job | {"memory_per_node_mb": memory_per_node_mb},
+            "job": _job_body(request),
+            "queues": request.partitions if keeps_partitions else (),
             "locations": [
                 {"system": at} if isinstance(at, str) else {"system": at[0], "queue": at[1]} for at in places
             ],

@@ -1,86 +1,69 @@
 """Sending `wait`, `would` and `finish` to a service, so that they leave the accounting database alone."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from jobcast.client.site import login_headers, site_setting
 from jobcast.core.answers import JobsAnswer, OffersAnswer
-from jobcast.core.errors import UsageError
+from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.requests import Request
 from jobcast.core.scheduler import Scheduler
-
-UNSEEN = "The service has not seen"
+from jobcast.core.statuses import SystemStatus
 
 _JOBS_PER_CALL = 100
-_MAX_UNSEEN = 20
+
+
+class UnseenJobError(JobcastError):
+    """The service has the system, but not one of the jobs."""
 
 
 class ChosenService:
-    def __init__(self, url: str, system: str | None) -> None:
+    def __init__(self, url: str, system: str | None, *, is_named: bool = False) -> None:
+        """`is_named` if the user has chosen another system than the site's."""
         from jobcast.client.remote import Connection
 
+        self.url, self.knows_me, self._is_named = url, bool(login_headers()), is_named
         self._connection = Connection(url, login_headers())
-        self._system = system or self._only_system()
+        self.system = system or self._only_system()
+
+    def may_be_local(self, scheduler: Scheduler) -> bool:
+        """Whether the system is this host's cluster, for all that is known."""
+        return scheduler.is_installed() and (not self._is_named or scheduler.settings().name == self.system)
 
     def answer_request(
         self, request: Request, confidence: float, by: float | None, groups: Sequence[str]
     ) -> OffersAnswer:
-        return self._connection.answer_request(self._system, request, confidence, by, groups)
+        return self._connection.answer_request(self.system, request, confidence, by, groups)
 
-    def answer_jobs(
-        self, scheduler: Scheduler, ids: Sequence[str], confidence: float, by: float | None, *, finishes: bool
-    ) -> JobsAnswer:
-        """With no ids, the user's pending jobs: a service knows whose they are only if the user is signed in."""
+    def answer_jobs(self, ids: Sequence[str], confidence: float, by: float | None, *, finishes: bool) -> JobsAnswer:
+        """With no ids, the jobs of a user who is signed in."""
         from jobcast.client.remote import RefusedError
 
-        def ask(some: Sequence[str]) -> JobsAnswer:
-            return self._connection.answer_jobs(self._system, some, confidence, by, finishes=finishes)
-
-        if not ids and (login_headers() or not scheduler.is_installed()):
-            return ask([])
+        calls = [ids[first : first + _JOBS_PER_CALL] for first in range(0, len(ids) or 1, _JOBS_PER_CALL)]
         try:
-            given = scheduler.parse_ids(ids)
-        except UsageError:  # The system at the service may have another scheduler than this host.
-            given = [job for text in ids for job in text.split(",")]
-        wanted, unseen = given or scheduler.pending_ids(), list[str]()
-        calls = [wanted[first : first + _JOBS_PER_CALL] for first in range(0, len(wanted), _JOBS_PER_CALL)]
-        answer = JobsAnswer(system=self._system, time=time.time(), confidence=confidence, by=by)
-        while calls and len(unseen) < _MAX_UNSEEN:
-            some = calls.pop(0)
-            try:
-                part = ask(some)
-            except RefusedError as error:
-                if ids or error.status != 404 or self._system not in self._systems():
-                    raise
-                # The scheduler knows a new job before the service does, and that must not hide the others.
-                if len(some) == 1:
-                    unseen += some
-                else:
-                    calls[:0] = [some[: len(some) // 2], some[len(some) // 2 :]]
-            else:
-                answer = replace(part, jobs=answer.jobs + part.jobs, notes=(*dict.fromkeys(answer.notes + part.notes),))
-        later = f" (nor was it asked about {sum(map(len, calls)):,} later jobs)" if calls else ""
-        notes = [f"{UNSEEN} job {', '.join(unseen)} yet{later}; ask again in a minute."] if unseen else []
-        return replace(answer, notes=(*answer.notes, *notes))
+            parts = [self._connection.answer_jobs(self.system, one, confidence, by, finishes=finishes) for one in calls]
+        except RefusedError as error:
+            if error.status == 404 and self.system in self.systems():
+                raise UnseenJobError(str(error)) from error
+            raise
+        notes = dict.fromkeys(note for part in parts for note in part.notes)
+        return replace(parts[0], jobs=tuple(job for part in parts for job in part.jobs), notes=(*notes,))
 
-    def _systems(self) -> list[str]:
-        from jobcast.core.statuses import SystemStatus
-
-        return [system.name for system in self._connection.call(list[SystemStatus], "systems")]
+    def systems(self) -> dict[str, SystemStatus]:
+        return {system.name: system for system in self._connection.call(list[SystemStatus], "systems")}
 
     def _only_system(self) -> str:
-        if len(names := self._systems()) != 1:
+        if len(names := list(self.systems())) != 1:
             raise UsageError(f"choose a system with --system; the service has {', '.join(names) or 'none'}")
         return names[0]
 
 
-def choose_service(server: str | None, system: str | None) -> ChosenService | None:
-    """None if the scheduler itself is to be asked."""
+def choose_service(server: str | None, system: str | None, cluster: str | None = None) -> ChosenService | None:
+    """None if the scheduler itself is to be asked. `cluster` is one that a request names."""
     if server not in ("none", ""):
-        site = site_setting()
+        site, named = site_setting(), system or cluster
         if url := server or site.server:
-            return ChosenService(url, system or site.system)
+            return ChosenService(url, named or site.system, is_named=named not in (None, site.system))
     if system:
         raise UsageError("--system names a cluster at a service, so it needs --server")
     return None

@@ -3,7 +3,7 @@
 Times are UTC epoch seconds. The names of the fields are those of `--json`, and must be kept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class JobAnswer:
     queue: str | None = None  # These three repeat `partition` and Slurm's two, under names that fit any scheduler.
     scheduler_reason: str | None = None
     scheduler_start: float | None = None
+    name: str | None = None  # A service tells this and the next only to the job's owner.
+    user: str | None = None
+    drop_chance: float | None = None  # That the scheduler drops it, because it cannot meet its deadline.
+    outcomes: dict[str, int] = field(default_factory=dict)  # How many tasks of an array have ended, by their state.
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Offer:
     from_plan: bool = False
     caution: str | None = None  # Why it is not the best for a user who did not name it, however soon it starts.
     queue: str | None = None  # Repeats `partition`.
+    last_start: TimeForecast | None = None  # Of an array's last task, which `finish` is of too.
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,17 @@ class Advice:
     sooner_s: float
     similar_jobs: int
     longest_run_s: float
+    words: str
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Another GPU type, QOS or account with which the job would finish sooner."""
+
+    field: str  # `gpu_type`, `qos` or `account`.
+    value: str
+    partition: str
+    sooner_s: float
     words: str
 
 
@@ -85,4 +101,6 @@ class JobsAnswer(Answer):
 class OffersAnswer(Answer):
     offers: tuple[Offer, ...] = ()  # Soonest first, and then those that are unavailable.
     advice: Advice | None = None
+    alternatives: tuple[Alternative, ...] = ()
+    no_advice: str | None = None  # Why there is neither.
     best: str | None = None  # The first partition with a start and no caution, or that the user named.

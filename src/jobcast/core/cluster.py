@@ -176,6 +176,7 @@ class Qos:
     lifts_partition_time: bool = False
     lifts_partition_nodes: bool = False
     preemptible: bool = True  # In a partition that preempts.
+    refuses_misfits: bool = False  # At once, even if the job names another QOS that it fits.
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,7 @@ class Settings:
     default_memory_per_node_mb: float | None = None
     max_task_index: float = math.inf  # In an array.
     takes_qos_lists: bool = False
+    spreads_shards: bool = True  # Those of a job may come from several GPUs of a node.
     own: Mapping[str, str] = field(default_factory=dict)  # What only its back end reads, in the scheduler's words.
     scheduler: str = "scheduler"  # Its name, as its users write it.
     privacy_setting: str = "a setting of the scheduler"  # What makes things `private`, for messages.

@@ -1,5 +1,6 @@
 """The table of batch jobs: one row per attempt, times in UTC epoch seconds, and null for whatever is unknown."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -65,6 +66,12 @@ def short_id(job: pl.Expr) -> pl.Expr:
 def server_of(job: pl.Expr) -> pl.Expr:
     """`pbs1` for `8.pbs1.example.org`."""
     return job.str.extract(r"[.@]([A-Za-z][\w-]*)")
+
+
+def task_indices(job: str) -> set[int]:
+    """Those in an id such as `700_3`, or `700_[5-40:5,50%4]` for tasks that were cancelled together."""
+    ranges = re.findall(r"[_+\[,](\d{1,7})(?:-(\d{1,7}))?(?::([1-9]\d{0,6}))?", job)
+    return set().union(*(range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges))
 
 
 def job_table(columns: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jobcast.core.durations import format_duration
 
 _RESOURCES = {"jobs": "running jobs", "cpus": "CPUs", "nodes": "nodes", "memory_mb": "memory", "gpus": "GPUs"}
-_RESOURCES["array_tasks"] = "array tasks"
+_RESOURCES |= {"array_tasks": "array tasks", "shards": "GPU shards"}
 
 
 def resource_name(resource: str) -> str:
@@ -62,6 +62,7 @@ class ReasonKind(Enum):
     AFTER_BEGIN_TIME = "after its begin time, it is taken to wait as long as it would now"
     DEPENDENCIES_SUCCEED = "those jobs are taken to succeed"
     NO_RELEASE = "there is no forecast for what it waits for, such as a failure or a held job"
+    DEADLINE = "there is a {:.0%} chance that {} drops it: to meet its deadline, it must start within {}"
     ROUTED = "the routing queue {} would send it to {}"
 
     # What to know before choosing a partition.
@@ -88,13 +89,21 @@ class ReasonKind(Enum):
     OTHER_ACCOUNTS = "the partition is for other accounts"
     OTHER_QOS = "the partition does not take QOS {}", "the partition does not take its QOS"
     ONLY_QOS = "the partition does not take QOS {}; it takes {}", "the partition does not take its QOS"
+    NO_ACCOUNT = "the user has no account to run jobs under; an administrator can add one"
     NO_ASSOCIATION = "the user may not use the account in this partition"
     QOS_DENIED = "the account may not use QOS {}", "the account may not use its QOS"
     TOO_LONG = "{} allows at most {}"
     TOO_SHORT = "{} is for jobs of over {}"
+    DEFAULT_TOO_LONG = "it needs a time limit: it would be given {}, and {} allows at most {}"
     TOO_LARGE = "{} allows a job at most {}"
     TOO_SMALL = "{} is for jobs of at least {}"
     OVER_QUOTA = "{} allows {} at most {}"
+    QUEUE_FULL = (
+        "it would be refused: {} allows {} at most {:,.0f} jobs in the queue, and this would make {:,.0f}",
+        "it would be refused: {} allows {} at most {:,.0f} jobs in the queue",
+    )
+    TASK_INDEX = "an array's indices go up to {:,.0f} at most"
+    IN_PART = "part {} does not fit: {} ({})"
     NO_NODES = "it has no nodes to use"
     NO_MATCH = "no node there matches {}", "no node there matches its constraint"
     NO_RESOURCE = "no node there has {}"

@@ -5,7 +5,7 @@ Times are UTC epoch seconds. Nothing here holds the name of a user, a project or
 
 from dataclasses import dataclass
 
-from jobcast.core.answers import Advice, TimeForecast
+from jobcast.core.answers import Advice, Alternative, TimeForecast
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ class QueueForecast:
     reasons: tuple[str, ...]
     from_plan: bool
     advice: Advice | None
+    alternatives: tuple[Alternative, ...] = ()
+    last_start: TimeForecast | None = None  # Of an array's last task, which `finish` is of too.
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Scheduler(Protocol):
     def settings(self) -> "Settings": ...
 
     def policies(self, settings: "Settings") -> "Policies":
-        """The limits on users and accounts. They are kept for an hour, and asked for only if there is accounting."""
+        """The limits on users and accounts. They are kept for a while, and asked for only if there is accounting."""
 
     def snapshot(self, settings: "Settings", policies: "Policies") -> "Cluster":
         """The queue, nodes, partitions and reservations now."""

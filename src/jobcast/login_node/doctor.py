@@ -6,16 +6,19 @@ from dataclasses import dataclass
 import polars as pl
 
 from jobcast.backends import local_scheduler
+from jobcast.client.service_choice import choose_service
 from jobcast.core.cluster import Limits
 from jobcast.core.durations import format_duration
-from jobcast.core.errors import UnavailableError
+from jobcast.core.errors import JobcastError, UnavailableError
 from jobcast.core.progress import Progress, silent
+from jobcast.core.reasons import ReasonKind
 from jobcast.core.requests import Request
 from jobcast.login_node.session import LoginNode, hidden_jobs_note
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import FROM_PLAN_NOTE
+from jobcast.waits.cluster.fit import Misfit, place_everywhere
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
 
@@ -32,16 +35,39 @@ class Check:
     cost: str | None = None
 
 
-def examine(progress: Progress = silent) -> list[Check]:
+def examine(progress: Progress = silent, server: str | None = None, system: str | None = None) -> list[Check]:
     """Does all that a forecast would, and so also fills the cache."""
-    scheduler = local_scheduler()
+    scheduler, service = local_scheduler(), _service(server, system)
     try:
-        node = LoginNode(progress, scheduler)
+        node = LoginNode(progress, scheduler, refresh=True)
     except UnavailableError as error:
-        return [Check(scheduler.name, FAILED, str(error), "No forecasts. Saved logs can still be backtested.")]
+        if service and service.verdict != FAILED and not scheduler.is_installed():
+            return [service, _check(scheduler.name, str(error), "Only the service can be asked.")]
+        cost = "No forecasts. Saved logs can still be backtested."
+        return [*filter(None, [service]), Check(scheduler.name, FAILED, str(error), cost)]
     site = node.site()
-    checks = [*_cluster(node), _limits(node), _history(node, site), _model(node)]
-    return [*checks, _check("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
+    checks = [*filter(None, [service]), *_cluster(node), _refusal(node, site) or _limits(node), _history(node, site)]
+    return [*checks, _model(node), _check("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
+
+
+def _service(server: str | None, system: str | None) -> Check | None:
+    try:
+        if not (service := choose_service(server, system)):
+            return None
+        answer = service.answer_request(Request(), 0.9, None, ())
+    except JobcastError as error:
+        return Check("Service", FAILED, str(error), "No forecasts from it. With --server none, the scheduler is asked.")
+    return _check("Service", f"{service.system} at {service.url}", " ".join(answer.notes))
+
+
+def _refusal(node: LoginNode, site: ClusterState) -> Check | None:
+    """If the user can submit no job at all."""
+    outcomes = place_everywhere(site.index, node.as_mine(Request()))
+    reasons = [one.reason for one in outcomes if isinstance(one, Misfit)]
+    personal = [one for one in reasons if one.kind in (ReasonKind.NO_ACCOUNT, ReasonKind.QUEUE_FULL)]
+    if not personal or len(reasons) < len(outcomes):
+        return None
+    return _check("Limits", "you can submit no job now", f"For any job, {personal[0]}.")
 
 
 def _check(subject: str, seen: str, cost: str | None) -> Check:

@@ -1,51 +1,91 @@
 """`wait`, `would` and `finish`, for programs and for the commands. They ask a service, or else the scheduler."""
 
 import os
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from jobcast.backends import local_scheduler, script_reader
-from jobcast.client.service_choice import choose_service
+from jobcast.backends import local_scheduler, read_request
+from jobcast.client.service_choice import ChosenService, UnseenJobError, choose_service
 from jobcast.core.answers import JobsAnswer, OffersAnswer
-from jobcast.core.errors import UsageError
+from jobcast.core.errors import JobcastError, UsageError
 from jobcast.core.progress import Progress, silent
+from jobcast.core.scheduler import Scheduler
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.waits.answers.groups import group_names
 
 JobIds = str | int | Iterable[str | int]
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class _Question:
+    confidence: float
+    by: float | None
+    server: str | None
+    system: str | None
+    model: str
+    refresh: bool
+    progress: Progress
+
+    def service(self, cluster: str | None = None) -> ChosenService | None:
+        """The site's service has one model, limits that it asked for a while ago, and this host's cluster."""
+        if self.model == "default" and not self.refresh:
+            return choose_service(
+                self.server or ("none" if cluster and not self.system else self.server), self.system, cluster
+            )
+        if self.system or self.server not in (None, "", "none"):
+            raise UsageError("--model and --refresh ask the scheduler itself, so they do not go with a service")
+        if self.model != "default":
+            from jobcast.core.backtests import Target
+            from jobcast.waits.models.table import check_model
+
+            check_model(Target.WAIT, self.model)
+        return None
 
 
 def wait(
     jobs: JobIds = (),
     *,
+    user: Names = (),
+    account: Names = (),
+    partition: Names = (),
     confidence: float = 0.9,
     by: float | None = None,
     server: str | None = None,
     system: str | None = None,
+    model: str = "default",
+    refresh: bool = False,
     progress: Progress = silent,
 ) -> JobsAnswer:
-    """Forecast when jobs will start: by default, all of your pending jobs.
+    """Forecast when jobs will start: by default, all of your pending jobs, or all that match the filters as in squeue.
 
     Times are UTC epoch seconds. With `by`, each forecast also has the chance that it has happened by then. `server` and
-    `system` choose a service in place of the site's, and `server="none"` the scheduler of this host.
+    `system` choose a service in place of the site's, and `server="none"` the scheduler of this host. So do a `model` of
+    waits, named as in a backtest, and `refresh`, which asks again for what is in the cache.
     """
-    return _answer_jobs(_texts(jobs), confidence, by, server, system, progress, finishes=False)
+    question = _Question(confidence, by, server, system, model, refresh, progress)
+    return _answer_jobs(question, jobs, (user, account, partition), finishes=False)
 
 
 def finish(
-    jobs: JobIds,
+    jobs: JobIds = (),
     *,
+    user: Names = (),
+    account: Names = (),
+    partition: Names = (),
     confidence: float = 0.9,
     by: float | None = None,
     server: str | None = None,
     system: str | None = None,
+    model: str = "default",
+    refresh: bool = False,
     progress: Progress = silent,
 ) -> JobsAnswer:
-    """Forecast when running or pending jobs will finish. The keywords are those of `wait`."""
-    if not (texts := _texts(jobs)):
-        raise UsageError("give the id of at least one job")
-    return _answer_jobs(texts, confidence, by, server, system, progress, finishes=True)
+    """Forecast when running or pending jobs will finish: by default, all of yours. The keywords are those of `wait`."""
+    question = _Question(confidence, by, server, system, model, refresh, progress)
+    return _answer_jobs(question, jobs, (user, account, partition), finishes=True)
 
 
 def would(
@@ -58,6 +98,8 @@ def would(
     by: float | None = None,
     server: str | None = None,
     system: str | None = None,
+    model: str = "default",
+    refresh: bool = False,
     progress: Progress = silent,
     **options: str | int | None,
 ) -> OffersAnswer:
@@ -66,55 +108,100 @@ def would(
     `options` are those of `jobcast would`, such as `cpus=16, time="4h", job_name="fit"`, and override the script's.
     The other keywords are those of `wait`.
     """
-    names, scheduler = group_names(format, groups, labels), local_scheduler()
-    given = {name.replace("_", "-"): str(value) for name, value in options.items() if value is not None}
+    names = group_names(format, groups, labels)
     with explained_load_failures():
-        path = None if script is None else Path(script)
-        asked, remarks, _, keeps_partitions = script_reader(path, scheduler).parse_request(path, given)
-        # The question is which partition to name, so that of a script does not narrow it.
-        request = asked if keeps_partitions or "partition" in given else replace(asked, partitions=())
-        if service := choose_service(server, system):
+        asked, remarks, cluster, keeps_partitions = read_request(script, options)
+        request = asked if keeps_partitions else replace(asked, partitions=())
+        if service := _Question(confidence, by, server, system, model, refresh, progress).service(cluster):
             answer = service.answer_request(request, confidence, by, names)
         else:
             from jobcast.login_node.session import LoginNode
             from jobcast.waits.answers.offers import answer_request
             from jobcast.waits.answers.options import ForecastOptions
-            from jobcast.waits.cluster.fit import check_request
 
-            view, node = ForecastOptions(confidence, by), LoginNode(progress, scheduler)
-            check_request(node.cluster, request)
-            answer = answer_request(node.outlook(), node.as_mine(request), view, names)
+            view, node = ForecastOptions(confidence, by), LoginNode(progress, local_scheduler(cluster), refresh=refresh)
+            node.check(request := node.as_mine(request))
+            answer = answer_request(node.outlook(model), request, view, names)
     safe = (
         one.partition for one in answer.offers if one.start and (not one.caution or one.partition in asked.partitions)
     )
     return replace(answer, best=next(safe, None), notes=(*remarks, *answer.notes))
 
 
-def _texts(jobs: JobIds) -> list[str]:
-    return [str(job) for job in ([jobs] if isinstance(jobs, str | int) else jobs)]
+def _texts(given: JobIds) -> list[str]:
+    return [str(one) for one in ([given] if isinstance(given, str | int) else given)]
 
 
-def _answer_jobs(
+def _answer_jobs(question: _Question, jobs: JobIds, filters: Sequence[Names], *, finishes: bool) -> JobsAnswer:
+    texts, scheduler = _texts(jobs), local_scheduler()
+    names = [[name for text in _texts(given) for name in text.split(",")] for given in filters]
+    if texts and any(names):
+        raise UsageError("give either job ids, or users, accounts and partitions")
+    with explained_load_failures():
+        if not (service := question.service()):
+            return _ask_scheduler(question, scheduler, texts, names, finishes=finishes)
+        try:
+            return _ask_service(question, service, scheduler, texts, names, finishes=finishes)
+        except UnseenJobError as unseen:
+            # The scheduler knows a new job before the service does.
+            with suppress(JobcastError):
+                if service.may_be_local(scheduler):
+                    answer = _ask_scheduler(question, scheduler, texts, names, finishes=finishes)
+                    note = f"The service has not seen every job yet, so this answer is from {scheduler.name} itself."
+                    return replace(answer, notes=(note, *answer.notes))
+            raise unseen from None
+
+
+def _ask_service(
+    question: _Question,
+    service: ChosenService,
+    scheduler: Scheduler,
     texts: list[str],
-    confidence: float,
-    by: float | None,
-    server: str | None,
-    system: str | None,
-    progress: Progress,
+    names: list[list[str]],
     *,
     finishes: bool,
 ) -> JobsAnswer:
-    scheduler = local_scheduler()
-    if service := choose_service(server, system):
-        return service.answer_jobs(scheduler, texts, confidence, by, finishes=finishes)
-    with explained_load_failures():
-        from jobcast.login_node.session import LoginNode
-        from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, pending_ids
-        from jobcast.waits.answers.options import ForecastOptions
+    """A service does not say whose jobs are whose, so the scheduler lists them if it can."""
+    if texts:
+        try:
+            ids = scheduler.parse_ids(texts)
+        except UsageError:  # The system at the service may have another scheduler than this host.
+            ids = [job for text in texts for job in text.split(",")]
+    elif not service.may_be_local(scheduler) or (service.knows_me and question.server and not any(names)):
+        if any(names):
+            raise UsageError("choosing jobs by user, account or partition needs the scheduler of their cluster")
+        return service.answer_jobs([], question.confidence, question.by, finishes=finishes)
+    elif finishes or any(names):
+        from jobcast.core.cluster import Policies
+        from jobcast.login_node.session import chosen_ids
 
-        ids, view = scheduler.parse_ids(texts), ForecastOptions(confidence, by)
-        node = LoginNode(progress, scheduler)
-        if ids := ids or pending_ids(node.cluster, node.user):
-            return (answer_finishes if finishes else answer_starts)(node.outlook(), ids, view)
-    settings, now = node.cluster.settings, node.cluster.now
-    return JobsAnswer(system=settings.name, scheduler=settings.scheduler, time=now, confidence=confidence, by=by)
+        ids = chosen_ids(scheduler.snapshot(scheduler.settings(), Policies()), names, running=finishes)
+    else:
+        ids = scheduler.pending_ids()
+    if not ids:
+        return JobsAnswer(system=service.system, time=time.time(), confidence=question.confidence, by=question.by)
+    return service.answer_jobs(ids, question.confidence, question.by, finishes=finishes)
+
+
+def _ask_scheduler(
+    question: _Question, scheduler: Scheduler, texts: list[str], names: list[list[str]], *, finishes: bool
+) -> JobsAnswer:
+    from jobcast.core.cluster import Blocker
+    from jobcast.login_node.session import LoginNode, chosen_ids
+    from jobcast.waits.answers.job_answers import answer_finishes, answer_starts
+    from jobcast.waits.answers.options import ForecastOptions
+
+    ids, view = scheduler.parse_ids(texts), ForecastOptions(question.confidence, question.by)
+    node, answer_of = (
+        LoginNode(question.progress, scheduler, refresh=question.refresh),
+        answer_finishes if finishes else answer_starts,
+    )
+    if not (ids := ids or chosen_ids(node.cluster, names, running=finishes)):
+        settings, now = node.cluster.settings, node.cluster.now
+        return JobsAnswer(
+            system=settings.name, scheduler=settings.scheduler, time=now, confidence=view.confidence, by=view.by
+        )
+    answer = answer_of(node.outlook(question.model), ids, view)
+    if any(job.status == Blocker.NEVER for job in answer.jobs) and node.reread_limits():
+        return answer_of(node.outlook(question.model), ids, view)
+    return answer

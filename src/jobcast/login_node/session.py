@@ -3,7 +3,7 @@
 import grp
 import os
 import pwd
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -11,9 +11,9 @@ from typing import TypeVar
 import polars as pl
 
 from jobcast.backends import local_scheduler
-from jobcast.core.cluster import Cluster
+from jobcast.core.cluster import Cluster, Policies
 from jobcast.core.durations import DAY_S, WEEK_S
-from jobcast.core.errors import UnavailableError
+from jobcast.core.errors import UnavailableError, UsageError
 from jobcast.core.jobs import JOB_SCHEMA, JobLog
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes
@@ -23,7 +23,10 @@ from jobcast.runtime.libraries import IS_COMMAND, import_lightgbm_alone
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
 from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync, history_for
+from jobcast.waits.answers.job_answers import select_ids
 from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.cluster.fit import Placement, check_request, place_everywhere
+from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.state import ClusterState
 
 Result = TypeVar("Result")
@@ -38,18 +41,36 @@ NO_ACCOUNTING_NOTE = (
 class LoginNode:
     """Making one asks the scheduler for its present state. History is fetched only when it is needed."""
 
-    def __init__(self, progress: Progress = silent, scheduler: Scheduler | None = None) -> None:
+    def __init__(
+        self, progress: Progress = silent, scheduler: Scheduler | None = None, *, refresh: bool = False
+    ) -> None:
         scheduler = scheduler or local_scheduler()
         settings = scheduler.settings()
         self.user = _user_name()
         self.cache_path = cache_path(settings.name)
         self.cache_remarks: list[str] = []
         self.sync = SchedulerSync(scheduler, settings, settings.name)
+        if refresh:
+            self.sync = SchedulerSync(scheduler, replace(settings, history_max_age_s=0), settings.name, 0)
         self._progress = progress
         self.cluster: Cluster = self._with_cache(self.sync.cluster)
 
     def as_mine(self, request: Request) -> Request:
         return replace(request, user=self.user, groups=_group_names())
+
+    def reread_limits(self) -> bool:
+        """If those of accounts and QOSs came from the cache. Gives whether they have changed."""
+        old = self.cluster.policies
+        if self.sync.has_old_policies:
+            self.sync.policies_max_age_s = 0
+            self.cluster = replace(self.cluster, policies=self._with_cache(self.sync.policies))
+        return self.cluster.policies != old
+
+    def check(self, request: Request) -> None:
+        """Refuse unknown names. Wherever a limit in the cache would say no, the scheduler is asked for it again."""
+        if _fits(self.cluster, request) != _fits(replace(self.cluster, policies=Policies()), request):
+            self.reread_limits()
+        check_request(self.cluster, request)
 
     def site(self) -> ClusterState:
         return self._with_cache(lambda store: self._site(store, HISTORY_REACH))
@@ -99,6 +120,20 @@ class LoginNode:
 
     def _with_cache(self, work: Callable[[Store], Result]) -> Result:
         return with_cache(self.cache_path, work, self.cache_remarks.append, self._progress)
+
+
+def chosen_ids(cluster: Cluster, filters: Sequence[Sequence[str]], *, running: bool) -> list[str]:
+    """`filters` are users, accounts and partitions. With none of them, the jobs are this user's."""
+    users, accounts, partitions = filters
+    check_request(cluster, Request(partitions=tuple(partitions)))
+    return select_ids(cluster, users if any(filters) else [_user_name()], accounts, partitions, running=running)
+
+
+def _fits(cluster: Cluster, request: Request) -> list[bool]:
+    with suppress(UsageError):
+        check_request(cluster, request)
+        return [isinstance(one, Placement) for one in place_everywhere(ClusterIndex(cluster), request)]
+    return []
 
 
 def hidden_jobs_note(cluster: Cluster) -> str:

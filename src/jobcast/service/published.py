@@ -12,7 +12,7 @@ from jobcast.core.cluster import Cluster
 from jobcast.core.errors import JobcastError
 from jobcast.core.statuses import QueueStatus, TrackRecord
 from jobcast.runtime import zstd
-from jobcast.waits.cluster.advice import Habits
+from jobcast.waits.cluster.habits import Habits
 
 PUBLISHED = "bulletin"
 RELEASE = version("jobcast")
@@ -31,7 +31,8 @@ class PublishedSnapshot:
     forecaster: bytes  # Enough of it to forecast hypothetical jobs.
     habits: Habits
     # As `ClusterState.queue`, with the waiting jobs first and in order, and those that ended lately last. It has each
-    # job's `position`, `reasons`, `from_plan`, and the quantiles of `start_s` and `finish_s` from `cluster.now`.
+    # job's `position`, `reasons`, `from_plan`, `drop_chance`, and the quantiles of `start_s` and `finish_s` from
+    # `cluster.now`.
     jobs: pl.DataFrame
 
     def to_bytes(self) -> bytes:

@@ -16,7 +16,6 @@ from jobcast.core.progress import Progress, silent
 from jobcast.core.scheduler import Scheduler, SchedulerTimeoutError, SpanTooLongError
 from jobcast.store.store import Blob, Span, Store
 
-POLICIES_KEPT_S = HOUR_S
 LATE_RECORDS_S = 15 * MINUTE_S
 """Records can reach the accounting database late, so the newest are asked for again."""
 
@@ -66,12 +65,14 @@ class SchedulerSync:
     scheduler: Scheduler
     settings: Settings
     system: str
+    policies_max_age_s: float = HOUR_S
+    has_old_policies: bool = False  # They came from the store, and the scheduler was not asked.
     accounting_failure: str | None = None
     notes: list[str] = field(default_factory=list)
     history_notes: list[str] = field(default_factory=list)
 
     def cluster(self, store: Store) -> Cluster:
-        cluster = self.scheduler.snapshot(self.settings, self._policies(store))
+        cluster = self.scheduler.snapshot(self.settings, self.policies(store))
         return replace(cluster, settings=replace(self.settings, name=self.system))
 
     def fetch_history(self, store: Store, cluster: Cluster, reach: Reach, progress: Progress = silent) -> None:
@@ -121,14 +122,15 @@ class SchedulerSync:
             self.system, pl.concat([new, ended_unseen(gone, cluster.now, looked.saved_at if looked else None)])
         )
 
-    def _policies(self, store: Store) -> Policies:
+    def policies(self, store: Store) -> Policies:
         if not self.settings.has_accounting:
             return Policies()
         now, kept = time.time(), None
         if saved := store.blob(self.system, "policies"):
             with suppress(msgspec.MsgspecError):  # Another version of jobcast saved them.
                 kept = msgspec.msgpack.decode(saved.data, type=Policies)
-                if 0 <= now - saved.saved_at < POLICIES_KEPT_S:
+                self.has_old_policies = 0 <= now - saved.saved_at < self.policies_max_age_s
+                if self.has_old_policies:
                     return kept
         try:
             policies = self.scheduler.policies(self.settings)

@@ -126,6 +126,12 @@ class Forecaster:
             timeline = self._as_served(self.site.releasing(ids)) if released and self.site else self._served
             return self._forecast(timeline.state, timeline.rows_of(ids), explained)
 
+    def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobForecasts:
+        """In a queue that is made from the last snapshot's, and teaches nothing."""
+        with self._turn:
+            timeline = self._as_served(site)
+            return self._forecast(timeline.state, timeline.rows_of(ids), explained=False)
+
     def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobForecasts:
         """A row for each placement, if the request alone were submitted there now."""
         claims = self.site.claims if self.site else None

@@ -13,7 +13,7 @@ from jobcast.core.forecasts import LEVELS, Distributions
 from jobcast.core.jobs import job_table
 from jobcast.core.requests import Request
 from jobcast.waits.answers.groups import cut_into_groups, group_names
-from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, pending_ids
+from jobcast.waits.answers.job_answers import answer_finishes, answer_starts, select_ids
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import Outlook
@@ -121,7 +121,7 @@ def test_a_job_does_not_start_before_its_begin_time():
 
 def test_an_array_is_one_answer_from_its_first_pending_task_to_its_last():
     tasks = outlook(running("4_1", "c1"), *(pending(f"4_{task}") for task in (2, 3, 4)), pending("5", user="bob"))
-    assert pending_ids(tasks.site.cluster, "ada") == ["4"]
+    assert select_ids(tasks.site.cluster, ["ada"]) == ["4"]
     whole, one = answer_starts(
         tasks, Slurm().parse_ids(["4_[2-4%2]", "4_3"]), ForecastOptions(by=NOW + 1.5 * HOUR)
     ).jobs

@@ -27,7 +27,7 @@ def run_command(command: Sequence[str], slurm_conf: Path | None = None, cluster:
     if status or (program.startswith("sacct") and re.search("error:.*(slurmdbd|DBD_|[Cc]onn)", complaints)):
         lines = (complaints or output[:500].decode(errors="replace")).strip().splitlines()
         cause = re.sub(rf"^{program}: (error: |fatal: )?", "", lines[-1]) if lines else f"status {status}"
-        raise SlurmError(f"{program} failed: {cause.strip()}")
+        raise SlurmError(f"{program} failed{f' for cluster {cluster}' if cluster else ''}: {cause.strip()}")
     return output.decode(errors="replace")
 
 

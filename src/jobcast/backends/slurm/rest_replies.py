@@ -167,6 +167,7 @@ def _qos(qos: Record, preemptible: bool) -> Qos:
         lifts_partition_time="PARTITION_TIME_LIMIT" in flags,
         lifts_partition_nodes="PARTITION_MAXIMUM_NODE" in flags,
         preemptible=preemptible,
+        refuses_misfits="DENY_LIMIT" in flags,
     )
 
 
@@ -195,7 +196,7 @@ def _job_fields(job: Record) -> dict[str, object]:
         folded = _joined(job.get("array_task_string"))
         tasks = folded or _digits(job.get("array_task_id"))
         tasks += f"%{throttle}" if throttle and folded and "%" not in folded else ""
-        name = f"{array}_{tasks}"
+        name = f"{array}_[{tasks}]" if folded else f"{array}_{tasks}"
     elif leader:
         name = f"{leader}+{_digits(job.get('het_job_offset'))}"
     states = _joined(job.get("job_state")).split(",")

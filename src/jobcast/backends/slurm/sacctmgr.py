@@ -57,7 +57,8 @@ def _qos(text: str, preemptible: bool) -> Qos:
     limits = Limits(_longest_s(longest), _amounts(per_job), _amounts(least), per_user, per_account, in_all)
     if "Relative" in flags:  # Its amounts are percentages of the cluster.
         limits = Limits(limits.longest_s)
-    return Qos(limits, "OverPartQOS" in flags, "PartitionTimeLimit" in flags, "PartitionMaxNodes" in flags, preemptible)
+    lifts = "OverPartQOS" in flags, "PartitionTimeLimit" in flags, "PartitionMaxNodes" in flags
+    return Qos(limits, *lifts, preemptible, "DenyOnLimit" in flags)
 
 
 @lru_cache(maxsize=4096)

@@ -256,8 +256,10 @@ def _request(options: Options) -> Request:
     all_tasks = tasks or least_nodes * get("ntasks-per-node", 1)
     gpus = per_job.amount or per_task.amount * all_tasks
     cpus_for_gpus = get("cpus-per-gpu", 0) * (gpus or per_node.amount * least_nodes)
+    # One CPU for a task, if it is asked for, overrules a partition's default for each GPU.
+    lone_cpus = all_tasks if get("cpus-per-task") == 1 and (gpus or per_node.amount) else None
     return Request(
-        cpus=get("cpus") or cpus_for_gpus or tasks * get("cpus-per-task", 1) or None,
+        cpus=get("cpus") or cpus_for_gpus or tasks * get("cpus-per-task", 1) or lone_cpus,
         cpus_per_task=get("cpus-per-task", 1),
         tasks_per_node=None if cpus_for_gpus else get("ntasks-per-node"),
         nodes=least_nodes,

@@ -64,6 +64,7 @@ def settings_of(values: Mapping[str, str]) -> Settings:
         default_memory_per_node_mb=_number(values.get("DefMemPerNode")) or None,
         max_task_index=(_number(values.get("MaxArraySize", "1001")) or 0) - 1,
         takes_qos_lists=fields.release_of(values.get("SLURM_VERSION", "")) >= fields.QOS_LISTS_SINCE,
+        spreads_shards="MULTIPLE_SHARING_GRES_PJ" in values.get("SelectTypeParameters", "").upper(),
         own={key: values[key] for key in _INHERITED if key in values},
         scheduler="Slurm",
         privacy_setting="PrivateData",

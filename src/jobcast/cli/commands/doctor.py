@@ -4,16 +4,17 @@ from dataclasses import asdict
 
 import typer
 
+from jobcast.cli.forecast_options import Server, System
 from jobcast.cli.options import Json
 from jobcast.cli.terminal import progress_bars, show_json, show_table
 
 
-def doctor(as_json: Json = False) -> None:
+def doctor(server: Server = None, system: System = None, as_json: Json = False) -> None:
     """Show what jobcast can see on this cluster, and what any gap costs in accuracy."""
     from jobcast.login_node.doctor import FAILED, examine
 
     with progress_bars() as progress:
-        findings = examine(progress)
+        findings = examine(progress, server, system)
     if as_json:
         show_json({"findings": list(map(asdict, findings))})
     else:

@@ -7,13 +7,16 @@ import typer
 
 from jobcast.cli.options import Json, Report, reads_job_logs
 from jobcast.cli.outputs import Force, check_outputs, writing
-from jobcast.cli.terminal import say, show, show_json, show_table
+from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
 from jobcast.core.reading import ReadOptions
 
 
 @reads_job_logs
 def stats(
-    log: Annotated[list[Path], typer.Argument(metavar="LOG", help="A job log, in any known format.")],
+    log: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="LOG", help="A job log, in any known format.  [default: this cluster's history]"),
+    ] = None,
     report: Report = None,
     force: Force = False,
     as_json: Json = False,
@@ -21,12 +24,18 @@ def stats(
     reading: ReadOptions,
 ) -> None:
     """Show how long jobs waited at the end of a log, per queue and window."""
-    check_outputs(report, inputs=list(map(str, log)), force=force)
+    check_outputs(report, inputs=list(map(str, log or ())), force=force)
     from jobcast.io.read import read_jobs
     from jobcast.reports.wait_statistics import FIT_NOTE, statistics_page, statistics_table
     from jobcast.waits.log_statistics import wait_statistics
 
-    job_log = read_jobs(log, reading)
+    if log:
+        job_log = read_jobs(log, reading)
+    else:
+        from jobcast.login_node.session import LoginNode
+
+        with progress_bars() as progress:
+            job_log = LoginNode(progress).history()
     statistics = wait_statistics(job_log)
     for note in job_log.notes.lines():
         say(note)

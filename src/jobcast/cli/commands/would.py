@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jobcast.cli.clock import Clock
-from jobcast.cli.forecast_options import By, Confidence, Server, System, Timezone, Why
+from jobcast.cli.forecast_options import By, Confidence, Model, Refresh, Server, System, Timezone, Why
 from jobcast.cli.forecast_text import say_notes, show_groups, show_offers
 from jobcast.cli.options import Json
 from jobcast.cli.terminal import progress_bars, show, show_json
@@ -39,6 +39,12 @@ def would(
     account: Annotated[str | None, _flag("--account", "-A", metavar="NAME", means="In place of your default.")] = None,
     constraint: Annotated[str | None, _flag("--constraint", "-C", metavar="FEATURES", means="As for sbatch.")] = None,
     name: Annotated[str | None, _flag("--job-name", "-J", metavar="NAME", means="Finds your similar jobs.")] = None,
+    cpu_memory: Annotated[str | None, _flag("--mem-per-cpu", metavar="SIZE", means="As for sbatch.")] = None,
+    array: Annotated[str | None, _flag("--array", "-a", metavar="INDICES", means="Like 1-100, or 1-100%10.")] = None,
+    hint: Annotated[str | None, _flag("--hint", metavar="HINT", means="As for sbatch.")] = None,
+    exclusive: Annotated[bool, typer.Option("--exclusive", help="Take whole nodes.")] = False,
+    reservation: Annotated[str | None, _flag("--reservation", metavar="NAME", means="As for sbatch.")] = None,
+    cluster: Annotated[str | None, _flag("--clusters", "-M", metavar="NAME", means="Ask this other cluster.")] = None,
     form: Annotated[str, _flag("--format", metavar="FORM", means="raw, group, labels or colour.")] = "raw",
     groups: Annotated[int | None, typer.Option(min=1, max=100, metavar="N", help="For group.  [default: 3]")] = None,
     labels: Annotated[str | None, _flag(metavar="A,B", means="For labels.  [default: Fast,Medium,Slow]")] = None,
@@ -49,6 +55,8 @@ def would(
     timezone: Timezone = None,
     server: Server = None,
     system: System = None,
+    model: Model = "default",
+    refresh: Refresh = False,
     as_json: Json = False,
 ) -> None:
     """Forecast when a job would start in each partition, if you submitted it now."""
@@ -59,6 +67,8 @@ def would(
     options |= {"constraint": constraint, "ntasks": tasks, "cpus_per_task": task_cpus, "gres": gres}
     options |= {"partition": partition, "qos": qos, "account": account, "job_name": name}
     options["resources"] = ",".join(resources) if resources else None
+    options |= {"mem_per_cpu": cpu_memory, "array": array, "hint": hint, "exclusive": exclusive or None}
+    options |= {"reservation": reservation, "clusters": cluster, "model": model, "refresh": refresh}
     hurry()
     with progress_bars() as progress:
         answer = questions.would(
@@ -87,9 +97,11 @@ def would(
             show_offers(answer, clock, why=why)
         else:
             show_groups(answer, clock, in_colour=form.lower() in ("colour", "color"))
-        if answer.advice:
-            show()
-            show(answer.advice.words)
+        advice = [one.words for one in (answer.advice, *answer.alternatives) if one]
+        if why and answer.no_advice:
+            advice.append(f"No advice: {answer.no_advice}.")
+        for line in ["", *advice] if advice else ():
+            show(line)
     say_notes(answer.notes)
     if not fits:
         raise JobcastError(f"the job fits no {term}")

@@ -23,7 +23,7 @@ from jobcast.store.sync import RECENT_REACH
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import SavedForecaster
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
-from jobcast.waits.cluster.advice import Habits
+from jobcast.waits.cluster.habits import Habits
 from jobcast.waits.cluster.hidden import IS_STAND_IN
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
@@ -137,6 +137,7 @@ def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.
         start_s=pl.Series(start_s, dtype=quantiles),
         finish_s=pl.Series(forecast_ends(outlook, jobs, starts).quantiles_s, dtype=quantiles),
         reasons=pl.Series([*map("\n".join, reasons), *[""] * others], dtype=pl.String),
+        drop_chance=pl.Series(starts.drop_chances + [None] * others, dtype=pl.Float64),
         from_plan=pl.Series(starts.from_plan + [False] * others, dtype=pl.Boolean),
     )
 

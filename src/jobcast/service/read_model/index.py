@@ -71,11 +71,13 @@ class IndexedSnapshot:
         return tuple(self._status(row, values, now) for row, values in zip(rows, found, strict=True))
 
     def forecasts(self, viewer: Viewer, now: float, notes: tuple[str, ...]) -> QueueForecasts:
-        jobs = self._jobs.filter(_is_visible(viewer))
+        is_own = _is_visible(Viewer(viewer.user, True))
+        jobs = self._jobs.filter(_is_visible(viewer)).with_columns(pl.when(is_own).then(pl.col("name", "user")))
 
         def starts(ids: list[str]) -> list[StartForecast]:
-            found = self.jobs_at([self._rows[job] for job in ids], now)
-            return [StartForecast(job.start, job.reasons, job.from_plan) for job in found]
+            rows = [self._rows[job] for job in ids]
+            found = zip(self.jobs_at(rows, now), self._jobs["drop_chance"].gather(rows), strict=True)
+            return [StartForecast(job.start, job.reasons, job.from_plan, chance) for job, chance in found]
 
         def ends(chosen: pl.DataFrame) -> Distributions:
             rows = [self._rows[job] for job in chosen["job"]]

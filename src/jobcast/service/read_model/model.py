@@ -160,10 +160,10 @@ class ReadModel:
         finishes: bool = False,
         viewer: Viewer = ANONYMOUS,
     ) -> JobsAnswer:
-        """Without ids, for all of the viewer's own pending jobs."""
+        """Without ids, for all of the viewer's own pending jobs, and for `finishes` the running ones too."""
         snapshot = self._snapshot(system)
         if not ids and viewer.user:
-            ids = job_answers.pending_ids(snapshot.published.cluster, viewer.user)
+            ids = job_answers.select_ids(snapshot.published.cluster, [viewer.user], running=finishes)
         answer = job_answers.answer_finishes if finishes else job_answers.answer_starts
         try:
             return answer(snapshot.forecasts(viewer, self._now(snapshot), self._notes(snapshot)), ids, view)
@@ -174,7 +174,7 @@ class ReadModel:
         self, system: str, request: Request, view: ForecastOptions, groups: Sequence[str] = ()
     ) -> OffersAnswer:
         snapshot = self._snapshot(system)
-        for name in request.partitions:
+        for name in (name for part in (request, *request.other_parts) for name in part.partitions):
             if name not in snapshot.queues:  # It may be a hidden one.
                 known = ", ".join(filter(None, snapshot.queues))
                 term = snapshot.index.cluster.settings.worded("partition")
@@ -217,5 +217,7 @@ class ReadModel:
         snapshot = self._snapshot(location.system)
         names = [location.queue] if location.queue is not None else request.partitions
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
+        for name in (name for part in request.other_parts for name in part.partitions):
+            self.queue(location.system, name)  # It may be a hidden one.
         found = offers.queue_offers(snapshot.outlook, request, self._now(snapshot), public=True)
         return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found

@@ -1,6 +1,6 @@
 """The JSON API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import msgspec
@@ -64,7 +64,7 @@ async def hypothetical_job(context: Context, question: bodies.HypotheticalQuesti
     groups = group_names(question.format, question.groups, question.labels)
     user = context.identity() if question.personal or question.job.is_personal() else None
     locations = [Location(place.system, place.queue) for place in question.locations]
-    offers = await context.offers(question.job.as_request(user), locations)
+    offers = await context.offers(replace(question.job.as_request(user), partitions=tuple(question.queues)), locations)
     return as_json(ranking(offers, ForecastOptions(question.confidence, question.by), groups))
 
 

@@ -1,12 +1,13 @@
 """The pages for people."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, model_validator
 
 from jobcast.core import requests
 from jobcast.core.durations import HOUR_S, MINUTE_S, WEEK_S
@@ -15,6 +16,7 @@ from jobcast.core.statuses import TRACKED_CONFIDENCE, QueueStatus, TrackRecord, 
 from jobcast.service.read_model.views import Location
 from jobcast.service.web import limits
 from jobcast.service.web.api import ROOT, as_json
+from jobcast.service.web.bodies import PERSONAL_FIELDS, Name
 from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import STATIC_TYPES, Pager, page, static_file
 from jobcast.service.web.summaries import job_forecast, ranking
@@ -24,6 +26,7 @@ from jobcast.waits.answers.options import ForecastOptions
 router = APIRouter(include_in_schema=False)
 
 _JOBS_PER_PAGE = 50
+_BASIC_FIELDS = {"cpus", "gpus", "hours", "minutes", "confidence", "format", "at", "personal"}
 _CHANCES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 
 
@@ -36,11 +39,31 @@ class _JobForm(BaseModel):
     format: Literal["raw", "group", "labels", "colour"] = "raw"
     at: list[str] = []  # `system` or `queue@system`.
     personal: bool = False
+    nodes: int = Field(default=1, ge=1, le=limits.MAX_CPUS)
+    cpus_per_task: int = Field(default=1, ge=1, le=limits.MAX_CPUS)
+    memory_gb: float | None = Field(default=None, ge=0, le=10**9)
+    shards_per_node: int = Field(default=0, ge=0, le=limits.MAX_CPUS)
+    array_tasks: int = Field(default=1, ge=1, le=limits.MAX_CPUS)
+    throttle: int | None = Field(default=None, ge=1, le=limits.MAX_CPUS)
+    within_hours: float | None = Field(default=None, ge=0, lt=limits.MAX_LIMIT_S // HOUR_S)
+    exclusive: bool = False
+    whole_cores: bool = False
+    gpu_type: Name | None = None
+    constraint: Name | None = None
+    qos: Name | None = None
+    account: Name | None = None
+    reservation: Name | None = None
+    name: Name | None = None
 
-    @field_validator("gpus", "hours", "minutes", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _empty_is_zero(cls, typed: object) -> object:
-        return 0 if typed == "" else typed
+    def _without_blanks(cls, typed: dict[str, object]) -> dict[str, object]:
+        zeros = {"hours": 0} if typed.get("hours") == "" else {}
+        return {name: value for name, value in typed.items() if value != "" or name == "cpus"} | zeros
+
+    def extras(self) -> dict[str, Any]:
+        """What is set under "More options"."""
+        return self.model_dump(exclude=_BASIC_FIELDS, exclude_defaults=True)
 
 
 @router.get("/")
@@ -129,7 +152,8 @@ async def hypothetical_job(context: Context, form: Annotated[_JobForm, Query()])
     if form.cpus is not None:
         try:
             offers = await context.offers(_request(context, form), _locations(form.at))
-            shown["ranking"] = ranking(offers, ForecastOptions(form.confidence / 100), group_names(form.format))
+            by = None if form.within_hours is None else time.time() + form.within_hours * HOUR_S
+            shown["ranking"] = ranking(offers, ForecastOptions(form.confidence / 100, by), group_names(form.format))
         except UsageError as error:
             shown["complaint"] = str(error)
     places = [(system, context.read_model.queues(system.name)) for system in systems]
@@ -178,8 +202,11 @@ def _waits_in(queue: QueueStatus, window_s: int) -> WaitStatistics | None:
 def _request(context: RequestContext, form: _JobForm) -> requests.Request:
     if not (limit_s := form.hours * HOUR_S + form.minutes * MINUTE_S):
         raise UsageError("the time limit must be at least a minute")
-    user = context.identity() if form.personal else None
-    return requests.Request(cpus=form.cpus, gpus=form.gpus, limit_s=limit_s, user=user)
+    extras = {name: value for name, value in form.extras().items() if name not in ("memory_gb", "within_hours")}
+    user = context.identity() if form.personal or PERSONAL_FIELDS & extras.keys() else None
+    memory_mb = None if form.memory_gb is None else form.memory_gb * 1024
+    sizes: dict[str, Any] = {"cpus": form.cpus, "gpus": form.gpus, "memory_per_node_mb": memory_mb}
+    return requests.Request(limit_s=limit_s, most_nodes=extras.get("nodes"), user=user, **sizes, **extras)
 
 
 def _locations(places: Sequence[str]) -> list[Location]:

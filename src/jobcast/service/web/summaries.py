@@ -52,7 +52,9 @@ def _queue_forecast(offer: QueueOffer, group: str | None, now: float, options: F
         limit_s=offer.limit_s,
         reasons=offer.reasons,
         from_plan=offer.from_plan,
-        advice=offer.advice,
+        advice=offer.advice.limit,
+        alternatives=offer.advice.alternatives,
+        last_start=options.moment(now, offer.last_start),
     )
 
 

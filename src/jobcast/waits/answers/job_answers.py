@@ -1,6 +1,6 @@
 """When jobs that are in the queue will start and finish."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,18 +13,23 @@ from jobcast.core.cluster import Blocker, Cluster, Settings
 from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError
 from jobcast.core.forecasts import Distributions
-from jobcast.core.jobs import SUBMISSION, server_of, short_id
+from jobcast.core.jobs import SUBMISSION, JobState, server_of, short_id, task_indices
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import forecast_ends, forecast_starts
 from jobcast.waits.cluster.dependencies import LAST_TASKS
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
+MIN_DROP_CHANCE_TO_WARN = 0.05
+
+_WORST_FIRST = (JobState.FAILED, JobState.TIMEOUT, JobState.DEADLINE, JobState.CANCELLED, JobState.UNKNOWN)
+
 
 class StartForecast(NamedTuple):
     remaining: Distributions | None = None
     reasons: tuple[str, ...] = ()  # In words for the reader.
     from_plan: bool = False
+    drop_chance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
     def starts(ids: list[str]) -> list[StartForecast]:
         found = forecast_starts(given, ids)
         return [
-            StartForecast(found.remaining[row], tuple(map(str, reasons)), found.from_plan[row])
+            StartForecast(found.remaining[row], tuple(map(str, reasons)), found.from_plan[row], found.drop_chances[row])
             for row, reasons in enumerate(found.reasons)
         ]
 
@@ -59,9 +64,20 @@ def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
     )
 
 
-def pending_ids(cluster: Cluster, user: str) -> list[str]:
-    own = cluster.queue.filter(IS_PENDING, pl.col("user") == user)
-    return own.select(pl.coalesce("array", "job")).to_series().unique(maintain_order=True).to_list()
+def select_ids(
+    cluster: Cluster,
+    users: Sequence[str],
+    accounts: Sequence[str] = (),
+    partitions: Sequence[str] = (),
+    *,
+    running: bool = False,
+) -> list[str]:
+    """The pending jobs that match each list that is not empty, and perhaps the running ones. An array is one job."""
+    lists = pl.concat_list("user"), pl.concat_list("account"), pl.col("partitions").str.split(",")
+    jobs = cluster.queue.filter(IS_PENDING | (IS_RUNNING & running))
+    for own, wanted in zip(lists, (users, accounts, partitions), strict=True):
+        jobs = jobs.filter(own.list.set_intersection(list(wanted)).list.len() > 0) if wanted else jobs
+    return jobs.select(pl.coalesce("array", "leader", "job")).to_series().unique(maintain_order=True).to_list()
 
 
 def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], options: ForecastOptions) -> JobsAnswer:
@@ -83,11 +99,14 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], optio
         asked: options.moment(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
         for asked, indices in rows.group_by("asked").agg("index").iter_rows()
     }
-    unfinished = dict(named.filter(pl.col("end").is_null()).group_by("asked").len().iter_rows())
+    unfinished = dict(
+        named.filter(pl.all_horizontal(pl.col("end", "leader").is_null())).group_by("asked").len().iter_rows()
+    )
     answers: dict[str, JobAnswer] = {}
     for asked, answer in zip(_parts(named)["asked"], starts, strict=True):
         if asked not in answers or answer.start is None:  # The part with no forecast explains why the whole has none.
             job, tasks = (asked, unfinished[asked]) if unfinished.get(asked, 0) > 1 else (answer.job, answer.tasks)
+            job = asked if answer.outcomes else job
             answers[asked] = replace(answer, job=job, tasks=tasks, finish=finishes.get(asked))
     return _answer(source, options, list(answers.values()))
 
@@ -112,7 +131,7 @@ def _named_jobs(source: QueueForecasts, ids: Sequence[str]) -> pl.DataFrame:
     found: list[pl.DataFrame] = []
     missing = missing.with_columns(alias=short_id(pl.col("asked")))
     job = short_id(pl.col("job"))
-    for in_queue, alias in ((True, job), (True, SUBMISSION), (True, "number"), (False, job), (False, SUBMISSION)):
+    for in_queue, alias in ((True, SUBMISSION), (True, job), (True, "number"), (False, SUBMISSION), (False, job)):
         if missing.is_empty() and found:
             break
         jobs = source.queue
@@ -135,7 +154,12 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
         named.filter(stage == stage.max().over("asked"))
         .group_by("asked", "standing", maintain_order=True)
         .agg(
-            pl.col("job", "queue", "state", "words", "reason").first(),
+            pl.col("job", "state", "words", "reason", "name", "user", "leader").first(),
+            pl.col("suspended").any(),
+            pl.col("queue")
+            .filter(pl.col("leader").is_not_null() | (pl.int_range(pl.len()) == 0))
+            .str.join("+")
+            .replace("", None),
             pl.col("estimate", "start").min(),
             pl.col("end").max(),
             tasks=pl.len(),
@@ -144,32 +168,64 @@ def _parts(named: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _outcomes(source: QueueForecasts, ids: pl.Series) -> dict[str, Counter[str]]:
+    """How the tasks of these arrays have ended. The queue may have forgotten some, and the history lack others."""
+    is_task = SUBMISSION.is_in(ids.implode()) & (short_id(pl.col("job")) != SUBMISSION)
+    tables = (jobs.filter(is_task).select("job", "state", "end") for jobs in (source.jobs, source.queue))
+    # A record of a range may be older than those of single tasks in it.
+    tasks = pl.concat(tables).sort(pl.col("job").str.contains(r"\[.*[-,]").not_(), maintain_order=True)
+    states: dict[str, dict[int, str | None]] = defaultdict(dict)
+    for array, job, state, end in tasks.select(SUBMISSION.alias("array"), pl.all()).iter_rows():
+        states[array] |= dict.fromkeys(task_indices(job), None if end is None else state)
+    return defaultdict(Counter, {array: Counter(filter(None, one.values())) for array, one in states.items()})
+
+
+def _why(part: dict[str, Any], scheduler: str) -> str | None:
+    if part["suspended"]:
+        return "it is suspended, and has no forecast until it is resumed"
+    if part["state"] == JobState.DEADLINE:
+        return f"{scheduler} dropped it, as it could not end by its deadline"
+    return f"it can never start: {part['words']}" if part["standing"] == Blocker.NEVER else part["words"]
+
+
 def _start_answers(source: QueueForecasts, named: pl.DataFrame, options: ForecastOptions) -> list[JobAnswer]:
     parts = _parts(named)
     pending = parts.filter(IS_PENDING)
     wanted = pl.concat([pending["job"], pending["last"]]).unique(maintain_order=True).to_list()
     starts = defaultdict(StartForecast, zip(wanted, source.starts(wanted), strict=True))
+    outcomes = _outcomes(source, parts["asked"])
 
     def answer(part: dict[str, Any]) -> JobAnswer:
         first, last = starts[part["job"]], starts[part["last"]]
-        start, is_array = options.moment(source.now, first.remaining), part["tasks"] > 1
+        start, ended = options.moment(source.now, first.remaining), outcomes[part["asked"]]
+        status, tasks = part["standing"] or ("suspended" if part["suspended"] else part["state"]), part["tasks"]
+        if ended and part["end"] is not None:
+            status, tasks = next((state.value for state in _WORST_FIRST if state in ended), status), ended.total()
+        is_array = tasks > 1 and not part["leader"]
+        why, reasons = _why(part, source.settings.scheduler), tuple(map(source.settings.worded, first.reasons))
+        if (first.drop_chance or 0) >= MIN_DROP_CHANCE_TO_WARN:
+            why, reasons = reasons[0], (*filter(None, [why]), *reasons[1:])
         return JobAnswer(
-            job=part["asked"] if is_array else part["job"],
+            job=part["asked"] if tasks > 1 else part["job"],
             partition=part["queue"],
-            status=part["standing"] or part["state"],
-            tasks=part["tasks"],
-            why=f"it can never start: {part['words']}" if part["standing"] == Blocker.NEVER else part["words"],
+            status=status,
+            tasks=tasks if is_array else 1,
+            why=why,
             slurm_reason=part["reason"] if part["standing"] else None,
             slurm_start=part["estimate"],
             started=part["start"],
             ended=part["end"],
             start=start,
             last_start=_not_before(start, options.moment(source.now, last.remaining)) if is_array else None,
-            reasons=tuple(map(source.settings.worded, first.reasons)),
+            reasons=reasons,
             from_plan=first.from_plan,
             queue=part["queue"],
             scheduler_reason=part["reason"] if part["standing"] else None,
             scheduler_start=part["estimate"],
+            name=part["name"],
+            user=part["user"],
+            drop_chance=first.drop_chance,
+            outcomes=dict(ended),
         )
 
     return [answer(part) for part in parts.iter_rows(named=True)]

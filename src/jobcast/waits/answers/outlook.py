@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from jobcast.waits.cluster.advice import Habits
+from jobcast.waits.cluster.habits import Habits
 from jobcast.waits.cluster.state import ClusterState
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import polars as pl
 
 from jobcast.core.cluster import Blocker, DependencyKind
 from jobcast.core.forecasts import LEVELS, Distributions, Floats
-from jobcast.core.reasons import Reason, ReasonKind
+from jobcast.core.reasons import Amount, Reason, ReasonKind
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.dependencies import AT_ONCE, UNKNOWN, Dependencies
 from jobcast.waits.cluster.hidden import IS_STAND_IN
@@ -21,7 +21,10 @@ MAX_DEFERRED_ARRAYS = 5
 """Each array that is held back needs a pass of its own over the queue. Past this many, later tasks get no forecast."""
 
 _IS_DEFERRED = pl.col("standing").is_in([Blocker.DEPENDENCY.value, Blocker.BEGIN_TIME.value])
-_SHAPE = ("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint")
+_SHAPE = (
+    *("queue", "user", "account", "qos", "cpus", "nodes", "gpus", "gpu_type", "memory_mb", "limit_s", "constraint"),
+    *("exclusive", "whole_cores", "shards", "reservation"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Starts:
     finish: Distributions
     reasons: list[tuple[Reason, ...]]
     from_plan: list[bool]
+    drop_chances: list[float | None]  # For a job with a deadline.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +42,16 @@ class _Start:
     finish_s: Floats
     reasons: tuple[Reason, ...] = ()
     from_plan: bool = False
+    drop_chance: float | None = None
 
 
 def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
     """One row for each of these jobs, in one pass over the queue."""
     queue = outlook.site.queue
-    linked, dependencies = _linked_jobs(outlook.site, pending)
-    involved = pl.col("job").is_in([*pending, *linked["job"]])
+    leaders = queue.filter(pl.col("job").is_in(pending))["leader"].drop_nulls()
+    parts = queue.filter(IS_PENDING, pl.col("leader").is_in(leaders.implode()))
+    linked, dependencies = _linked_jobs(outlook.site, [*pending, *parts["job"]])
+    involved = pl.col("job").is_in([*pending, *parts["job"], *linked["job"]])
     competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
     found: dict[str, _Start] = {}
     if competing:
@@ -54,12 +61,19 @@ def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
     if dependencies and linked.select(_IS_DEFERRED.any()).item():
         _add_deferred(outlook, linked, dependencies, found)
     nothing = _Start(UNKNOWN, UNKNOWN)
+    for jobs in parts.group_by("leader").agg("job")["job"].to_list():
+        found.update(zip(jobs, _together([found.get(job, nothing) for job in jobs]), strict=True))
+    for job, start_by in queue.filter(pl.col("start_by").is_not_null())["job", "start_by"].iter_rows():
+        if job in found and not np.isnan(found[job].quantiles_s).any():
+            found[job] = _before_deadline(found[job], max(start_by - outlook.site.now, 0), outlook.site)
     starts = [found.get(job, nothing) for job in pending]
     waits_s, finishes_s = np.reshape(
         [(one.quantiles_s, one.finish_s) for one in starts], (-1, 2, len(LEVELS))
     ).swapaxes(0, 1)
     reasons, from_plan = [start.reasons for start in starts], [start.from_plan for start in starts]
-    return Starts(Distributions(waits_s), Distributions(finishes_s), reasons, from_plan)
+    return Starts(
+        Distributions(waits_s), Distributions(finishes_s), reasons, from_plan, [one.drop_chance for one in starts]
+    )
 
 
 def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Starts | None = None) -> Distributions:
@@ -69,7 +83,27 @@ def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Starts | None = 
     ends_s[is_pending] = (
         starts or forecast_starts(outlook, jobs["job"].filter(is_pending).to_list())
     ).finish.quantiles_s
+    ends_s[jobs["suspended"].fill_null(False).to_numpy()] = np.nan
     return Distributions(ends_s)
+
+
+def _together(parts: list[_Start]) -> list[_Start]:
+    """The parts of a heterogeneous job start when the last of them can."""
+    start_s = np.max([part.quantiles_s for part in parts], axis=0)
+    reasons = max(parts, key=lambda part: np.median(part.quantiles_s)).reasons
+    ends_s = [np.sort(part.finish_s + start_s - part.quantiles_s) for part in parts]
+    return [_Start(start_s, end_s, reasons, any(part.from_plan for part in parts)) for end_s in ends_s]
+
+
+def _before_deadline(start: _Start, latest_s: float, site: ClusterState) -> _Start:
+    """A job starts by then or never. One that will more likely be dropped has no forecast."""
+    chance = round(1 - float(Distributions(start.quantiles_s[None]).chance_by(latest_s)[0]), 3)
+    warning = ReasonKind.DEADLINE(
+        min(max(chance, 0.01), 0.99), site.cluster.settings.scheduler, Amount(latest_s, "seconds")
+    )
+    late_s = UNKNOWN if chance > 0.5 else np.maximum(start.quantiles_s - latest_s, 0)
+    finish_s = np.sort(start.finish_s - late_s)
+    return _Start(start.quantiles_s - late_s, finish_s, (warning, *start.reasons), start.from_plan, chance)
 
 
 def _with_leads(queue: pl.DataFrame) -> pl.DataFrame:
@@ -116,7 +150,7 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
     for job, run_s in zip(linked.iter_rows(named=True), runs_s, strict=True):
         name = job["job"]
         if job["start"] is not None:
-            starts[name], ends[name] = AT_ONCE + job["start"] - now, run_s
+            starts[name], ends[name] = AT_ONCE + job["start"] - now, UNKNOWN if job["suspended"] else run_s
             continue
         row = row_of_shape.get(tuple(job[column] for column in _SHAPE))
         if job["standing"] in (Blocker.DEPENDENCY, Blocker.BEGIN_TIME) and row is not None:

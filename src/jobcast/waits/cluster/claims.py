@@ -3,6 +3,7 @@
 Python runs once for each distinct kind of job. The jobs themselves are only ever joined to the result, in columns.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
 _RESOURCES = ("jobs", "cpus", "nodes", "memory_mb", "gpus")
-_NEED = ("queue", "constraint", "wants_gpus", "gpu_type")
+_NEED = ("queue", "constraint", "wants_gpus", "gpu_type", "wants_shards")
 _NEEDS_KEPT = 1024
 
 _Draw = tuple[str, str]
@@ -44,22 +45,24 @@ class Claims:
         jobs = queue.filter(IS_RUNNING | (IS_PENDING & ~pl.col("held"))).with_columns(
             pl.coalesce("allocated_cpus", "cpus", 1).alias("cpus"),
             pl.col("nodes").fill_null(1),
-            pl.col("gpus", "memory_mb").fill_null(0),
+            pl.col("gpus", "shards", "memory_mb").fill_null(0),
             jobs=pl.lit(1.0),
-            wants_gpus=pl.col("gpus").fill_null(0) > 0,
+            wants_gpus=pl.sum_horizontal("gpus", "shards") > 0,
+            wants_shards=pl.col("shards").fill_null(0) > 0,
             reserved=pl.col("reservation").is_in(list(self._reservations)).fill_null(False),
         )
-        needs = jobs.filter(IS_PENDING).select(_NEED).unique(maintain_order=True)
+        needs = jobs.filter(IS_PENDING | pl.col("wants_shards")).select(_NEED).unique(maintain_order=True)
         self._hardware = HardwarePools(index, (*map(Need._make, needs.iter_rows()), *_plain_needs(index)))
         self._largest_node_cpus = max((group.hardware.cpus for group in index.groups), default=1)
         self._draws_of_need = lru_cache(_NEEDS_KEPT)(self._for_need)
-        self.constraints = _within_sizes(self._constraints(self._with_whole_nodes(jobs, needs)), _pending(queue))
+        self.constraints = _within_sizes(self._constraints(self._as_granted(jobs, needs)), _pending(queue))
 
     def _constraints(self, jobs: pl.DataFrame) -> Constraints:
-        unreserved = jobs.filter(~pl.col("reserved"))
+        shared_gpus = (pl.col("shards") * pl.col("gpus_per_shard")).fill_null(0)
+        unreserved = jobs.filter(~pl.col("reserved")).with_columns(pl.col("gpus") + shared_gpus)
         claims = pl.concat(
             [
-                _claims(self._by_group(unreserved.filter(IS_RUNNING)), ("group", *_NEED[2:]), self._on_group),
+                _claims(self._by_group(unreserved.filter(IS_RUNNING)), ("group", *_NEED[2:4]), self._on_group),
                 _claims(unreserved.filter(IS_PENDING), _NEED, self._for_need),
                 _claims(jobs.filter("reserved"), ("reservation",), self._in_reservation),
                 _claims(jobs, ("queue", "user", "account", "qos", "gpu_type"), self._quotas),
@@ -77,32 +80,53 @@ class Claims:
 
     def of(self, request: Request, job: Placement) -> dict[str, float]:
         """What `constraints` would give this job if it were pending."""
-        need = Need(job.partition, request.constraint, job.gpus > 0, request.gpu_type)
-        cpus, nodes = job.cpus, job.nodes
+        shards = job.nodes * request.shards_per_node
+        need = Need(job.partition, request.constraint, job.gpus + shards > 0, request.gpu_type, shards > 0)
+        nodes, (node_cpus, core_cpus, gpus_per_shard) = job.nodes, self._grains(need)
+        cpus = core_cpus * (job.cpus if request.whole_cores else math.ceil(job.cpus / core_cpus))
         if request.exclusive or self._cluster.partitions[job.partition].whole_nodes:
-            cpus = max(cpus, nodes * (self._smallest_node_cpus(need) or 0))
+            cpus = max(cpus, nodes * node_cpus)
         elif nodes <= 1:
             nodes = cpus / self._largest_node_cpus
         amounts = dict(zip(_RESOURCES, (1, cpus, nodes, job.memory_mb or 0, job.gpus), strict=True))
         name = request.reservation or self._cluster.partitions[job.partition].reservation or ""
         draws = self._in_reservation(name) if name in self._reservations else self._draws_of_need(*need)
         claims: dict[str, float] = defaultdict(float)
-        for pool, resource in (*draws, *self._quotas(job.partition, request.user, job.account, job.qos, need.gpu_type)):
+        for pool, resource in draws:
+            claims[pool] += amounts[resource.partition(":")[0]] + shards * gpus_per_shard * resource.startswith("gpus")
+        for pool, resource in self._quotas(job.partition, request.user, job.account, job.qos, need.gpu_type):
             claims[pool] += amounts[resource.partition(":")[0]]
         return claims
 
-    def _smallest_node_cpus(self, need: Need) -> float | None:
-        return min((group.hardware.cpus for group in self._hardware.groups_for(need)), default=None)
+    def most_at_once(self, request: Request, job: Placement) -> float:
+        """Of such jobs, if no other ran."""
+        claims, sizes = self.of(request, job), {name: size for name, size, _ in self._pools.values()}
+        return max(min((sizes[pool] // amount for pool, amount in claims.items() if amount), default=math.inf), 1)
 
-    def _with_whole_nodes(self, jobs: pl.DataFrame, needs: pl.DataFrame) -> pl.DataFrame:
-        """A job that will not share its nodes takes all their CPUs. A small job that shares is part of a node."""
-        smallest = [self._smallest_node_cpus(Need(*need)) for need in needs.iter_rows()]
-        needs = needs.with_columns(node_cpus=pl.Series(smallest, dtype=pl.Float64))
-        unshared = [name for name, partition in self._cluster.partitions.items() if partition.whole_nodes]
-        whole = pl.col("exclusive").fill_null(False) | pl.col("queue").is_in(unshared)
-        cpus, nodes = pl.col("cpus"), pl.col("nodes")
+    def _grains(self, need: Need) -> tuple[float, float, float]:
+        """The CPUs of the smallest node and of the smallest core, and the smallest part of a GPU that a shard is."""
+        kinds = [group.hardware for group in self._hardware.groups_for(need)]
+        shares = [one.gpus_of(None) / one.shards for one in kinds if one.shards]
+        node_cpus, core_cpus = [one.cpus for one in kinds], [one.cpus_per_core for one in kinds]
+        return min(node_cpus, default=0), min(core_cpus, default=1), min(shares, default=0)
+
+    def _as_granted(self, jobs: pl.DataFrame, needs: pl.DataFrame) -> pl.DataFrame:
+        """A pending job will get whole cores, or whole nodes if it will not share. A small job is part of a node."""
+        grains = dict.fromkeys(("node_cpus", "core_cpus", "gpus_per_shard"), pl.Float64)
+        needs = needs.hstack(pl.DataFrame([self._grains(Need(*need)) for need in needs.rows()], grains, orient="row"))
+
+        def rule(name: str) -> pl.Expr:
+            values = {queue: float(getattr(one, name) or 0) for queue, one in self._cluster.partitions.items()}
+            return pl.col("queue").replace_strict(values, default=None, return_dtype=pl.Float64)
+
+        whole = pl.col("exclusive").fill_null(False) | (rule("whole_nodes") > 0).fill_null(False)
+        cpus, nodes, gpus, core_cpus = map(pl.col, ("cpus", "nodes", "gpus", "core_cpus"))
+        for_memory = pl.when(gpus == 0).then((pl.col("memory_mb") / rule("most_memory_per_cpu_mb")).ceil())
+        needed = pl.max_horizontal(cpus, for_memory, pl.when(cpus <= nodes).then(gpus * rule("default_cpus_per_gpu")))
+        cores = pl.when("whole_cores").then(needed).otherwise((needed / core_cpus).ceil())
+        granted = pl.max_horizontal(cores * core_cpus, pl.when(whole).then(nodes * pl.col("node_cpus")))
         return jobs.join(needs, on=_NEED, how="left", nulls_equal=True, maintain_order="left").with_columns(
-            cpus=pl.when(whole & IS_PENDING).then(pl.max_horizontal(cpus, nodes * pl.col("node_cpus"))).otherwise(cpus),
+            cpus=pl.when(IS_PENDING).then(granted).otherwise(cpus),
             nodes=pl.when(whole | (nodes > 1)).then(nodes).otherwise(cpus / self._largest_node_cpus),
         )
 
@@ -189,13 +213,14 @@ def _pending(queue: pl.DataFrame) -> pl.Expr:
 
 def _plain_needs(index: ClusterIndex) -> Iterable[Need]:
     needs = (
-        Need(partition, feature, wants_gpus, gpu_type)
+        Need._make((partition, feature, *gpus))
         for group in index.groups
         for partition in sorted(group.partitions & index.cluster.partitions.keys())
         for feature in (None, *sorted(group.hardware.features))
-        for wants_gpus, gpu_type in (
-            (False, None),
-            *((True, one) for name, _ in group.hardware.gpus for one in (None, name)),
+        for gpus in (
+            (False, None, False),
+            *[(True, None, True)] * bool(group.hardware.shards),
+            *((True, one, False) for name, _ in group.hardware.gpus for one in (None, name)),
         )
     )
     return dict.fromkeys(needs)

@@ -26,8 +26,9 @@ class Dependencies:
         self._named: dict[str, list[str]] = defaultdict(list)
         self._tasks: dict[tuple[str | None, float], str] = {}
         self._namesakes: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
-        for job, number, array, task, user, name in unfinished["job", "number", "array", "task", "user", "name"].rows():
-            for alias in {job, number, array} - {None}:
+        columns = "job", "number", "leader", "array", "task", "user", "name"
+        for job, number, leader, array, task, user, name in unfinished.select(columns).rows():
+            for alias in {job, number, leader, array} - {None}:
                 self._named[alias].append(job)
             self._tasks[array, task] = job
             self._namesakes[user, name].append((job, array or job))

@@ -30,6 +30,7 @@ class Placement:
     gpus: float
     memory_mb: float | None
     via: str | None = None  # The routing queue that sends it there.
+    other_parts: "tuple[Placement, ...]" = ()
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,12 @@ def check_request(cluster: Cluster, request: Request, *, public: bool = False) -
     nodes = cluster.nodes if request.gpu_type else ()
     gpu_types = {name for hardware in {node.hardware for node in nodes} for name, _ in hardware.gpus if name}
     reservations = {reservation.name for reservation in cluster.reservations}
+    qos = (request.qos or "").split(",") if cluster.settings.takes_qos_lists else [request.qos]
+    for part in request.other_parts:
+        check_request(cluster, part, public=public)
     for kind, names, known in (
         (cluster.settings.worded("partition"), request.partitions, set(cluster.partitions)),
-        ("QOS", [request.qos] if cluster.policies.qos else [], set(cluster.policies.qos)),
+        ("QOS", qos if request.qos and cluster.policies.qos else [], set(cluster.policies.qos)),
         ("GPU type", [request.gpu_type] if gpu_types else [], gpu_types),
         ("reservation", [request.reservation], reservations),
     ):
@@ -88,6 +92,10 @@ def place_everywhere(index: ClusterIndex, request: Request) -> list[Placement | 
 
 def place(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool = False) -> Placement | Misfit:
     """A job that is already `queued` has passed the checks that are made only at submission."""
+    if request.other_parts:
+        return _place_parts(index, request, partition)
+    if request.qos and "," in request.qos:
+        return _place_with_any_qos(index, request, partition, queued=queued)
     cluster = index.cluster
     try:
         if partition.routes:
@@ -105,6 +113,8 @@ def place(index: ClusterIndex, request: Request, partition: Partition, *, queued
         _check_access(cluster, request, partition)
         rules = index.rules(partition, request.user, request.account, request.qos)
         qos = cluster.policies.qos.get(request.qos or "", Qos())
+        if not queued:
+            _check_submit_limits(index, request, rules)
         if queued and request.chunks:  # Such a scheduler holds a job to the bounds of a queue only as it enters.
             rules, qos = Rules(quotas=rules.quotas), Qos(lifts_partition_time=True)
         limit_s, request = _time_limit_s(request, partition, qos, rules), with_totals(request, partition)
@@ -117,13 +127,15 @@ def place(index: ClusterIndex, request: Request, partition: Partition, *, queued
         if request.chunks:
             placement = _place_chunks(index, request, partition, limit_s)
         else:
-            request = _with_default_memory(request, partition) if cluster.settings.counts_memory else request
-            rooms = _rooms(index, request, partition)
+            if not queued:
+                request = _as_granted(request, partition, counts_memory=cluster.settings.counts_memory)
+            rooms = _rooms(index, request, partition, by_cores=not queued)
             nodes = _nodes_needed(request, rooms)
             if not qos.lifts_partition_nodes:
                 _check_nodes(nodes, partition)
             cpus, gpus = _totals(request, nodes)
             memory_mb = _memory_mb(request, rooms, nodes)
+            cpus = max(cpus, nodes * math.ceil((request.memory_per_node_mb or 0) / partition.most_memory_per_cpu_mb))
             placement = Placement(partition.name, request.account, request.qos, limit_s, cpus, nodes, gpus, memory_mb)
             _check_rules(placement, request, rules)
     except _NoFitError as refusal:
@@ -138,6 +150,42 @@ def place(index: ClusterIndex, request: Request, partition: Partition, *, queued
         if fits_now:
             return placement
     return Misfit(partition.name, ReasonKind.NODES_DOWN(), lasting=False)
+
+
+def _place_with_any_qos(
+    index: ClusterIndex, request: Request, partition: Partition, *, queued: bool
+) -> Placement | Misfit:
+    """Of those that it fits, the job is taken to run under the one with the fewest limits."""
+    fitting = []
+    for qos in (request.qos or "").split(","):
+        if isinstance(outcome := place(index, replace(request, qos=qos), partition, queued=queued), Placement):
+            fitting.append(outcome)
+        elif not queued and (
+            outcome.reason.kind is ReasonKind.QOS_DENIED or index.cluster.policies.qos.get(qos, Qos()).refuses_misfits
+        ):
+            return outcome
+    return min(
+        fitting, key=lambda one: len(index.rules(partition, request.user, one.account, one.qos).quotas), default=outcome
+    )
+
+
+def _place_parts(index: ClusterIndex, request: Request, partition: Partition) -> Placement | Misfit:
+    """The first part of a heterogeneous job goes there, and each other to its own partition or the default one."""
+    partitions = index.cluster.partitions
+    if isinstance(first := place(index, replace(request, other_parts=()), partition), Misfit):
+        return first
+    parts, default = [first], next((name for name in partitions if partitions[name].is_default), partition.name)
+    for part in request.other_parts:
+        own = replace(part, user=request.user, groups=request.groups, partitions=part.partitions or (default,))
+        outcome = min(place_everywhere(index, own), key=lambda outcome: isinstance(outcome, Misfit))
+        if isinstance(outcome, Misfit):
+            reason = ReasonKind.IN_PART(len(parts), outcome.reason, outcome.partition)
+            return Misfit(partition.name, reason, outcome.lasting)
+        parts.append(outcome)
+    nodes = sum(len(group.nodes) for group in {group for part in parts for group in index.groups_in(part.partition)})
+    if 0 < nodes < sum(part.nodes for part in parts):  # The parts share no node.
+        return Misfit(partition.name, ReasonKind.TOO_FEW(Amount(nodes, "nodes")))
+    return replace(first, other_parts=tuple(parts[1:]))
 
 
 def _route(index: ClusterIndex, request: Request, partition: Partition, *, queued: bool, depth: int = 0) -> Partition:
@@ -218,8 +266,14 @@ def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
     if request.user and not partition.users.admits(request.user):
         raise _NoFitError(ReasonKind.OTHER_USERS())
     policies, enforced = cluster.policies, cluster.settings.enforced
+    if request.last_task_index > cluster.settings.max_task_index:
+        raise _NoFitError(ReasonKind.TASK_INDEX(cluster.settings.max_task_index))
     account = request.account or policies.default_accounts.get(request.user or "")
     if not (account and request.user and request.user in policies.default_accounts):
+        # Users can always see their own accounts, but a service may not.
+        is_seen = policies.default_accounts and "users" not in cluster.settings.private
+        if request.user and "associations" in enforced and (is_seen if request.groups is None else policies.qos):
+            raise _NoFitError(ReasonKind.NO_ACCOUNT())
         return replace(request, qos=request.qos or ("normal" if "normal" in policies.qos else None))
     key = association_key(policies, account, request.user, partition.name)
     if key is None:
@@ -234,6 +288,15 @@ def _admit(cluster: Cluster, request: Request, partition: Partition) -> Request:
     return replace(request, account=account, qos=qos)
 
 
+def _check_submit_limits(index: ClusterIndex, request: Request, rules: Rules) -> None:
+    for quota in rules.quotas:
+        if (
+            quota.resource == "submitted"
+            and (jobs := index.submitted[quota.holder] + request.array_tasks) > quota.amount
+        ):
+            raise _NoFitError(ReasonKind.QUEUE_FULL(quota.setter, quota.scope, quota.amount, jobs))
+
+
 def _check_access(cluster: Cluster, request: Request, partition: Partition) -> None:
     if request.account and not partition.accounts.admits(*dict(lineage(cluster.policies, request.account))):
         raise _NoFitError(ReasonKind.OTHER_ACCOUNTS())
@@ -246,27 +309,58 @@ def _time_limit_s(request: Request, partition: Partition, qos: Qos, rules: Rules
     bounds = [] if qos.lifts_partition_time else [Bound(partition.longest_s, "the partition")]
     longest_s, setter = min([*bounds, rules.longest_s or Bound(math.inf, "")], key=lambda bound: bound.amount)
     if request.limit_s is None:
-        return min(partition.default_limit_s or math.inf, longest_s)
+        # Under a QOS, the default is not cut to fit: it is the partition's, or else the most that the rules allow.
+        given_s = partition.default_limit_s or (rules.longest_s.amount if rules.longest_s else longest_s)
+        if request.qos and given_s > longest_s:
+            raise _NoFitError(
+                ReasonKind.DEFAULT_TOO_LONG(Amount(given_s, "seconds"), setter, Amount(longest_s, "seconds"))
+            )
+        return min(given_s, longest_s)
     if request.limit_s > longest_s:
         raise _NoFitError(ReasonKind.TOO_LONG(setter, Amount(longest_s, "seconds")))
     return request.limit_s
 
 
-def _with_default_memory(request: Request, partition: Partition) -> Request:
-    if (request.memory_per_node_mb, request.memory_per_cpu_mb, request.memory_per_gpu_mb) != (None, None, None):
+def _as_granted(request: Request, partition: Partition, *, counts_memory: bool) -> Request:
+    """With the partition's default CPUs and memory, and more CPUs where each may have only so much memory."""
+    gpus = max(request.gpus, request.nodes * request.gpus_per_node)
+    takes_default_cpus = (request.cpus, request.cpus_per_task) == (None, 1)
+    if (per_cpu_mb := request.memory_per_cpu_mb or 0) > partition.most_memory_per_cpu_mb:
+        times = math.ceil(per_cpu_mb / partition.most_memory_per_cpu_mb)
+        cpus, per_task = (request.cpus or 0) * times, request.cpus_per_task * times
+        request = replace(request, cpus=cpus or None, cpus_per_task=per_task, memory_per_cpu_mb=per_cpu_mb // times)
+    if gpus and partition.default_cpus_per_gpu and takes_default_cpus:
+        cpus = max(gpus * partition.default_cpus_per_gpu, _totals(request, request.nodes)[0])
+        request = replace(request, cpus=cpus, tasks_per_node=None)
+    asked_mb = request.memory_per_node_mb, request.memory_per_cpu_mb, request.memory_per_gpu_mb
+    if not counts_memory or asked_mb != (None, None, None):
         return request
-    per_cpu_mb, per_node_mb = partition.default_memory_per_cpu_mb, partition.default_memory_per_node_mb
-    return replace(request, memory_per_cpu_mb=per_cpu_mb, memory_per_node_mb=None if per_cpu_mb else per_node_mb or 0)
+    if gpus and partition.default_memory_per_gpu_mb:
+        return replace(request, memory_per_gpu_mb=partition.default_memory_per_gpu_mb)
+    if partition.default_memory_per_cpu_mb:
+        return replace(request, memory_per_cpu_mb=partition.default_memory_per_cpu_mb)
+    return replace(request, memory_per_node_mb=partition.default_memory_per_node_mb or 0)
 
 
-def _rooms(index: ClusterIndex, request: Request, partition: Partition) -> list[_Room]:
+def _rooms(index: ClusterIndex, request: Request, partition: Partition, *, by_cores: bool = False) -> list[_Room]:
+    """With `by_cores`, memory per CPU counts for every thread of the cores that the job gets."""
     groups: Sequence[NodeGroup] = index.groups_in(partition.name, request.constraint)
     if not groups:
         constrained = request.constraint and index.groups_in(partition.name)
         raise _NoFitError(ReasonKind.NO_MATCH(request.constraint or "") if constrained else ReasonKind.NO_NODES())
 
     def usable_mb(hardware: Hardware) -> float:
-        return min(hardware.memory_mb, partition.most_memory_per_node_mb)
+        most_mb = hardware.cpus * partition.most_memory_per_cpu_mb if request.memory_per_node_mb else math.inf
+        return min(hardware.memory_mb, partition.most_memory_per_node_mb, most_mb)
+
+    def usable_cpus(hardware: Hardware) -> float:
+        return min(hardware.cpus, partition.most_cpus_per_node) // (
+            hardware.cpus_per_core if request.whole_cores else 1
+        )
+
+    def usable_shards(hardware: Hardware) -> float:
+        gpus = 1 if index.cluster.settings.spreads_shards else hardware.gpus_of(None) or 1
+        return math.inf if hardware.guessed else math.ceil(hardware.shards / gpus)
 
     least_gpus = request.gpus_per_node or min(request.gpus, 1)
     least_cpus = request.cpus_per_task * (request.tasks_per_node or 1 if request.cpus is None else 1)
@@ -277,7 +371,8 @@ def _rooms(index: ClusterIndex, request: Request, partition: Partition) -> list[
     )
     for resource, least, capacity in (
         (_gpu_resource(request.gpu_type), least_gpus, lambda hardware: hardware.gpus_of(request.gpu_type)),
-        ("cpus", least_cpus, lambda hardware: min(hardware.cpus, partition.most_cpus_per_node)),
+        ("shards", request.shards_per_node, usable_shards),
+        ("cpus", least_cpus, usable_cpus),
         ("memory_mb", least_memory_mb, usable_mb),
     ):
         most = max(capacity(group.hardware) for group in groups)
@@ -291,14 +386,15 @@ def _rooms(index: ClusterIndex, request: Request, partition: Partition) -> list[
 
     rooms = []
     for group in groups:
-        cpus, gpus = min(group.hardware.cpus, partition.most_cpus_per_node), group.hardware.gpus_of(request.gpu_type)
+        cpus, gpus = usable_cpus(group.hardware), group.hardware.gpus_of(request.gpu_type)
         if request.memory_per_cpu_mb:
-            cpus = min(cpus, usable_mb(group.hardware) // request.memory_per_cpu_mb)
+            step = group.hardware.cpus_per_core if by_cores and not request.whole_cores else 1
+            cpus = min(cpus, usable_mb(group.hardware) // (step * request.memory_per_cpu_mb) * step)
         if request.memory_per_gpu_mb:
             gpus = min(gpus, usable_mb(group.hardware) // request.memory_per_gpu_mb)
         tasks = min(cpus // request.cpus_per_task, request.tasks_per_node or math.inf)
         rooms.append(_Room(tasks * request.cpus_per_task, gpus, group))
-    return rooms
+    return [room for room in rooms if room.cpus]
 
 
 def _nodes_needed(request: Request, rooms: list[_Room], *, only_up: bool = False) -> float:

@@ -22,6 +22,7 @@ class Need(NamedTuple):
     constraint: str | None
     wants_gpus: bool
     gpu_type: str | None
+    wants_shards: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,8 @@ class HardwarePools:
 
     def groups_for(self, need: Need) -> Groups:
         groups = self._index.groups_in(need.partition, need.constraint)
+        if need.wants_shards:
+            return frozenset(group for group in groups if group.hardware.shards)
         return frozenset(group for group in groups if not need.wants_gpus or group.hardware.gpus_of(need.gpu_type))
 
     def claimed_by(self, groups: Groups, wants_gpus: bool, gpu_type: str | None) -> list[HardwarePool]:

@@ -1,8 +1,10 @@
 """A cluster's nodes in groups that are alike, so that the work does not grow with the number of nodes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
+
+import polars as pl
 
 from jobcast.core.cluster import Cluster, Hardware, Node
 from jobcast.core.node_features import satisfies
@@ -30,6 +32,16 @@ class ClusterIndex:
         ]
         self.groups_in = lru_cache(maxsize=4096)(self._groups_in)  # Strangers may ask about any constraint.
         self.rules = cache(partial(rules_for, cluster))
+
+    @cached_property
+    def submitted(self) -> Counter[tuple[str, ...]]:
+        """The pending and running jobs of each holder of a limit on them."""
+        counts, partitions = Counter[tuple[str, ...]](), self.cluster.partitions
+        jobs = self.cluster.queue.filter(pl.col("end").is_null(), pl.col("queue").is_in(list(partitions)))
+        for queue, *owner, count in jobs.group_by("queue", "user", "account", "qos").len().iter_rows():
+            quotas = self.rules(partitions[queue], *owner).quotas
+            counts.update({quota.holder: count for quota in quotas if quota.resource == "submitted"})
+        return counts
 
     def _groups_in(self, partition: str, constraint: str | None = None) -> tuple[NodeGroup, ...]:
         return tuple(

@@ -47,15 +47,14 @@ def review_queue(index: ClusterIndex) -> pl.DataFrame:
         words = (reason and cluster.settings.worded(reason.words(public=public)) for public in (False, True))
         verdicts.append((chosen, blocker.value, *words))
     cases = cases.hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row"))
-    return (
-        queue.join(cases, on=alike, how="left", nulls_equal=True, maintain_order="left")
-        .with_columns(
-            pl.col("words", "public_words").fill_null(pl.col("explanation")),
-            queue=pl.coalesce("chosen", "queue"),
-            held=pl.when(IS_PENDING).then(pl.col("standing") != Blocker.QUEUED.value).otherwise("held"),
-        )
-        .drop(*facts, "chosen")
+    queue = queue.join(cases, on=alike, how="left", nulls_equal=True, maintain_order="left").with_columns(
+        pl.col("words", "public_words").fill_null(pl.col("explanation")), queue=pl.coalesce("chosen", "queue")
     )
+    is_blocked, verdict = pl.col("standing") != Blocker.QUEUED.value, pl.col("standing", "words", "public_words")
+    if queue["leader"].count():  # What holds one part of a job back holds them all.
+        shared = verdict.get(is_blocked.fill_null(False).arg_max()).over("leader")
+        queue = queue.with_columns(pl.when(pl.col("leader").is_not_null()).then(shared).otherwise(verdict))
+    return queue.with_columns(held=pl.when(IS_PENDING).then(is_blocked).otherwise("held")).drop(*facts, "chosen")
 
 
 def _crowding(index: ClusterIndex) -> dict[str, float]:

@@ -1,17 +1,23 @@
 """A snapshot of a cluster joined with its history, in the form that a forecaster takes."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 import polars as pl
 
-from jobcast.core.cluster import Cluster
-from jobcast.core.jobs import JOB_SCHEMA, QUEUED_AT
+from jobcast.core.cluster import Blocker, Cluster
+from jobcast.core.columns import conform
+from jobcast.core.jobs import JOB_SCHEMA, QUEUED_AT, JobState
+from jobcast.core.requests import Request
 from jobcast.waits.cluster.claims import Claims
+from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.hidden import IS_STAND_IN, stand_ins
 from jobcast.waits.cluster.index import ClusterIndex
-from jobcast.waits.cluster.review import IS_PENDING, review_queue
+from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING, review_queue
+
+_MIN_SUSPENDED_S, _MIN_SUSPENDED_SHARE = 2, 0.01
 
 
 class ClusterState:
@@ -22,7 +28,9 @@ class ClusterState:
         self.now = cluster.now
         self.index = ClusterIndex(cluster)
         self.queue = review_queue(self.index)
-        self.is_supposed = cluster.hides_jobs  # Its queue has jobs that are not known to compete.
+        least_s = _MIN_SUSPENDED_S + _MIN_SUSPENDED_SHARE * (self.now - pl.col("start"))
+        self._suspended_s = dict(self.queue.filter(pl.col("suspended_s") > least_s)["job", "suspended_s"].iter_rows())
+        self.is_supposed = cluster.hides_jobs or bool(self._suspended_s)  # Its `jobs` are not all `real_jobs`.
         self._history = pl.DataFrame(schema=JOB_SCHEMA) if history is None else history
         if cluster.hides_jobs:
             usual_wait_s = self._history.select((pl.col("start") - QUEUED_AT).median().fill_null(0)).item()
@@ -30,12 +38,19 @@ class ClusterState:
 
     @property
     def real_jobs(self) -> pl.DataFrame:
-        """`jobs` without the stand-ins for hidden ones, which must never be learned from or scored."""
-        return self.jobs.filter(~IS_STAND_IN) if self.cluster.hides_jobs else self.jobs
+        """Those that may be learned from and scored: no stand-ins for hidden jobs, and all with their true times."""
+        return self._joined.filter(~IS_STAND_IN) if self.cluster.hides_jobs else self._joined
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        """The history and the queue in one table."""
+        """The history and the queue in one table. A job that was suspended is taken to have come that much later."""
+        if not self._suspended_s:
+            return self._joined
+        idle_s = pl.when(IS_RUNNING).then(pl.col("job").replace_strict(self._suspended_s, default=0)).otherwise(0)
+        return self._joined.with_columns((pl.col("submit", "eligible", "start") + idle_s).clip(upper_bound=self.now))
+
+    @cached_property
+    def _joined(self) -> pl.DataFrame:
         attempt, has_ended = ["job", "submit"], pl.col("end").is_not_null()
         # The accounting records may be a little newer than the queue.
         history = self._history.filter(pl.col("end") <= self.now)
@@ -54,11 +69,25 @@ class ClusterState:
 
     def releasing(self, ids: list[str]) -> Self:
         """The queue alone, if these jobs were let go now."""
-        site, chosen = copy.copy(self), pl.col("job").is_in(ids) & IS_PENDING
-        site.queue = self.queue.with_columns(
-            held=pl.col("held") & ~chosen, eligible=pl.when(chosen).then(self.now).otherwise("eligible")
-        )
+        chosen = pl.col("job").is_in(ids) & IS_PENDING
+        eligible = pl.when(chosen).then(self.now).otherwise("eligible")
+        return self._supposing(self.queue.with_columns(held=pl.col("held") & ~chosen, eligible=eligible))
+
+    def submitting(self, jobs: Sequence[tuple[Request, Placement]]) -> Self:
+        """The queue alone, if these jobs were submitted now. They are its last rows."""
+        shared = {"submit": self.now, "state": JobState.PENDING.value, "standing": Blocker.QUEUED.value, "held": False}
+        rows = [
+            {**vars(request), **vars(job), **shared, "job": f"new-{number}", "array": "new", "queue": job.partition}
+            | {"partitions": job.partition, "shards": job.nodes * request.shards_per_node, "chunks": None}
+            for number, (request, job) in enumerate(jobs)
+        ]
+        added = pl.DataFrame(rows, schema={name: kind for name, kind in self.queue.schema.items() if name in rows[0]})
+        return self._supposing(pl.concat([self.queue, conform(added, self.queue.schema)]))
+
+    def _supposing(self, queue: pl.DataFrame) -> Self:
+        site = copy.copy(self)
+        site.queue = queue
         site.is_supposed, site._history = True, self._history.clear()
-        for cached in ("jobs", "claims"):
+        for cached in ("jobs", "_joined", "claims"):
             vars(site).pop(cached, None)
         return site

@@ -4,13 +4,15 @@ import logging
 
 from jobcast.backends import schedulers
 from jobcast.client.feed_reports import Report
-from jobcast.core.durations import DAY_S
+from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.errors import InputError
 from jobcast.core.scheduler import Scheduler, SchedulerOptions
 from jobcast.service.archive.reports import archive
 from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import SystemSettings
 from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync
+
+_POLICIES_KEPT_S = 5 * MINUTE_S
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ class SchedulerFeed:
 
     def collect(self) -> None:
         store, system, kept_days = self._context.store, self._context.system, self._context.settings.retention_days
-        sync = SchedulerSync(self._scheduler, self._scheduler.settings(), system)
+        sync = SchedulerSync(self._scheduler, self._scheduler.settings(), system, _POLICIES_KEPT_S)
         cluster = sync.cluster(store)
         archive(store, system, Report(cluster))
         # What is too old to keep would be fetched again after every clearing.

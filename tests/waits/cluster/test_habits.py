@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobcast.core.jobs import job_table
-from jobcast.waits.cluster.advice import Habits, SafeLimit
+from jobcast.waits.cluster.habits import Habits, SafeLimit
 
 NOW, LIMIT_S = 10**7, 12 * 3600
 
