@@ -6,6 +6,7 @@ from .core.errors import InputError as InputError
 from .core.errors import JobcastError as JobcastError
 from .core.errors import UnavailableError as UnavailableError
 from .core.errors import UsageError as UsageError
+from .core.explanations import Explanation as Explanation
 from .core.flags import Flag as Flag
 from .core.flags import JobStatus as JobStatus
 from .core.jobs import JobLog as JobLog
@@ -18,6 +19,7 @@ from .io.read import read_tasks as read_tasks
 from .login_node.questions import finish as finish
 from .login_node.questions import wait as wait
 from .login_node.questions import would as would
+from .runs.explain import explain as explain
 from .runs.replaying.replay import replay as replay
 from .stragglers.watching.watch import Watch as Watch
 from .waits.backtest import backtest as backtest

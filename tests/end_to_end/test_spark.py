@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from jobcast import replay
+from jobcast import explain, replay
 from jobcast.io.read import read_tasks
 from tests.support.command import jobcast
 from tests.support.requirements import require
@@ -94,6 +94,13 @@ def test_the_post_mortem_names_the_skewed_join_and_what_kept_it_whole(run):
     (hung,) = [job for job in jobs if job["job"] == "stage-1.0"]
     assert (hung["task"], hung["query"]) == (str(HUNG_TASK), "hung")
     assert "spark_driver.py" in hung["call_site"]
+
+
+def test_explain_tells_the_failures_and_simulates_the_length(run):
+    found = explain(run.application.event_log)
+    assert found.failures.select("kind", "message", "never_succeeded").rows() == [("error", "OSError: planted failure", 0)] * 2
+    assert found.simulated_s["as_run"] == pytest.approx(found.wall_s, rel=0.1)
+    assert explain(run.record).usage["failed"] == 2
 
 
 def test_a_history_server_tells_the_same_as_the_event_log(run, tmp_path):

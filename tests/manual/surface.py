@@ -12,7 +12,7 @@ import jobcast
 import jobcast.dask
 import jobcast.replies
 from jobcast.cli.main import app
-from jobcast.core import flags, post_mortems, reading
+from jobcast.core import explanations, flags, reading, replays
 from jobcast.service.web.app import ROUTES
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
@@ -22,7 +22,11 @@ PARTS = {
     "Each of `Flag.causes`": flags.Finding,
     "A `cause`": flags.Cause,
     "`Flag.action`": flags.Action,
-    "`Replay.post_mortem`": post_mortems.PostMortem,
+    "`Replay.post_mortem`": replays.PostMortem,
+    "Each of `Explanation.findings`": explanations.RunFinding,
+    "A finding's `kind`": explanations.FindingKind,
+    "Each of `Explanation.requests`": explanations.SizedRequest,
+    "`Explanation.comparison`": explanations.Comparison,
     "`JobLog.notes`, `TaskSet.notes`": reading.ReadingNotes,
     "Each of their `left_out`": reading.LeftOut,
 }

@@ -1,6 +1,5 @@
 import heapq
 import json
-import random
 
 import polars as pl
 import pytest
@@ -8,12 +7,10 @@ import pytest
 from jobcast import replay
 from jobcast.core.flags import Cause
 from jobcast.core.tasks import EXPECTED_SCHEMA, TaskSet, sample_table, task_table
-from jobcast.runs.delays import end_with_other_durations, lost_by_run_s
 from jobcast.synthetic.tasks import JobPlan, synthetic_tasks
 from tests.support.command import jobcast
+from tests.support.runs import T0, spark_stage
 from tests.support.samples import json_lines
-
-T0 = 1_700_000_000
 
 
 def scheduled(durations_s, slots):
@@ -24,33 +21,17 @@ def scheduled(durations_s, slots):
     return attempts
 
 
-def examined(durations_s, slots, *, declared=True, totals=None, **at_start):
+def examined(durations_s, slots, *, totals=None, **at_start):
     start, end = zip(*scheduled(durations_s, slots), strict=True)
     tasks = pl.DataFrame({"job": "j", "task": list(map(str, range(len(start)))), "start": start, "end": end} | at_start)
     samples = tasks.select("job", "task", time="end").hstack(pl.DataFrame(totals)) if totals else pl.DataFrame()
-    expected = pl.DataFrame([("j", len(start))] * declared, EXPECTED_SCHEMA, orient="row")
+    expected = pl.DataFrame([("j", len(start))], EXPECTED_SCHEMA, orient="row")
     return replay(TaskSet("test", task_table(tasks), sample_table(samples), expected), jobs=1).post_mortem
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_other_durations_end_when_a_scheduler_would_have_ended_them(seed):
-    draw = random.Random(seed)
-    slots, recorded_s = draw.randint(1, 8), [draw.uniform(100, 900) for _ in range(draw.randint(1, 40))]
-    for durations_s in (recorded_s, [min(each, 300) for each in recorded_s]):
-        attempts = [(*span, each) for span, each in zip(scheduled(recorded_s, slots), durations_s, strict=True)]
-        end = max(end for _, end in scheduled(durations_s, slots))
-        assert end_with_other_durations(attempts, handover_s=1) == pytest.approx(end)
-
-
-def test_a_run_loses_only_the_time_in_which_nothing_else_was_due():
-    spans = {"hidden": (0, 10, 40), "long": (0, 50, 50), "a": (50, 60, 80), "b": (50, 70, 100)}
-    assert lost_by_run_s(spans) == {"hidden": 0, "long": 0, "a": 5, "b": 25}
-
-
-def test_an_early_straggler_delays_a_job_only_if_tasks_waited_for_its_slot():
+def test_an_early_straggler_delays_a_job_by_keeping_its_slot_from_others():
     durations_s = [50, *[10] * 15]
     assert examined(durations_s, 2).jobs.select("stragglers", "excess_s", "delay_s").row(0) == (1, 40, 20)
-    assert examined(durations_s, 2, declared=False).jobs["delay_s"].item() == 0
 
 
 def test_totals_from_a_tasks_end_explain_it_and_trifles_do_not():
@@ -85,35 +66,15 @@ def test_planted_trouble_is_named_and_a_healthy_job_is_left_alone(trouble):
     assert found.jobs["cause"].to_list() == ([trouble] if trouble else [])
 
 
-def spark_stage(stage, start_s, durations_s, description):
-    info = {"Stage ID": stage, "Stage Name": f"count at etl.py:{stage}", "Number of Tasks": len(durations_s)}
-    info |= {"Submission Time": 1000 * (T0 + start_s)}
-    properties = {"spark.job.description": description}
-    yield {"Event": "SparkListenerStageSubmitted", "Stage Info": info, "Properties": properties}
-    for index, duration_s in enumerate(durations_s):
-        task = {"Task ID": 100 * stage + index, "Index": index, "Host": f"h{index}", "Executor ID": "1"}
-        task |= {"Launch Time": info["Submission Time"], "Finish Time": 1000 * (T0 + start_s + duration_s)}
-        reason = {"Reason": "Success"}
-        yield {"Event": "SparkListenerTaskEnd", "Stage ID": stage, "Task Info": task, "Task End Reason": reason}
-    ended = info | {"Completion Time": 1000 * (T0 + start_s + max(durations_s))}
-    yield {"Event": "SparkListenerStageCompleted", "Stage Info": ended}
-
-
 @pytest.mark.slow
 def test_spark_stages_are_ranked_by_what_the_application_lost(tmp_path):
     events = [
         {"Event": "SparkListenerLogStart", "Spark Version": "3.5.1"},
         *spark_stage(0, 0, [10] * 5 + [300], "hidden"),
         *spark_stage(1, 0, [320] * 6, "long"),
-        *spark_stage(2, 320, [10] * 5 + [80], "<b>last\x1b[2J"),
+        *spark_stage(2, 320, [10] * 5 + [80], "last"),
     ]
     (log := tmp_path / "log").write_text(json_lines(events))
-    shown = jobcast("replay", log, "--report", tmp_path / "report.html").stdout
-    assert "cost the application 70 s of its 7 min (18%)" in shown
-    assert shown.index("count at etl.py:2") < shown.index("count at etl.py:0") < shown.index("early_score")
-    assert "--conf spark.speculation=true" in shown
-    assert "\x1b" not in shown
-    assert "&lt;b&gt;last" in (tmp_path / "report.html").read_text()
     jobs = json.loads(jobcast("replay", log, "--json").stdout)["post_mortem"]["jobs"]
     assert [(job["job"], job["delay_s"], job["lost_s"]) for job in jobs] == [
         ("stage-2.0", 70, 70),

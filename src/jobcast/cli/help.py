@@ -14,8 +14,12 @@ _HELP = {
         "Flag the stragglers of a running job.",
         ["slurm:4711", "spark:http://localhost:4040 --record run1", "- --json < events.jsonl"],
     ),
+    "explain": (
+        "Where a finished run's time went, and what to change.",
+        ["EVENT_LOG --report run.html", "trace.txt --baseline earlier.txt --config tuned.config", "slurm:4711"],
+    ),
     "replay": (
-        "What was slow in a finished run, and why.",
+        "Score the flags that a watch would have raised on a finished run.",
         ["TRACE --report stragglers.html", "TRACE --model default --model spark3 --threshold p90"],
     ),
     "experiments": ("Rerun the experiments of the Agatha paper.", ["TRACE --sample 1 --report paper.html"]),

@@ -12,6 +12,7 @@ from jobcast.cli.commands.convert import convert
 from jobcast.cli.commands.demo import demo
 from jobcast.cli.commands.doctor import doctor
 from jobcast.cli.commands.experiments import experiments
+from jobcast.cli.commands.explain import explain
 from jobcast.cli.commands.import_ import import_
 from jobcast.cli.commands.replay import replay
 from jobcast.cli.commands.serve import serve
@@ -42,7 +43,7 @@ _COMMANDS = {
     command.__name__.removesuffix("_"): command
     for command in (
         *(wait, would, finish, doctor, backtest, stats),
-        *(watch, replay, experiments),
+        *(watch, explain, replay, experiments),
         *(convert, import_, serve, agent, compile_, demo),
     )
 }

@@ -16,8 +16,9 @@ from jobcast.core.errors import JobcastError, UsageError
 
 Force = Annotated[bool, typer.Option("--force", help="Replace an output file even if jobcast did not write it.")]
 
-# How reports, converted job logs and forecasts begin.
+# How reports, converted job logs forecasts and configs begin.
 _OWN_START = r"<!doctype html>(?s:.*) · jobcast</title>|job,submit,eligible,start,end,state,held,|job,low,\w+,high\b"
+_OWN_START += r"|(#|//) Written by jobcast explain\."
 # Users write tables of tasks with the very same columns, so these also need the mark, where a file can have one.
 _PLAIN_START = r"job,task,start,end,duration,state,machine\b|job,task,time\n"
 _MARK = "user.jobcast.size"

@@ -3,18 +3,27 @@
 import json
 import math
 import sys
+import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from jobcast.core.progress import Progress, silent
 from jobcast.core.text import printable
 
+_PROSE_COLUMNS = 120
 _UNBOUNDED_COLUMNS = 10_000
 
 
 def show(line: str = "") -> None:
     """Print one line of the result."""
     print(printable(line))
+
+
+def show_prose(text: str, label: str = "") -> None:
+    """Print a paragraph of the result, indented after its label."""
+    wrap = textwrap.TextWrapper(_PROSE_COLUMNS, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
+    for line in wrap.wrap(printable(text)):
+        show(line)
 
 
 def say(line: str) -> None:

@@ -53,3 +53,13 @@ def format_duration(seconds: float) -> str:
         return f"{hours} h {minutes:02}" if minutes else f"{hours} h"
     days, hours = divmod(round(seconds / HOUR_S), 24)
     return f"{days} d {hours} h" if hours else f"{days} d"
+
+
+def format_span(seconds: float) -> str:
+    """Like `format_duration`, for parts of a run, where seconds matter for longer."""
+    return f"{seconds:.0f} s" if 10 <= seconds < 360 else format_duration(round(seconds, 1))
+
+
+def format_total(seconds: float) -> str:
+    """A sum over tasks or cores, in one unit: `3,769 s`, `112.6 h`."""
+    return f"{seconds / HOUR_S:,.1f} h" if abs(seconds) >= 10_000 else f"{seconds:,.{int(0 < abs(seconds) < 10)}f} s"

@@ -58,8 +58,7 @@ class RunFinding:
     saves_s: Interval | None
     saves_core_s: float
     evidence: str
-    change: str | None
-    """None for a slow machine that cost too little to act on."""
+    change: str
     settings: Mapping[str, str]
 
 
@@ -71,8 +70,8 @@ class SizedRequest:
     cpus: int | None
     memory_bytes: int | None
     limit_s: int | None
-    risk: float
-    """That a task like those seen overruns the memory or the time."""
+    risk: float | None
+    """That a task like those seen overruns the memory or the time. None if some never ran to their end."""
     starts_sooner_s: float | None = None
 
 
@@ -97,9 +96,12 @@ class Explanation:
     """With no task running."""
     critical_path: pl.DataFrame
     """In order of time. Each part has its `stage`, `kind`, `start_s` and `seconds`, which add up to `wall_s`."""
+    dependencies: str
+    """Whether they were `recorded`, `inferred` or `partly inferred`."""
     stages: pl.DataFrame
     failures: pl.DataFrame
     stragglers: pl.DataFrame
+    slow_machines: pl.DataFrame | None
     usage: Mapping[str, float | None]
     """Totals over the run, and the shares of what was reserved that were used."""
     findings: tuple[RunFinding, ...]
@@ -109,6 +111,9 @@ class Explanation:
     requests: tuple[SizedRequest, ...]
     config: str | None
     comparison: Comparison | None
+    remarks: tuple[str, ...]
+    """On tasks that look like stragglers and are none."""
     notes: tuple[str, ...]
+    """What cannot be told, and what was left out."""
     timeline: pl.DataFrame
     """Each attempt's `stage`, `start_s` and `end_s`."""

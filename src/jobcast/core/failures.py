@@ -20,7 +20,7 @@ class Failure(StrEnum):
 _WORDS = {
     Failure.MEMORY: "ran out of memory",
     Failure.TIME_LIMIT: "hit the time limit",
-    Failure.LOST_NODE: "lost a node",
+    Failure.LOST_NODE: "lost a node or its output",
     Failure.PREEMPTED: "were preempted",
     Failure.ERROR: "ended in an error",
 }

@@ -5,13 +5,12 @@ import polars as pl
 from jobcast.core.durations import format_duration
 from jobcast.core.flags import Cause
 from jobcast.core.replays import Replay
-from jobcast.reports import post_mortem
+from jobcast.core.text import counted
 from jobcast.reports.table import Table
 from jobcast.stragglers.evaluation.scores import FIGURES, worst_jobs
 
 JOBS_DRAWN = 8
 FLAGS_LISTED = 50
-SLOW_JOBS_TOLD, STRAGGLERS_LISTED = 10, 20
 SAVINGS_NOTE = (
     "Simulated: the cut in completion time, then the extra work, had every flag been acted on. A fresh duration is "
     "drawn from the job's own; as long again is the worst case."
@@ -21,6 +20,12 @@ SAVINGS_NOTE = (
 def headline(replay: Replay) -> str:
     jobs = len(replay.jobs)
     return f"{replay.task_count:,} tasks in {jobs:,} {'job' if jobs == 1 else 'jobs'}, threshold {replay.threshold}"
+
+
+def post_mortem_note(replay: Replay) -> str:
+    jobs = replay.post_mortem.jobs
+    found = f"{counted(int(jobs['stragglers'].sum()), 'straggler')} in {counted(len(jobs), 'job')}"
+    return f"With hindsight, it had {found}. For where its time went and what to change, run jobcast explain."
 
 
 def of_first_model(replay: Replay, table: pl.DataFrame) -> pl.DataFrame:
@@ -116,9 +121,7 @@ def replay_page(replay: Replay) -> str:
         "replay.html",
         replay=replay,
         headline=headline(replay),
-        verdict=post_mortem.headline(replay.post_mortem),
-        stories=post_mortem.stories(replay.post_mortem, SLOW_JOBS_TOLD, STRAGGLERS_LISTED),
-        rest_note=post_mortem.rest_note(replay.post_mortem, SLOW_JOBS_TOLD),
+        post_mortem_note=post_mortem_note(replay),
         scores=score_table(replay),
         score_note=score_note(replay),
         figures=FIGURES,

@@ -47,8 +47,12 @@ def test_smaller_splits_are_advised_only_for_files_that_can_be_split(size_mib, u
     assert words in str(tuned(Cause.DATA_SKEW, {}, {"input_bytes": size_mib * MIB}, {"input_bytes": usual_mib * MIB}))
 
 
-def test_memory_is_sized_to_the_spill_and_goes_where_the_tasks_run():
+def test_memory_is_sized_to_a_large_spill_and_goes_where_the_tasks_run():
     spill = {"memory_spill_bytes": 1000 * MIB, "peak_memory_bytes": 200 * MIB, "shuffle_read_bytes": MIB}
+    assert tuned(Cause.MEMORY, {"spark.executor.memory": "2048"}, spill).settings == {
+        "spark.sql.shuffle.partitions": "1600"
+    }
+    spill["disk_spill_bytes"] = 1024 * MIB
     assert tuned(Cause.MEMORY, {"spark.executor.memory": "2048"}, spill).settings == {"spark.executor.memory": "9g"}
     assert tuned(Cause.MEMORY, {"spark.master": "local[*]"}).settings == {"spark.driver.memory": "2g"}
     assert tuned(Cause.MEMORY, {}, spill).settings == {"spark.sql.shuffle.partitions": "1600"}

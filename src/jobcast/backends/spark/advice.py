@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from jobcast.core.explanations import Change
 from jobcast.core.flags import Cause
 from jobcast.core.task_events import Metrics
+from jobcast.core.text import format_bytes
 
 _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 _UNITS = {"k": _KIB, "m": _MIB, "g": _GIB, "t": 2**40, "p": 2**50}
@@ -120,7 +121,7 @@ def _split_shuffle(case: Case) -> Change:
     # Spark measures each side of a join alone, and a task's figures are of both, so leave a margin.
     if size < 1.5 * threshold:
         if size <= threshold:
-            hindrances.append(f"{_readable(size)} is under the threshold of {_readable(threshold)}")
+            hindrances.append(f"{format_bytes(size)} is under the threshold of {format_bytes(threshold)}")
         settings[f"{_SKEW}.skewedPartitionThresholdInBytes"] = _setting(min(2 * piece, size / 1.5))
     if size < 1.5 * factor * usual and factor > 2:
         if size <= factor * usual:
@@ -152,7 +153,7 @@ def _split_files(case: Case) -> Change:
     most = case.size_bytes("spark.sql.files.maxPartitionBytes", 128 * _MIB)
     if size > 1.5 * most:
         return Change(
-            f"it read {_readable(size)}, though spark.sql.files.maxPartitionBytes is {_readable(most)}, so its input "
+            f"it read {format_bytes(size)}, though spark.sql.files.maxPartitionBytes is {format_bytes(most)}, so that "
             "cannot be split (gzip, one large row group, or a cached partition); rewrite it, or call repartition()"
         )
     smaller = _setting(min(max(usual, size / 8), most / 2))
@@ -166,16 +167,17 @@ def _add_memory(case: Case) -> Change:
     spilled = case.amount("memory_spill_bytes")
     needed = (spilled + case.amount("peak_memory_bytes")) * slots / case.number("spark.memory.fraction", 0.6)
     wanted = max(needed + _RESERVED_BYTES, 2 * heap)
-    trouble = f"it spilled {_readable(spilled)}" if spilled else "it was short of memory"
+    trouble = f"it spilled {format_bytes(spilled)}" if spilled else "it was short of memory"
     if on_disk := case.amount("disk_spill_bytes"):
-        trouble += f" ({_readable(on_disk)} on disk)"
-    trouble += f" with {_readable(heap)} for {slots:g} {'task' if slots == 1 else 'tasks'} at a time"
-    if wanted <= min(_MAX_GROWTH * heap, _LARGEST_HEAP_BYTES):
+        trouble += f" ({format_bytes(on_disk)} on disk)"
+    trouble += f" with {format_bytes(heap)} for {slots:g} {'task' if slots == 1 else 'tasks'} at a time"
+    # A larger heap must first get its pages from the system, which costs more than a small spill does.
+    if wanted <= min(_MAX_GROWTH * heap, _LARGEST_HEAP_BYTES) and not (spilled and on_disk < _GIB):
         return Change(f"{trouble}; give it more", {name: f"{math.ceil(wanted / _GIB)}g"})
     if case.is_sql and case.amount("shuffle_read_bytes"):
         partitions = _MAX_GROWTH * int(case.number("spark.sql.shuffle.partitions", 200))
         return Change(f"{trouble}; make its partitions smaller", {"spark.sql.shuffle.partitions": str(partitions)})
-    return Change(f"{trouble}, and would need {_readable(wanted)}; call repartition() to make its partitions smaller")
+    return Change(f"{trouble}; call repartition() before the costly step, for smaller partitions")
 
 
 def _avoid_host(case: Case) -> Change:
@@ -212,8 +214,3 @@ def _is_local(case: Case) -> bool:
 
 def _setting(size_bytes: float) -> str:
     return f"{size_bytes // _MIB:.0f}m" if size_bytes >= 8 * _MIB else f"{max(size_bytes // _KIB, 1):.0f}k"
-
-
-def _readable(size_bytes: float) -> str:
-    unit, name = next((each for each in ((_GIB, "GiB"), (_MIB, "MiB")) if size_bytes >= each[0]), (_KIB, "KiB"))
-    return f"{size_bytes / unit:.2g} {name}" if size_bytes < 10 * unit else f"{size_bytes / unit:,.0f} {name}"

@@ -21,7 +21,7 @@ _TITLE_CHARACTERS = 160
 
 class SparkEngine(Engine):
     has_queue = False
-    how_to_record = "Spark records it only for tasks that ended while its event queue had room"
+    how_to_record = "raise spark.scheduler.listenerbus.eventqueue.capacity, so that no event is dropped"
 
     def __init__(self, application: "SparkApplication") -> None:
         self._application = application
@@ -38,6 +38,8 @@ class SparkEngine(Engine):
     def change_for(self, trouble: Trouble) -> Change | None:
         case = self._case(trouble)
         match trouble.kind:
+            case FindingKind.DATA_SKEW if trouble.slots:
+                return Change(f"spread its rows, as with repartition({trouble.slots}) before the costly step")
             case FindingKind.DATA_SKEW:
                 return advice.for_cause(Cause.DATA_SKEW, case)
             case FindingKind.SLOW_MACHINE:

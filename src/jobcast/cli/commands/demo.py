@@ -1,11 +1,14 @@
 """`jobcast demo`."""
 
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 from jobcast.cli.commands.backtest import show_backtest
+from jobcast.cli.commands.explain import show_explanation
 from jobcast.cli.commands.replay import show_replay
 from jobcast.cli.options import Seed
 from jobcast.cli.outputs import Force, check_outputs, make_folder, writing
@@ -17,15 +20,18 @@ def demo(
     force: Force = False,
     seed: Seed = 0,
 ) -> None:
-    """Backtest a synthetic workload and replay a synthetic trace, beside the published methods."""
+    """Backtest a synthetic workload, replay a synthetic trace beside the published methods, and explain a run."""
     make_folder(output)
-    reports = (output / "waits.html", output / "stragglers.html")
+    reports = (output / "waits.html", output / "stragglers.html", output / "run.html")
     check_outputs(*reports, inputs=[], force=force)
     say("Running on synthetic data.")
     from jobcast.reports.backtest import backtest_page
+    from jobcast.reports.explanation import explanation_page
     from jobcast.reports.replay import replay_page
+    from jobcast.runs.explain import explain
     from jobcast.runs.replaying.replay import replay
     from jobcast.synthetic.jobs import synthetic_jobs
+    from jobcast.synthetic.pipeline import synthetic_pipeline
     from jobcast.synthetic.tasks import synthetic_tasks
     from jobcast.waits.backtest import backtest
 
@@ -39,7 +45,13 @@ def demo(
         stragglers = replay(trace, model=["default", "agatha", "spark3"], threshold="p90", seed=seed, progress=progress)
     show_replay(stragglers)
     show()
-    for report, page in zip(reports, (backtest_page(waits), replay_page(stragglers)), strict=True):
+    with TemporaryDirectory() as folder:
+        (run := Path(folder, "synthetic-trace.txt")).write_text(synthetic_pipeline(seed=seed))
+        found = replace(explain(run), source="a synthetic Nextflow run")
+    show_explanation(found)
+    show()
+    pages = (backtest_page(waits), replay_page(stragglers), explanation_page(found))
+    for report, page in zip(reports, pages, strict=True):
         with writing(report) as file:
             file.write(page.encode())
         show(f"Report: {report}")

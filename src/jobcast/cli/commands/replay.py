@@ -1,6 +1,5 @@
 """`jobcast replay`."""
 
-import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,23 +10,18 @@ import typer
 from jobcast.cli import straggler_options
 from jobcast.cli.options import Cores, Json, OptionalSeed, Report, Scheduler, reads_files
 from jobcast.cli.outputs import Force, check_outputs, writing
-from jobcast.cli.terminal import progress_bars, say, show, show_json, show_table
+from jobcast.cli.terminal import progress_bars, say, show, show_json, show_prose, show_table
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
-from jobcast.core.text import printable
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from jobcast.core.post_mortems import PostMortem
     from jobcast.core.replays import Replay
     from jobcast.reports.table import Table
 
 FLAGS_SHOWN = 8
-SLOW_JOBS_SHOWN = 5
-_PROSE_COLUMNS = 120
-_LABEL_COLUMNS = 8
 _MODELS_HELP = (
     "Repeat it to compare models: default, agatha, agatha-no-updates, correlation, logreg, nurd, spark3, spark4, "
     "timeout, and with hindsight wrangler, oversample-1/6, oversample-2/3, correlation-oracle, causal-oracle."
@@ -56,7 +50,7 @@ def replay(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Tell what was slow in a finished run and why, and score the flags that a live watch would have raised.
+    """Score the flags that a live watch would have raised on a finished run.
 
     A recording of `jobcast watch` has that watch's options as its defaults.
     """
@@ -118,52 +112,25 @@ def show_replay(result: "Replay") -> None:
     def show_section(table: "Table", note: str) -> None:
         show()
         show_table(table.headings, table.rows, left=table.left)
-        _show_prose(note)
+        show_prose(note)
 
     show(f"{result.source}: {tables.headline(result)}")
     for note in result.notes:
-        _show_prose(f"Note: {note}.")
-    _show_post_mortem(result.post_mortem)
+        show_prose(f"Note: {note}.")
+    show_prose(tables.post_mortem_note(result))
     show()
     show("What a live watch would have flagged, without hindsight:")
     show_section(tables.score_table(result), tables.score_note(result))
     if flagged := result.scores["flags"][0]:
         worst = tables.flag_table(result, FLAGS_SHOWN)
         note = f"{len(worst.rows)} of {flagged:,} flags by {result.scores['model'][0]}, the slowest first."
-        note += " Each cause rests on what was known at the flag, which may be less than the post-mortem knows."
+        note += " Each cause rests on what was known at the flag, which may be less than jobcast explain knows."
         show_section(tables.with_advice_below(worst), note)
     if result.scores["flags"].sum():
         show_section(tables.savings_table(result), tables.SAVINGS_NOTE)
     if finish := tables.finish_note(result):
         show()
-        _show_prose(finish)
-
-
-def _show_post_mortem(post_mortem: "PostMortem") -> None:
-    from jobcast.reports import post_mortem as words
-
-    show()
-    _show_prose(f"Post-mortem, with hindsight: {words.headline(post_mortem)}")
-    for note in post_mortem.notes:
-        _show_prose(f"Note: {note}.")
-    for story in words.stories(post_mortem, SLOW_JOBS_SHOWN, max_tasks=0):
-        show()
-        _show_prose(f"{story.job} {story.cost}")
-        for label, text in story.facts:
-            _show_prose(text, f"  {label:{_LABEL_COLUMNS}}")
-        for option in story.options:
-            show(" " * (2 + _LABEL_COLUMNS) + option)
-    if rest := words.rest_note(post_mortem, SLOW_JOBS_SHOWN):
-        show()
-        show(rest)
-
-
-def _show_prose(text: str, label: str = "") -> None:
-    wrapper = textwrap.TextWrapper(
-        _PROSE_COLUMNS, label, " " * len(label), break_long_words=False, break_on_hyphens=False
-    )
-    for line in wrapper.wrap(printable(text)):
-        show(line)
+        show_prose(finish)
 
 
 def _as_json(result: "Replay") -> dict[str, object]:

@@ -36,7 +36,7 @@ class DividedTrace:
     columns: frozenset[str]
     notes: list[str]
     on_disk: bool
-    applications: Sequence[Run] = ()
+    engine_runs: Sequence[Run] = ()
 
 
 @contextmanager
@@ -52,27 +52,27 @@ def divided_trace(
             if isinstance(given, TaskSet):
                 return given, buckets, []
             files = Reading(given, reading, progress)
-            applications = []
+            engine_runs = []
             for batch in files.traces():
                 add_task_set(buckets, batch.task_set() if isinstance(batch, Run) else batch)
-                applications += [batch] if isinstance(batch, Run) and not batch.engine.has_queue else []
+                engine_runs += [batch] if isinstance(batch, Run) else []
             if buckets.on_disk:
                 buckets.spill()
             held = replace(task_set_of(files.name, buckets.held(), files.report), notes=files.notes())
-            return held, buckets, applications
+            return held, buckets, engine_runs
 
-        task_set, buckets, applications = read(trace)
+        task_set, buckets, engine_runs = read(trace)
         earlier_set, earlier_buckets, _ = read(task_set_of("", {}) if earlier is None else earlier)
         if not (buckets.on_disk or earlier_buckets.on_disk):
             divided = _in_memory(task_set, earlier_runs(earlier_set), workers.count)
-            yield replace(divided, applications=applications)
+            yield replace(divided, engine_runs=engine_runs)
             return
         add_task_set(buckets, task_set)
         parts = buckets.parts()
         if earlier is not None:
             add_task_set(earlier_buckets, earlier_set)
         stored = [_StoredPart(part, None if earlier is None else earlier_buckets.parts(part)[0]) for part in parts]
-        yield replace(_surveyed(task_set, stored, workers, progress), applications=applications)
+        yield replace(_surveyed(task_set, stored, workers, progress), engine_runs=engine_runs)
 
 
 @dataclass(frozen=True)

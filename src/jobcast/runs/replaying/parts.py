@@ -1,17 +1,20 @@
 """The work that a replay does on each job, which runs wherever a worker is, and adding up what comes of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 
 import polars as pl
 
 from jobcast.core.progress import Progress, silent
+from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet
+from jobcast.runs.attempts import run_of_tasks
+from jobcast.runs.post_mortem import review
 from jobcast.runs.replaying.divided_trace import TracePart
-from jobcast.runs.review import review_jobs
 from jobcast.stragglers.evaluation.mitigation import POLICIES, job_savings
 from jobcast.stragglers.evaluation.replay import play
 from jobcast.stragglers.evaluation.scores import clock_scores, finish_errors, job_scores, outcomes, worst_jobs
+from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.settings import MonitorSettings
 
 _JOB_SCHEMA = pl.Schema(
@@ -33,6 +36,7 @@ class Replayed:
     clocks: pl.DataFrame
     slow_jobs: pl.DataFrame
     stragglers: pl.DataFrame
+    machines: pl.DataFrame
     ignored: Counter[str]
     counts: Counter[str]  # Of `jobs`, `tasks`, `flags`, jobs `with earlier runs` and tasks `warming up`.
 
@@ -56,17 +60,21 @@ def replay_part(
     *,
     is_first: bool,
     max_detailed: int | None,
-    job_ends: Mapping[str, float],
+    reviewed: frozenset[str],
     progress: Progress = silent,
 ) -> Replayed:
-    """Work that is the same for every model is done only for the one that `is_first`.
+    """Work that is the same for every model is done only for the one that `is_first`. Jobs of engines' runs are
+    `reviewed` elsewhere, whole.
 
     With `max_detailed`, attempts are returned for only that many jobs, and each job's first straggler alone.
     """
     recording, history = part.recording(), part.earlier()
     played = play(recording, settings, earlier=history, finishes=is_first, progress=progress)
     attempts = outcomes(recording, played.flags, settings.threshold)
-    review = review_jobs(recording.jobs if is_first else [], recording.horizon, job_ends, settings)
+    jobs = [job for job in recording.jobs if is_first and job.name not in reviewed]
+    tasks = pl.concat([job.tasks for job in jobs] or [TASK_SCHEMA.to_frame()])
+    samples = pl.concat([job.samples for job in jobs] or [SAMPLE_SCHEMA.to_frame()])
+    found = review(run_of_tasks(TaskSet("", tasks, samples), Glossary(settings.causes)), settings, recording.horizon)
     replayed = Replayed(
         flags=played.flags,
         attempts=attempts,
@@ -78,8 +86,9 @@ def replay_part(
         jobs=pl.DataFrame([asdict(status) for status in played.statuses if is_first], schema=_JOB_SCHEMA),
         finishes=finish_errors(recording, played.finishes),
         clocks=clock_scores(attempts if is_first else attempts.clear()),
-        slow_jobs=review.jobs,
-        stragglers=review.stragglers.unique("job", keep="first") if max_detailed else review.stragglers,
+        slow_jobs=found.jobs,
+        stragglers=found.stragglers.unique("job", keep="first") if max_detailed else found.stragglers,
+        machines=found.machines,
         ignored=played.ignored,
         counts=Counter(
             {
@@ -87,7 +96,7 @@ def replay_part(
                 "tasks": attempts.select("job", "task").n_unique(),
                 "flags": len(played.flags),
                 "with earlier runs": sum(job.name in history for job in recording.jobs),
-                "warming up": review.warming_up,
+                "warming up": found.cold,
             }
         ),
     )

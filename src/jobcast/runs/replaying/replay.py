@@ -13,10 +13,9 @@ from jobcast.core.reading import ReadOptions
 from jobcast.core.replays import Replay
 from jobcast.core.tasks import TaskSet
 from jobcast.io.read import Paths
-from jobcast.runs.post_mortem import post_mortem
+from jobcast.runs.post_mortem import Review, post_mortem, review
 from jobcast.runs.replaying.divided_trace import DividedTrace, divided_trace
 from jobcast.runs.replaying.parts import Replayed, replay_part
-from jobcast.runs.review import Review
 from jobcast.runtime.workers import Workers, open_workers
 from jobcast.stragglers.evaluation.mitigation import POLICIES, mean_saving
 from jobcast.stragglers.evaluation.scores import FIGURES, best_clock, means_over_jobs, worst_jobs
@@ -50,7 +49,7 @@ def replay(
     reading: ReadOptions | None = None,
     progress: Progress = silent,
 ) -> Replay:
-    """Tell what was slow in a recorded trace and why, then flag it as if it were running now, and score the flags.
+    """Flag a recorded trace as if it were running now, and score the flags.
 
     `model` may be a list, to compare models, and only the first one's flags then have causes and advice. `threshold` is
     `auto`, seconds, or a percentile such as `p90`, which is hindsight. `min_delay` is how much later than its siblings
@@ -96,12 +95,13 @@ def replay(
     if earlier is not None:
         matched = first.counts["with earlier runs"]
         notes.append(f"{matched:,} of {first.counts['jobs']:,} jobs have an earlier run of the same name")
-    review = Review(first.slow_jobs, first.stragglers, first.counts["warming up"])
+    reviews = [review(run, shared) for run in divided.engine_runs]
+    rest = Review(first.slow_jobs, first.stragglers, first.machines, first.counts["warming up"])
     return Replay(
         source=divided.source,
         threshold=str(shared.threshold),
         task_count=first.counts["tasks"],
-        post_mortem=post_mortem(review, divided.applications),
+        post_mortem=post_mortem(reviews, rest, divided.engine_runs),
         scores=pl.DataFrame(scores, schema=_SCORE_SCHEMA),
         flags=_by_model({name: each.flags for name, each in found.items()}),
         tasks=_by_model({name: each.attempts for name, each in found.items()}),
@@ -136,10 +136,8 @@ def _replayed_parts(
 ) -> Iterator[tuple[str, Replayed]]:
     max_detailed = JOBS_DETAILED if divided.on_disk else None
     pieces = [(part, run) for part in divided.parts for run in runs]
-    job_ends = {
-        job: end for each in divided.applications for job, end in each.stages["job", "completed"].drop_nulls().rows()
-    }
-    replay_one = partial(replay_part, max_detailed=max_detailed, job_ends=job_ends)
+    reviewed = frozenset(job for run in divided.engine_runs for job in run.attempts["job"].unique())
+    replay_one = partial(replay_part, max_detailed=max_detailed, reviewed=reviewed)
     calls = [partial(replay_one, part, run, is_first=run is runs[0]) for part, run in pieces]
     if workers.count == 1 and len(divided.parts) == 1:
         calls = [partial(call, progress=progress) for call in calls]
