@@ -98,7 +98,10 @@ def test_the_post_mortem_names_the_skewed_join_and_what_kept_it_whole(run):
 
 def test_explain_tells_the_failures_and_simulates_the_length(run):
     found = explain(run.application.event_log)
-    assert found.failures.select("kind", "message", "never_succeeded").rows() == [("error", "OSError: planted failure", 0)] * 2
+    assert (
+        found.failures.select("kind", "message", "never_succeeded").rows()
+        == [("error", "OSError: planted failure", 0)] * 2
+    )
     assert found.simulated_s["as_run"] == pytest.approx(found.wall_s, rel=0.1)
     assert explain(run.record).usage["failed"] == 2
 
