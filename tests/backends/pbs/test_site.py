@@ -205,6 +205,11 @@ def test_vnodes_make_one_host_and_a_node_may_belong_to_one_queue(site):
     assert site.ask("wait", "14")["jobs"][0]["status"] == "queued"
 
 
+def test_a_job_holds_all_of_a_node_that_is_not_shared(site):
+    site.change(NODES, "g1", sharing="force_exclhost")
+    assert snapshot(site).queue.filter(job="7.pbs1").select("cpus", "allocated_cpus").row(0) == (4, 8)
+
+
 def test_no_jobs_is_an_empty_queue_only_when_the_server_says_so(site):
     site.move_to("drained")
     assert site.run("wait").stdout == "You have no pending jobs.\n"
@@ -255,6 +260,7 @@ def test_a_very_long_history_is_not_asked_for(site):
 
 def test_accounting_logs_are_found_and_followed_as_they_grow(site):
     (log := site.folder / "home/server_priv/accounting/20261229").parent.mkdir(parents=True)
+    log.with_name("20261228").touch()
     (site.folder / "pbs.conf").write_text(f"PBS_SERVER=pbs1\nPBS_HOME={site.folder}/home\n")
     for moment, end, job, status in (
         ("moment2", LOG.index(";S;9.") + 40, "2", "cancelled"),

@@ -4,9 +4,10 @@ import calendar
 import math
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -68,7 +69,7 @@ def written_time(text: Any) -> float:
 
 def zone_offset_s(listing: Listing) -> float | None:
     """PBS is asked for UTC, but a cache in front of it answers in its own zone. Its jobs give that away."""
-    with suppress(ValueError):
+    with suppress(ValueError, TypeError):
         jobs = listing.jobs.values()
         ends = [
             written_time(job.obittime or job.mtime) - job.history_timestamp for job in jobs if job.history_timestamp
@@ -81,19 +82,22 @@ def zone_offset_s(listing: Listing) -> float | None:
     return None
 
 
+@dataclass
 class JobReader:
-    def __init__(
-        self, listing: Listing, offset_s: float, hosts: Mapping[str, Node], reservations: Mapping[str, float]
-    ) -> None:
-        """`hosts` are by the names of their vnodes, and `reservations` are their starts by their queues."""
-        self._listing, self._offset_s, self._hosts, self._reservations = listing, offset_s, hosts, reservations
-        self._largest_cpus = max([1, *(node.hardware.cpus for node in hosts.values())])
-        self._request = lru_cache(maxsize=None)(self._read_request)
+    listing: Listing
+    offset_s: float
+    hosts: Mapping[str, Node] = field(default_factory=dict)  # By the names of their vnodes.
+    reservations: Mapping[str, float] = field(default_factory=dict)  # Their starts, by their queues.
+    unshared: Collection[str] = ()  # The queues whose jobs get whole nodes.
+
+    def __post_init__(self) -> None:
+        self._largest_cpus = max([1, *(node.hardware.cpus for node in self.hosts.values())])
+        self._request = cache(self._read_request)
         self.notes: list[str] = []
 
     def table(self) -> pl.DataFrame:
         """With `QUEUE_SCHEMA`, and what each job has used. An array is its subjobs."""
-        jobs, rows, faults = self._listing.jobs, [], []
+        jobs, rows, faults = self.listing.jobs, [], []
         parents = {name: re.sub(r"\[\d+\]", "[]", name) for name in jobs if "[" in name and "[]" not in name}
         arrays, planned = set(parents.values()), set()
         for name, job in jobs.items():
@@ -118,13 +122,15 @@ class JobReader:
         return table.sort("submit", maintain_order=True)
 
     def _time(self, text: Any) -> float | None:
+        if isinstance(text, int):
+            return float(text)
         try:
-            return written_time(text) - self._offset_s if text else None
+            return written_time(text) - self.offset_s if text else None
         except ValueError:
             raise ValueError(f"a time, not {text!r}") from None
 
     def _row(self, name: str, job: Any, parent: Any) -> dict[str, Any]:
-        asked, reservation = job.Resource_List, job.queue if job.reserve_ID or job.queue in self._reservations else None
+        asked, reservation = job.Resource_List, job.queue if job.reserve_ID or job.queue in self.reservations else None
         if not (job.ctime and job.job_state):
             raise ValueError("a state and a time of submission")
         row = {
@@ -146,7 +152,7 @@ class JobReader:
         if job.job_state in _RUNNING or (job.job_state in _ENDED and job.exec_vnode):
             row |= self._run(job, row)
         if job.job_state in _ENDED:  # A subjob that never ran has its parent's start and exit status.
-            end = self._time(job.obittime) or job.history_timestamp or self._time(job.mtime)
+            end = self._time(job.obittime or job.history_timestamp or job.mtime) or self.listing.timestamp
             row |= {"end": end, **_outcome(job)}
             if row.get("start") and job.resources_used.get("walltime"):
                 ran_s = fields.parse_walltime_s(job.resources_used["walltime"])
@@ -173,14 +179,14 @@ class JobReader:
         }
 
     def _run(self, job: Any, row: dict[str, Any]) -> dict[str, Any]:
-        now, used, vnodes = self._listing.timestamp, job.resources_used, fields.vnodes_of(job.exec_vnode)
-        hosts = {self._hosts[vnode].name: self._hosts[vnode] for vnode in vnodes if vnode in self._hosts}
+        now, used, vnodes = self.listing.timestamp, job.resources_used, fields.vnodes_of(job.exec_vnode)
+        hosts = {self.hosts[vnode].name: self.hosts[vnode] for vnode in vnodes if vnode in self.hosts}
         start, eligible = self._time(job.stime or job.mtime) or now, row["eligible"]
         if row["reservation"]:  # Once that has gone, how long the job waited within it is unknown.
-            eligible = max(eligible or 0, self._reservations.get(job.queue, start))
+            eligible = max(eligible or 0, self.reservations.get(job.queue, start))
         elif fields.parse_count(job.run_count or 1) > 1 and job.eligible_time:
             eligible = max(eligible or 0, start - fields.parse_walltime_s(job.eligible_time))
-        whole = (host.hardware.cpus for host in hosts.values() if row["exclusive"])
+        whole = (host.hardware.cpus for host in hosts.values() if row["exclusive"] or job.queue in self.unshared)
         is_suspended = job.job_state in _SUSPENDED
         return {
             "state": JobState.RUNNING,
@@ -197,12 +203,12 @@ class JobReader:
         }
 
     def _wait(self, job: Any, parent: Any, row: dict[str, Any]) -> dict[str, Any]:
-        now, holds = self._listing.timestamp, set(job.Hold_Types or parent.Hold_Types) - {"n"}
+        now, holds = self.listing.timestamp, set(job.Hold_Types or parent.Hold_Types) - {"n"}
         dependencies, begin = (
-            _dependencies(str(job.depend)) if "s" in holds else [],
-            self._time(job.Execution_Time) or 0,
+            _dependencies(str(parent.depend)) if "s" in holds else [],
+            self._time(parent.Execution_Time) or 0,
         )
-        opening, estimate = self._reservations.get(job.queue, 0), self._time(parent.estimated.get("start_time"))
+        opening, estimate = self.reservations.get(job.queue, 0), self._time(parent.estimated.get("start_time"))
         if "u" in holds:
             blocker, words = Blocker.HELD, "its owner holds it; `qrls` lets it go"
         elif holds == {"s"} and dependencies:
@@ -224,7 +230,7 @@ class JobReader:
             "reason": str(job.comment) or None,
             "estimate": estimate if is_queued and estimate and estimate >= now else None,
             "dependencies": dependencies or None,
-            "dependency": str(job.depend) if dependencies else None,
+            "dependency": str(parent.depend) if dependencies else None,
         }
 
 
@@ -245,11 +251,11 @@ def _dependencies(text: str) -> list[dict[str, Any]]:
 
 
 def _outcome(job: Any) -> dict[str, Any]:
-    status = job.Exit_status
+    status = int(job.Exit_status) if job.Exit_status != "" else None
     if status == fields.WALLTIME_STATUS:
         return {"state": JobState.TIMEOUT}
     if not job.exec_vnode or job.substate == 91 or status in fields.KILLED_STATUSES:  # 91 is "terminated".
         return {"state": JobState.CANCELLED}
-    if status in (0, ""):
+    if not status:
         return {"state": JobState.COMPLETED if status == 0 else JobState.UNKNOWN}
     return {"state": JobState.FAILED, "message": fields.FAILURES.get(status, f"exit code {status}")}

@@ -124,9 +124,9 @@ class Pbs:
             partitions, nodes = site.parse_site(server, queues, vnodes, reservations, listing)
             policies = replace(policies, site=site.parse_limits(server))
             priorities = {name: float(queue.get("Priority", 0)) for name, queue in queues.items()}
-        reader = qstat.JobReader(
-            listing, self._offset_s, nodes, {name: one.start for name, one in reservations.items()}
-        )
+        starts = {name: reservation.start for name, reservation in reservations.items()}
+        unshared = {name for name, partition in partitions.items() if partition.whole_nodes}
+        reader = qstat.JobReader(listing, self._offset_s, nodes, starts, unshared)
         queue = reader.table().select(*QUEUE_SCHEMA)
         if "job_sort_formula" not in server:  # Otherwise the order is learned from the starts.
             queue = queue.with_columns(priority=pl.col("queue").replace_strict(priorities, default=0.0))
@@ -185,7 +185,7 @@ class Pbs:
     def jobs(self, *ids: str, history: bool = False) -> "pl.DataFrame":
         from jobcast.backends.pbs.qstat import JobReader
 
-        return JobReader(self._listing(*ids, history=history), self._offset_s, {}, {}).table()
+        return JobReader(self._listing(*ids, history=history), self._offset_s).table()
 
     def job(self, name: str, *, history: bool = False) -> "pl.DataFrame":
         """qstat knows an array only with its brackets, which users leave out."""
@@ -202,7 +202,8 @@ class Pbs:
         """The daily accounting logs that can be read, oldest first."""
         with suppress(OSError):
             files = sorted(Path(self._logs).iterdir()) if self._logs else []
-            return [file for file in files if re.match(r"\d{8}(\.\w+)?$", file.name) and os.access(file, os.R_OK)]
+            logs = (file for file in files if re.match(r"\d{8}(\.\w+)?$", file.name))
+            return [log for log in logs if os.access(log, os.R_OK) and log.stat().st_size]
         return []
 
     def _has_history(self) -> bool:
