@@ -19,7 +19,7 @@ from jobcast.core.jobs import IN_RESERVATION, JobState
 
 _SCHEMA = pl.Schema(
     {**QUEUE_SCHEMA}
-    | dict.fromkeys(("cpu_time_s", "peak_memory_bytes"), pl.Float64())
+    | dict.fromkeys(("cpu_time_s", "peak_memory_bytes", "ran_s"), pl.Float64())
     | dict.fromkeys(("machine", "message"), pl.String())
 )
 _RUNNING, _SUSPENDED, _ENDED = {*"RESU"}, {*"SU"}, {*"FX"}
@@ -154,9 +154,7 @@ class JobReader:
         if job.job_state in _ENDED:  # A subjob that never ran has its parent's start and exit status.
             end = self._time(job.obittime or job.history_timestamp or job.mtime) or self.listing.timestamp
             row |= {"end": end, **_outcome(job)}
-            if row.get("start") and job.resources_used.get("walltime"):
-                ran_s = fields.parse_walltime_s(job.resources_used["walltime"])
-                row["suspended_s"] = max(end - row["start"] - ran_s, 0)
+            row["suspended_s"] = max(end - row["start"] - row["ran_s"], 0) if row.get("ran_s") else None
         elif job.job_state not in _RUNNING:
             row |= self._wait(job, parent, row)
         return row
@@ -187,7 +185,7 @@ class JobReader:
         elif fields.parse_count(job.run_count or 1) > 1 and job.eligible_time:
             eligible = max(eligible or 0, start - fields.parse_walltime_s(job.eligible_time))
         whole = (host.hardware.cpus for host in hosts.values() if row["exclusive"] or job.queue in self.unshared)
-        is_suspended = job.job_state in _SUSPENDED
+        is_suspended, ran_s = job.job_state in _SUSPENDED, fields.parse_walltime_s(used.get("walltime", 0))
         return {
             "state": JobState.RUNNING,
             "start": start,
@@ -196,7 +194,8 @@ class JobReader:
             "allocated_cpus": max(row["cpus"], sum(whole)),
             "allocated_gpus": row["gpus"],
             "suspended": is_suspended,
-            "suspended_s": is_suspended * max(now - start - fields.parse_walltime_s(used.get("walltime", 0)), 0),
+            "suspended_s": is_suspended * max(now - start - ran_s, 0),
+            "ran_s": ran_s,
             "machine": vnodes[0].partition("[")[0] if vnodes else None,
             "cpu_time_s": fields.parse_walltime_s(used["cput"]) if "cput" in used else None,
             "peak_memory_bytes": fields.parse_size_mb(used["mem"]) * 2**20 if "mem" in used else None,
