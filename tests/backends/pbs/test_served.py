@@ -41,12 +41,12 @@ def served(tmp_path_factory):
             for system in ("polled", "pushed", "logged"):
                 Refresher(store, system).refresh()
             service.read_model.reload()
-            yield site, url
+            yield site, url, service
 
 
 @pytest.mark.parametrize("system", ["polled", "pushed"])
 def test_a_live_site_answers_as_its_login_node_does(served, system):
-    site, url = served
+    site, url, _ = served
     there = ("--server", url, "--system", system)
     counts = httpx.get(f"{url}/api/v1/systems/{system}", trust_env=False).json()["counts"]
     assert (counts["running"], counts["used_cpus"]) == (8, 26)
@@ -61,8 +61,16 @@ def test_a_live_site_answers_as_its_login_node_does(served, system):
     assert "at most 8 CPUs" in site.run("would", site.script("never.pbs"), *there).stdout
 
 
+def test_a_job_past_its_forecast_still_has_an_interval(served):
+    store, settings = served[2].store, served[2].settings
+    for later_s in (200, 86400):
+        job = ReadModel(settings, store, lambda later_s=later_s: NOW + later_s).job("polled", "5")
+        low_s, high_s = job.finish.interval(0.9)
+        assert 90 < high_s - low_s < 240  # Its walltime.
+
+
 def test_with_only_a_log_a_request_must_be_like_one_that_ran(served):
-    site, url = served
+    site, url, _ = served
     there = ("--server", url, "--system", "logged")
     offers = site.ask("would", "--cpus", "2", "--time", "1m", *there)["offers"]
     assert {offer["queue"] for offer in offers} == {"short", "long", "gpu"}

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from jobcast.core.cluster import Cluster
-from jobcast.core.forecasts import Distributions, Floats
+from jobcast.core.forecasts import LEVELS, MEDIAN_COLUMN, Distributions, Floats
 from jobcast.core.jobs import short_id
 from jobcast.core.requests import Request
 from jobcast.service.published import PublishedSnapshot
@@ -24,6 +24,7 @@ _SHOWN = (
     *("job", "queue", "state", "standing", "position", "submit", "cpus", "nodes", "gpus", "limit_s", "start", "end"),
     *("estimate", "words", "reasons", "from_plan", "user", "is_public"),
 )
+_OVERDUE_SPREADS_S = (120, 3600)
 
 
 class IndexedSnapshot:
@@ -48,6 +49,7 @@ class IndexedSnapshot:
         for ids in jobs.select(short_id(pl.col("job")).alias("short"), "job").reverse():
             self._rows.update(zip(ids.to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
+        self._limits_s: Floats = jobs["limit_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
         self.outlook = Outlook(site, Forecaster.from_bytes(published.forecaster, site), all_habits=published.habits)
         # The first question loads the trees and the compiled loops, which no reader should wait for.
@@ -81,7 +83,7 @@ class IndexedSnapshot:
 
         def ends(chosen: pl.DataFrame) -> Distributions:
             rows = [self._rows[job] for job in chosen["job"]]
-            return Distributions(np.maximum(self._finishes_s[rows] - (now - self.as_of), 0))
+            return Distributions(self._finishes_from(now, rows))
 
         return QueueForecasts(self.published.cluster.settings, now, jobs, jobs.clear(), starts, ends, notes=notes)
 
@@ -95,17 +97,23 @@ class IndexedSnapshot:
             started=started,
             ended=ended,
             scheduler_start=estimate,
-            start=self._from(now, self._starts_s, row),
-            finish=self._from(now, self._finishes_s, row),
+            start=_known(np.maximum(self._starts_s[row : row + 1] - (now - self.as_of), 0)),
+            finish=_known(self._finishes_from(now, slice(row, row + 1))),
             why=why,
             reasons=tuple(reasons.split("\n")) if reasons else (),
             from_plan=bool(from_plan),
         )
 
-    def _from(self, now: float, quantiles_s: Floats, row: int) -> Distributions | None:
-        if not math.isfinite(quantiles_s[row, -1]):
-            return None
-        return Distributions(np.maximum(quantiles_s[row : row + 1] - (now - self.as_of), 0))
+    def _finishes_from(self, now: float, rows: slice | list[int]) -> Floats:
+        """A job that has outlived its forecast, for all that is known, may go on for as long again as it is overdue."""
+        left_s = self._finishes_s[rows] - (now - self.as_of)
+        overdue_s = -left_s[:, MEDIAN_COLUMN, None]
+        spread_s = np.where(overdue_s > 0, np.fmin(overdue_s, self._limits_s[rows, None]).clip(*_OVERDUE_SPREADS_S), 0)
+        return np.maximum(left_s, LEVELS * spread_s)
+
+
+def _known(quantiles_s: Floats) -> Distributions | None:
+    return Distributions(quantiles_s) if math.isfinite(quantiles_s[0, -1]) else None
 
 
 def _is_visible(viewer: Viewer) -> pl.Expr:
