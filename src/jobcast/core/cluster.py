@@ -195,7 +195,6 @@ class Policies:
     # By account, user and partition. The last two are empty where they do not apply.
     associations: Mapping[tuple[str, str, str], Association] = field(default_factory=dict)
     default_accounts: Mapping[str, str] = field(default_factory=dict)
-    site: Limits = field(default_factory=Limits)  # Over all partitions.
 
 
 @dataclass(frozen=True)
@@ -218,6 +217,7 @@ class Settings:
     scheduler: str = "scheduler"  # Its name, as its users write it.
     privacy_setting: str = "a setting of the scheduler"  # What makes things `private`, for messages.
     terms: tuple[tuple[str, str], ...] = ()  # jobcast's words, each with the scheduler's own: partition, queue.
+    limits: Limits = field(default_factory=Limits)  # Over all partitions.
     history_max_age_s: float = 60  # History that was fetched this recently is not asked for again.
     history_lasts_s: float = math.inf  # Then the scheduler forgets a job.
     history_remark: str | None = None  # What the scheduler's history lacks, and what would help.

@@ -76,6 +76,8 @@ def test_options_take_the_place_of_directives(read):
     request = read(script, cpus="16").request
     assert (request.cpus, request.gpus, request.memory_per_cpu_mb) == (16, 2, 1024)
     assert read(script, nodes="3").request.cpus == 12
+    request = read(script, exclusive="True", **{"job-name": "1-9%2", "mem-per-cpu": "2G"}).request
+    assert (request.exclusive, request.array_tasks, request.memory_per_cpu_mb) == (True, 9, 2048)
 
 
 def test_a_script_for_another_scheduler_is_refused(write):

@@ -101,7 +101,7 @@ def test_each_job_has_its_status_in_pbs_words(site):
     assert jobs["13"]["start"]["low"] >= 1798535203
     assert jobs["20"]["start"]["time"] == pytest.approx(1798535333, abs=30)
     assert jobs["10[]"]["last_start"]["time"] > jobs["10[]"]["start"]["time"] + 30  # Two run at once.
-    commands = [["wait", "--why"], ["finish", "5", "10"], ["would", "--why"], ["doctor"]]
+    commands = [["wait", "--why"], ["finish", "5", "10"], ["would", "--why", "-t", "1h", "--cpus", "24"], ["doctor"]]
     text = "".join(result.stdout + result.stderr for result in (site.run(*command) for command in commands))
     assert "PBS SAYS" in text
     assert not re.search("slurm|partition|qos|time limit", text, re.IGNORECASE)
@@ -132,9 +132,10 @@ def test_what_qsub_refused_is_refused(tmp_path, user, number, reason):
     reply, site = json.loads(RECORDING["replies/qsub-refused.json"])[number], PbsSite(tmp_path, "moment1", user)
     assert reply["user"] == user
     directives = reply["command"].removeprefix("qsub ").partition(" -- ")[0]
-    result = site.run("would", site.script("job.pbs", f"#!/bin/sh\n#PBS {directives}\nsleep 10\n"))
-    assert result.returncode
-    assert reason in result.stdout + result.stderr
+    for _ in ("first", "with a cache"):
+        result = site.run("would", site.script("job.pbs", f"#!/bin/sh\n#PBS {directives}\nsleep 10\n"))
+        assert result.returncode
+        assert reason in result.stdout + result.stderr
 
 
 def test_every_script_that_ran_is_offered_the_queue_that_it_ran_in(site):
@@ -176,6 +177,11 @@ def test_a_forecast_allows_for_run_limits_exclusive_nodes_and_reservations(tmp_p
     assert offers_of(site, *small, "-l", "select=4,place=scatter:excl")["short"]["start"]["time"] > now + 60
     assert offers_of(site, "-q", "S4")["S4"]["start"]["low"] >= 1798603200
     assert list(offers_of(site)) == ["short", "long", "gpu"]
+
+
+def test_a_full_queue_refuses_a_job(site):
+    site.change(QUEUES, "gpu", max_queued="[u:PBS_GENERIC=2]")
+    assert "at most 2" in offers_of(site, site.script("train2.pbs"))["gpu"]["unavailable"]
 
 
 def test_a_queue_that_only_a_route_reaches_is_offered_as_that_route(site):

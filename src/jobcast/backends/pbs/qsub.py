@@ -16,8 +16,13 @@ from jobcast.core.requests import Chunk, ParsedRequest, Request
 
 _QSUB_OPTIONS = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
 _NAMES = {"-A": "account", "-J": "array", "-N": "job-name", "-q": "queue"}
-_SYNONYMS = {"partition": "queue", "qos": "queue", "time": "walltime"}  # To a user of PBS, `-q` names a queue.
-_SIZES = ("--cpus", "--ntasks", "--cpus-per-task", "--nodes", "--gpus", "--gres", "--mem")
+_SYNONYMS = {
+    "partition": "queue",
+    "qos": "queue",
+    "reservation": "queue",
+    "time": "walltime",
+}  # To a user of PBS, `-q` names a queue.
+_SIZES = ("--cpus", "--ntasks", "--cpus-per-task", "--nodes", "--gpus", "--gres", "--mem", "--mem-per-cpu")
 _JOB_WIDE = ("ncpus", "mem", "ngpus")
 
 
@@ -43,7 +48,7 @@ def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("account", "queue", "constraint"), str),
+    **dict.fromkeys(("account", "queue", "constraint", "clusters", "exclusive"), str),
     **dict.fromkeys(("ncpus", "ngpus", "max_run_subjobs", "--gpus"), fields.parse_count),
     **dict.fromkeys(("--cpus", "--ntasks", "--cpus-per-task", "--nodes"), _positive(fields.parse_count)),
     **dict.fromkeys(("select", "nodes"), fields.parse_select),
@@ -54,7 +59,9 @@ _READERS: dict[str, Callable[[str], Any]] = {
         lambda text: parse_duration_s(text) if text[-1:].isalpha() else fields.parse_walltime_s(text)
     ),
     "mem": fields.parse_size_mb,
-    "--mem": _positive(lambda text: fields.parse_size_mb(f"{text}mb" if text.isdecimal() else text)),
+    **dict.fromkeys(
+        ("--mem", "--mem-per-cpu"), _positive(lambda text: fields.parse_size_mb(text + "mb" * text.isdecimal()))
+    ),
     "--gres": lambda text: fields.parse_count(text.removeprefix("gpu:")),
 }
 
@@ -123,7 +130,9 @@ def parse_request(script: Path | None, flags: Mapping[str, str]) -> ParsedReques
     try:
         for flag, text in flags.items():
             name = f"--{flag}" if f"--{flag}" in _SIZES else _SYNONYMS.get(flag, flag)
-            if name == "resources":
+            if name == "job-name" and re.fullmatch(r"\d+-[\d:%]+", text):  # And `-J` names an array.
+                options.set("array", text)
+            elif name == "resources":
                 options.set_resources(text)
             elif name in _READERS:
                 options.set(name, text.strip())
@@ -137,7 +146,7 @@ def parse_request(script: Path | None, flags: Mapping[str, str]) -> ParsedReques
         )
     queue, _, server = options.values.get("queue", "").partition("@")
     request = replace(_request(options.values), partitions=tuple(filter(None, queue.split(","))))
-    return ParsedRequest(request, tuple(remarks), server or None, keeps_partitions=True)
+    return ParsedRequest(request, tuple(remarks), options.values.get("clusters", server) or None, keeps_partitions=True)
 
 
 def _request(values: dict[str, Any]) -> Request:
@@ -155,7 +164,7 @@ def _request(values: dict[str, Any]) -> Request:
     request = Request(
         chunks=chunks,
         arrangement=arrangement,
-        exclusive=exclusive,
+        exclusive=exclusive or get("exclusive", "false").lower() != "false",
         constraint=fields.any_constraint(chunks),
         limit_s=get("walltime"),
         account=get("account"),
@@ -186,5 +195,5 @@ def _resized(request: Request, values: dict[str, Any]) -> Request:
         gpus=get("--gpus", 0 if "--gres" in values else sum(chunk.count * chunk.gpus for chunk in chunks)),
         gpus_per_node=get("--gres", 0),
         memory_per_node_mb=get("--mem"),
-        memory_per_cpu_mb=None if "--mem" in values else memory_mb / cpus,
+        memory_per_cpu_mb=None if "--mem" in values else get("--mem-per-cpu", memory_mb / cpus),
     )

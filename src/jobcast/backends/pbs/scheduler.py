@@ -38,6 +38,7 @@ _TERMS = {
     "array task": "subjob",
     "down or drained": "down or offline",
     "account, QOS or array": "queue or array",
+    "GPU type, QOS or account": "request",
     "keeps no accounting records": "shows you no job history",
     "There is no accounting": "PBS shows you no job history",
     "accounting records": "records of ended jobs",
@@ -65,12 +66,13 @@ class Pbs:
 
     def settings(self) -> "Settings":
         """One call. It begins a round of questions."""
-        from jobcast.backends.pbs.site import is_set
+        from jobcast.backends.pbs.site import is_set, parse_limits
         from jobcast.core.cluster import Settings
 
         (name, server), *_ = self._commands.objects("Server", "qstat", "-Bf", "-F", "json").items()
         self._server, self._ended, has_logs = server, None, bool(self.log_files())
         with _reading("qstat -Bf"):
+            limits = parse_limits({"max_array_size": 10_000} | server)
             jobs, lasts_s = (
                 int(server.get("total_jobs", 0)),
                 parse_walltime_s(server.get("job_history_duration", 2 * WEEK_S)),
@@ -92,6 +94,7 @@ class Pbs:
             private=frozenset([] if is_set(server, "query_other_jobs") else ["jobs"]),
             scheduler=self.name,
             privacy_setting="query_other_jobs is off",
+            limits=limits,
             terms=tuple(_TERMS.items()),
             history_max_age_s=MINUTE_S if has_logs else max(MINUTE_S, min(jobs / _HISTORY_JOBS_PER_S, lasts_s / 2)),
             history_lasts_s=math.inf if has_logs else lasts_s,
@@ -112,7 +115,7 @@ class Pbs:
         from jobcast.core.cluster import QUEUE_SCHEMA, Cluster
 
         listing, unseen = self._listing(), dict[str, str]()
-        vnodes, reservations, server = {}, {}, {"max_array_size": 10_000} | self._server
+        vnodes, reservations, server = {}, {}, self._server
         with _optional(unseen, "nodes", "requests are not checked against them"):
             vnodes = self._commands.objects("nodes", "pbsnodes", "-av", "-F", "json")
         with _optional(unseen, "reservations", "one may delay a job unforeseen"), _reading("pbs_rstat"):
@@ -122,7 +125,6 @@ class Pbs:
         queues = self._commands.objects("Queue", "qstat", "-Qf", "-F", "json")
         with _reading("qstat -Qf or pbsnodes"):
             partitions, nodes = site.parse_site(server, queues, vnodes, reservations, listing)
-            policies = replace(policies, site=site.parse_limits(server))
             priorities = {name: float(queue.get("Priority", 0)) for name, queue in queues.items()}
         starts = {name: reservation.start for name, reservation in reservations.items()}
         unshared = {name for name, partition in partitions.items() if partition.whole_nodes}

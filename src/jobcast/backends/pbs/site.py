@@ -19,6 +19,11 @@ MAX_FEATURE_VALUES = 20
 
 _RESOURCES = {"ncpus": "cpus", "nodect": "nodes", "mem": "memory_mb", "ngpus": "gpus", "walltime": "seconds"}
 _PARSERS: dict[str, Callable[[Any], float]] = {"mem": fields.parse_size_mb, "walltime": fields.parse_walltime_s}
+_OLDER_LIMITS = {
+    "max_running": ("o:PBS_ALL", "jobs"),
+    "max_queuable": ("o:PBS_ALL", "submitted"),
+    "max_user_run": ("u:PBS_GENERIC", "jobs"),
+}
 _NOT_UP = re.compile("offline|down|unknown|stale|unresolvable|maintenance", re.IGNORECASE)
 
 
@@ -40,11 +45,12 @@ def parse_limits(holder: Attributes) -> Limits:
     scopes: dict[str, dict[str, float]] = defaultdict(dict)
     scopes["o:PBS_ALL"] = amounts_of(holder.get("resources_available", {}))
     scopes["u:PBS_GENERIC"] = amounts_of(holder.get("max_user_res", {}))
-    for scope, name in (("o:PBS_ALL", "max_running"), ("u:PBS_GENERIC", "max_user_run")):
-        scopes[scope] |= {"jobs": float(holder[name])} if name in holder else {}
-    for name, text in {"jobs": holder.get("max_run", ""), **holder.get("max_run_res", {})}.items():
+    for name, (scope, resource) in _OLDER_LIMITS.items():
+        scopes[scope] |= {resource: float(holder[name])} if name in holder else {}
+    counts = {"jobs": holder.get("max_run", ""), "submitted": holder.get("max_queued", "")}
+    for name, text in (counts | holder.get("max_run_res", {})).items():
         for scope, value in re.findall(r"\[\s*([uo]:[^=\s]+)\s*=\s*([^\]\s]+)", text.replace('"', "")):
-            scopes[scope] |= {"jobs": float(value)} if name == "jobs" else amounts_of({name: value})
+            scopes[scope] |= {name: float(value)} if name in counts else amounts_of({name: value})
     at_once = {scope: {k: n for k, n in amounts.items() if k != "seconds"} for scope, amounts in scopes.items()}
     most = amounts_of(holder.get("resources_max", {}))
     return Limits(

@@ -116,5 +116,5 @@ def answer_request(
         offers=offers,
         advice=advice.limit,
         alternatives=advice.alternatives,
-        no_advice=advice.why_none,
+        no_advice=advice.why_none and cluster.settings.worded(advice.why_none),
     )

@@ -57,7 +57,7 @@ def rules_for(cluster: Cluster, partition: Partition, user: str | None, account:
     if "limits" not in cluster.settings.enforced:
         return rules
     user, account = user or "", account or ""
-    for setter, limits in (("the partition", partition.limits), ("the site", policies.site)):
+    for setter, limits in (("the partition", partition.limits), ("the site", cluster.settings.limits)):
         _add_bounds(rules, limits, setter)
         holder = (setter, partition.name if limits is partition.limits else "")
         for scope, member, amounts in (
