@@ -268,7 +268,7 @@ def _with_start(request: SizedRequest, attempts: pl.DataFrame, notes: list[str])
                 cpus_per_task=cpus and round(cpus),
                 gpus=round(was["gpus"] or 0) or None,
                 mem=memory_bytes and f"{round(memory_bytes) >> 20}M",
-                time=f"{round(limit_s / 60)}m" if limit_s and limit_s < float("inf") else None,
+                time=f"{max(round(limit_s / 60), 1)}m" if limit_s and limit_s < float("inf") else None,
             )
             waits_s += [offer.start.time - answer.time for offer in answer.offers[:1] if offer.start]
     except JobcastError as error:

@@ -51,7 +51,9 @@ def test_a_live_site_answers_as_its_login_node_does(served, system):
     counts = httpx.get(f"{url}/api/v1/systems/{system}", trust_env=False).json()["counts"]
     assert (counts["running"], counts["used_cpus"]) == (8, 26)
     for ids in ([], ["8", "14.pbs1", "10[10]", "20", "6"]):
-        remote, local = (site.ask("wait", *ids, *where)["jobs"] for where in (there, ()))
+        remote = site.ask("wait", *ids, JOBCAST_SERVER=url, JOBCAST_SYSTEM=system)
+        assert not any("from PBS itself" in note for note in remote["notes"])
+        remote, local = remote["jobs"], site.ask("wait", *ids)["jobs"]
         assert [(job["job"], job["status"]) for job in remote] == [(job["job"], job["status"]) for job in local] != []
     # On a host without PBS too.
     answer = site.ask("would", site.script("mpi16.pbs"), *there, PATH="")

@@ -294,13 +294,13 @@ def _attempts(records: pl.DataFrame) -> pl.DataFrame:
         JobState.RUNNING: start.is_not_null(),
     }
     state = pl.coalesce(*(pl.when(holds).then(pl.lit(name.value)) for name, holds in states.items()), pl.lit("pending"))
-    submit = pl.coalesce("submit", "queued")
+    submit, idle_s = pl.coalesce("submit", "queued"), end - start - pl.col("ran_s")
     return attempts.with_columns(
         state=state,
         submit=submit,
         message=pl.when(state == JobState.FAILED.value).then(
             code.replace_strict(fields.FAILURES, default=pl.format("exit code {}", code), return_dtype=pl.String)
         ),
-        suspended_s=(end - start - pl.col("ran_s")).clip(lower_bound=0),
+        suspended_s=pl.when(idle_s > fields.SETTING_UP_S).then(idle_s),
         end=pl.coalesce(end, pl.max_horizontal("stamp", start, submit)),
     ).select(LINE, "job", "eligible", "start", "end", "state", "held", "message", "suspended_s", *_DESCRIPTION, *_USED)

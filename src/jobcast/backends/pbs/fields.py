@@ -9,6 +9,8 @@ from typing import Any, Literal
 from jobcast.core.requests import MAX_CHUNKS, Chunk
 
 MAX_SUBJOBS = 1_000_000
+SETTING_UP_S = 10
+"""A job's walltime may fall this far short of the time between its start and end, though it was never suspended."""
 
 # Exit statuses.
 WALLTIME_STATUS = -29

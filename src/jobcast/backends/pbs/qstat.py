@@ -154,7 +154,8 @@ class JobReader:
         if job.job_state in _ENDED:  # A subjob that never ran has its parent's start and exit status.
             end = self._time(job.obittime or job.history_timestamp or job.mtime) or self.listing.timestamp
             row |= {"end": end, **_outcome(job)}
-            row["suspended_s"] = max(end - row["start"] - row["ran_s"], 0) if row.get("ran_s") else None
+            if row.get("ran_s") and (idle_s := end - row["start"] - row["ran_s"]) > fields.SETTING_UP_S:
+                row["suspended_s"] = idle_s
         elif job.job_state not in _RUNNING:
             row |= self._wait(job, parent, row)
         return row

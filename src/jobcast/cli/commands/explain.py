@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jobcast.core.explanations import Explanation
 
 _CHANGES_SHOWN, _ROWS_SHOWN = 3, 5
-_RUN_HELP = "An engine's log, a scheduler's accounting, a recording, a table of tasks, or slurm:JOBID."
+_RUN_HELP = "An engine's log, a scheduler's accounting, a recording, a table of tasks, slurm:JOBID or pbs:JOBID."
 
 
 @reads_files
