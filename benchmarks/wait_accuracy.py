@@ -13,7 +13,7 @@ from jobcast.runtime.threads import limit_threads
 FIGURES = ("mae", "log_error", "interval_score", "coverage", "coverage_long")
 COMPARED = ("mae", "log_error", "coverage")
 MIN_JOBS = 500
-SIZE = pl.col("cpus").log(4).floor().clip(0).pipe(lambda power: 4**power).cast(pl.Int64)
+SIZE = pl.coalesce("cpus", "nodes").log(4).floor().clip(0).pipe(lambda power: 4**power).cast(pl.Int64)
 
 
 def coverage_by(classes: pl.Expr, log: jobcast.JobLog, forecasts: pl.DataFrame) -> str:
@@ -51,7 +51,7 @@ def main() -> None:
             for log, row in logs.items()
         ),
     )
-    print_table(["Coverage", "By queue", "By size, from so many CPUs on"], classes, left=3)
+    print_table(["Coverage", "By queue", "By size, from so many CPUs (or nodes) on"], classes, left=3)
 
 
 if __name__ == "__main__":

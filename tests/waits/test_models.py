@@ -74,3 +74,17 @@ def test_scores_of_a_worked_example():
     assert figures["log_error"] == pytest.approx(np.log(2) / 2)
     assert (figures["within_10min"], figures["coverage"], figures["coverage_long"]) == (1, 0.5, 1)
     assert figures["interval_score"] == pytest.approx((100 + 20 * 80 + 4000) / 2 / 3660)
+
+
+def test_a_burst_far_larger_than_any_before_drains_at_the_pace_of_the_machine():
+    def burst(at, count):
+        starts = at + 600 * (np.arange(count) // 10)
+        return [{"submit": at, "start": start, "end": start + 600, "cpus": 1, "limit_s": HOUR} for start in starts]
+
+    now = 200 * HOUR
+    jobs = jobs_of(*(job for hour in range(0, 200, 2) for job in burst(hour * HOUR, 15)), *burst(now, 3000))
+    forecaster = jobcast.Forecaster()
+    forecaster.update(jobs, now=now)
+    last = forecaster.predict([jobs["job"][-1]]).row(0, named=True)
+    assert not last["guess"]
+    assert 25 * HOUR < last["wait"] < 50 * HOUR < last["high"]

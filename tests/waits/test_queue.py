@@ -151,3 +151,22 @@ def test_the_tasks_of_an_array_queue_in_the_order_of_their_numbers():
 def test_a_job_whose_end_is_missing_does_not_run_for_ever():
     jobs = jobs_of({"submit": 0, "start": 0, "limit_s": HOUR}, {"submit": NOW})
     assert [len(state_at(jobs, now).running) for now in (25 * HOUR, 27 * HOUR)] == [1, 0]
+
+
+@pytest.mark.parametrize(("in_use", "planned_s"), [("nodes", HOUR), ("cpus", 0)])
+def test_a_site_that_is_full_by_its_nodes_is_planned_in_nodes(in_use, planned_s):
+    def day(number):
+        count, cpus = (4, 40 - 5 * (number % 6)) if in_use == "nodes" else (2 ** (1 + number % 3), 80 >> number % 3)
+        start = NOW - (21 - number) * 24 * HOUR
+        return [{"submit": start, "start": start, "end": start + HOUR, "cpus": cpus, "nodes": 1}] * count
+
+    small = {"cpus": 1, "nodes": 1, "limit_s": 2 * HOUR}
+    running = [{"submit": NOW - HOUR, "start": NOW - HOUR, **small}] * 4
+    jobs = jobs_of(*(job for number in range(20) for job in day(number)), *running, {"submit": NOW, **small})
+    assert Plan.describe(state_at(jobs, NOW), np.array([jobs.height]))[0, 0] == planned_s
+
+
+def test_identical_jobs_keep_their_order_whatever_the_learned_priority():
+    state = state_at(jobs_of(*({"submit": NOW - age_s, "cpus": 1} for age_s in (900, 600, 300))), NOW)
+    state.priority_weights[0] = -1
+    assert (np.diff(state.learned_priorities(state.pending)) < 0).all()

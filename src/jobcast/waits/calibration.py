@@ -18,12 +18,13 @@ from jobcast.waits.queue.records import CPUS, GPUS, NO_GROUP, USER, Records, joi
 _INTERVALS = MEDIAN_COLUMN
 _MISS_RATES = 2 * LEVELS[:_INTERVALS]
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_CLASS_COUNTS = np.array([3, 8, 2, 12, 251])  # By length, question, GPUs, size and queue.
+_CLASS_COUNTS = np.array([3, 8, 2, 3, 12, 251])  # By length, question, GPUs, depth in a burst, size and queue.
 _GUESSES = 2
+_BURST_DEPTHS = (10, 200)
 _EXAMPLES_PER_STEP = 32
-_MIN_LEARNING_RATE, _FIRST_LEARNING_RATE, _PRIOR_COUNT = 0.0002, 0.003, 200
-_MAX_STEP = 0.05
-_LOG_CORRECTION_RANGE = (-1.2, 0.7)
+_MIN_LEARNING_RATE, _FIRST_LEARNING_RATE, _PRIOR_COUNT = 0.0002, 0.006, 200
+_MAX_STEP = 0.04
+_LOG_CORRECTION_RANGE = (-1.2, 0.8)
 _OFFSET_S = 10.0
 _SLACK_S = 1.0
 _TAIL_GROWTH = 0.7  # Beyond the outermost quantile, the log duration grows by at most this per unit of log odds.
@@ -76,11 +77,15 @@ class Calibration:
         changed, totals = np.flatnonzero(news.any(axis=1)), np.zeros_like(self.terms)
         classes = self.open["classes"][changed]
         np.add.at(totals, classes, news[changed, None])
+        weights = np.zeros_like(self.counts)
+        np.add.at(weights, classes, self.open["weight"][changed, None])
         np.add.at(self.counts, classes, (self.open["weight"] * has_ended)[changed, None])
         # A rare class hears of few outcomes, so each must move it further.
         rates = np.maximum(_FIRST_LEARNING_RATE / np.sqrt(1 + self.counts / _PRIOR_COUNT), _MIN_LEARNING_RATE)
+        # The jobs of a burst are right or wrong together. Cutting their step short instead would favour the hits.
+        rates = np.minimum(rates, _MAX_STEP / np.maximum(weights, 1))
         steps = rates[:, None] * totals / np.sqrt(np.maximum(_MISS_RATES, 0.05))
-        self.terms = (self.terms + steps.clip(-_MAX_STEP, _MAX_STEP)).clip(*_LOG_CORRECTION_RANGE)
+        self.terms = (self.terms + steps).clip(*_LOG_CORRECTION_RANGE)
         self.open["coverage_errors"] = errors
         self.open = self.open.compress(~has_ended & ~is_withdrawn)
 
@@ -91,14 +96,9 @@ def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records
     is_anonymous = (queries["moment"] == SUBMISSION) & (job["groups"][:, USER] == NO_GROUP)
     question = 2 * np.where(is_anonymous, HYPOTHETICAL, queries["moment"]) + queries["has_snapshot"]
     cpus, gpus = job["requested"][:, CPUS], job["requested"][:, GPUS]
-    size = np.minimum(np.log2(cpus) // 2, _CLASS_COUNTS[3] - 1)
-    columns = (
-        raw.median() > LONG_S,
-        question,
-        gpus > 0,
-        size,
-        job["queue_code"] % _CLASS_COUNTS[4],
-    )
+    size, queue = np.minimum(np.log2(cpus) // 2, _CLASS_COUNTS[-2] - 1), job["queue_code"] % _CLASS_COUNTS[-1]
+    depth = np.digitize(job["identical_backlog"], _BURST_DEPTHS)
+    columns = (raw.median() > LONG_S, question, gpus > 0, depth, size, queue)
     classes = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
     return np.where(is_guess[:, None], _GUESSES, classes)
 
