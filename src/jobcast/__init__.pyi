@@ -1,6 +1,7 @@
 # The public names. Type checkers read this file, and so does `__init__.py`, to import each at its first use.
 from .client.remote import Client as Client
 from .client.remote import RefusedError as RefusedError
+from .core.alerts import Alert as Alert
 from .core.backtests import Backtest as Backtest
 from .core.errors import InputError as InputError
 from .core.errors import JobcastError as JobcastError

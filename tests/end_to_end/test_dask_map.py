@@ -18,6 +18,7 @@ from jobcast.stragglers.monitor import Monitor
 from tests.support.dask_cluster import DaskCluster
 from tests.support.dask_tasks import hang_if_large, hang_on_w0, wait_for
 from tests.support.slurm_cluster import wait_until
+from tests.support.watching import Watching
 
 PATIENCE_S = 120
 TASKS = 16
@@ -81,6 +82,17 @@ def test_a_copy_gives_the_result_of_a_hung_task_to_everything_that_waits_for_it(
     assert [value for value, _ in results] == [6 * value for value in range(TASKS)]
     assert dependent.result(PATIENCE_S) == results
     assert results[hung_value(gate)][1] != "w0"
+
+
+def test_a_watch_counts_a_task_whose_copy_won_as_done(cluster, client, gate):
+    with Watching(f"dask:{cluster.address}", "--fail-on=failure") as watching:
+        wait_until(lambda: "jobcast-watch" in cluster.log("scheduler"), "the watch", PATIENCE_S)
+        wait(Speculative(client).map(hang_on_w0, range(TASKS), gate=gate), PATIENCE_S)
+        time.sleep(2.5)
+        watching.end(signal.SIGINT)
+    assert logged(client, "copy won")
+    assert watching.output[-1] == f"job hang_on_w0: {TASKS} of {TASKS} done\n"
+    assert "jobcast-copy" not in "".join(watching.output)
 
 
 def test_the_hung_task_is_copied_once_and_its_worker_gets_no_work_until_it_is_free(client, gate):

@@ -8,6 +8,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import distributed
 import pytest
 from distributed import Client, wait
 
@@ -21,7 +22,8 @@ from jobcast.core.task_feeds import FeedOptions
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.diagnosis.advice import advise
 from tests.support.dask_cluster import DaskCluster
-from tests.support.dask_tasks import TASK_S, fail_once, hang_if_large, hang_on_w0, spin_and_read, wait_for
+from tests.support.dask_tasks import TASK_S, fail_once, fill_memory, hang_if_large, hang_on_w0, spin_and_read, wait_for
+from tests.support.service import serving_watches
 from tests.support.slurm_cluster import wait_until
 from tests.support.watching import Watching
 
@@ -96,7 +98,7 @@ def test_the_command_names_skew_on_a_cluster_without_the_plug_in_and_ends_with_t
 
     (flag,) = [flag for flag in watching.flags if flag["task"] == futures[1].key]
     assert (flag["job"], flag["cause"]) == ("hang_if_large", "data_skew")
-    assert "repartition" in flag["command"]
+    assert "split that item" in flag["command"]
 
 
 def test_each_task_has_its_own_cpu_io_input_and_memory(client, listener, tmp_path):
@@ -237,7 +239,37 @@ def test_a_retry_is_reported(client, listener, tmp_path):
     future = client.submit(fail_once, tmp_path / "mark", retries=1)
     listener.until(lambda: len(listener.of(TaskEnd, future.key)) == 2)
     assert [end.state for end in listener.of(TaskEnd, future.key)] == [TaskState.FAILED, TaskState.SUCCEEDED]
-    listener.until_remark("was retried")
+    assert listener.of(TaskEnd, future.key)[0].message == "OSError('first attempt')"
+
+
+def test_failures_and_a_worker_that_fills_up_are_told_also_by_a_service(tmp_path):
+    nanny = ["--nanny", "--memory-limit=500MB"]
+    with (
+        DaskCluster(
+            1, worker_arguments=nanny, scheduler_env={"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
+        ) as one,
+        serving_watches(tmp_path) as (service, to_service),
+        Client(one.address, timeout=PATIENCE_S) as client,
+        Watching(f"dask:{one.address}", "--fail-on=failure", *to_service) as watching,
+    ):
+        wait_until(lambda: all(client.run(lambda dask_worker: "jobcast" in dask_worker.plugins).values()), "the probe")
+        time.sleep(1)
+        wait(client.map(divmod, [1, 1], [1, 0], key=["ratio-1", "ratio-2"]), PATIENCE_S)
+        watching.wait_for("task ratio-2 on w0 ended in an error: ZeroDivisionError")
+        wait(client.submit(fill_memory, key="fill-1"), PATIENCE_S)
+        watching.wait_for("task fill-1 on w0 ran out of memory")
+        client.close()
+        assert watching.end() == 3
+        served = sorted((each["task"], each["event"], each["kind"]) for each in service.alerts())
+    assert "task fill-1 on w0 may hit the memory limit" in "".join(watching.output)
+    assert served == [("fill-1", "failure", "memory"), ("fill-1", "limit", "memory"), ("ratio-2", "failure", "error")]
+
+
+def test_a_release_of_dask_that_lacks_what_the_plug_in_needs_is_refused():
+    with DaskCluster(0) as empty, Client(empty.address, timeout=PATIENCE_S) as client:
+        client.run_on_scheduler(lambda: delattr(distributed.scheduler.TaskState, "add_dependency"))
+        with pytest.raises(JobcastError, match=r"which lacks TaskState\.add_dependency"):
+            Listener(empty.address)
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -304,11 +336,10 @@ def test_by_preload_through_a_dead_worker_a_wrong_clock_and_a_worker_without_job
             listener.until(lambda: "w1" in listener.feed.workers)
             cluster.kill_worker("w0")
             listener.until(lambda: len(listener.of(TaskEnd, future.key)) == 2)
-            listener.until_remark("worker w0 left with 1 running")
 
             assert future.result() == (7, "w1")
             (_, start), (killed, end) = listener.of(TaskStart, future.key), listener.of(TaskEnd, future.key)
-            assert (killed.state, end.state) == (TaskState.KILLED, TaskState.SUCCEEDED)
+            assert (killed.failure, end.state) == ("lost_node", TaskState.SUCCEEDED)
             assert killed.time < start.time < end.time - 0.9 * TASK_S < time.time()
 
             cluster.add_workers(env={"PYTHONPATH": str(tmp_path / "bare")})

@@ -11,6 +11,7 @@ from jobcast import explain, replay
 from jobcast.io.read import read_tasks
 from tests.support.command import jobcast
 from tests.support.requirements import require
+from tests.support.service import serving_watches
 from tests.support.spark_cluster import SparkCluster, spark_home
 from tests.support.watching import Watching
 
@@ -32,14 +33,15 @@ def run(request, tmp_path_factory):
     with SparkCluster(home, workers=0) as cluster, ThreadPoolExecutor(1) as beside:
         with (
             cluster.application(SETTINGS) as application,
+            serving_watches(record.parent) as (service, to_service),
             Watching(
-                f"spark:{application.url}", "--json", "--min-delay=2", "--interval=0.2", "--record", record
+                f"spark:{application.url}", "--json", "--min-delay=2", "--interval=0.2", "--record", record, *to_service
             ) as live,
         ):
             # The watch leaves out stages that ended before it began, so the first one lasts until it has spoken.
             go = cluster.folder / "go"
             first = beside.submit(application.run, "sleeping", seconds=[0.1] * 4, failing=[0], hanging={0: str(go)})
-            release_after(live, "stage-0.0: task 0 failed", go, first)
+            release_after(live, "job stage-0.0: task 0 on", go, first)
             release = cluster.folder / "release"
             work = {"seconds": [0.3] * TASKS, "failing": [FAILING_TASK], "hanging": {HUNG_TASK: str(release)}}
             hung = beside.submit(application.run, "sleeping", title="hung", **work)
@@ -53,6 +55,7 @@ def run(request, tmp_path_factory):
             application.stop()
             history = cluster.history_server()
             status = live.end()
+            live.served = service.alerts()
         yield SimpleNamespace(
             application=application, live=live, status=status, record=record, post_mortem=post_mortem, history=history
         )
@@ -75,7 +78,15 @@ def test_a_watch_flags_a_task_while_it_hangs_and_ends_with_the_application(run):
     assert run.status == 0
     (flag,) = [each for each in run.live.flags if (each["job"], each["task"]) == ("stage-1.0", str(HUNG_TASK))]
     assert flag["command"].startswith("executor driver: ")
-    assert f"stage-1.0: task {FAILING_TASK} failed on executor driver: OSError: planted failure\n" in run.live.remarks
+
+
+def test_a_failure_is_told_with_its_kind_by_the_watch_and_by_a_service(run):
+    (line,) = [line for line in run.live.remarks if f"job stage-1.0: task {FAILING_TASK} on" in line]
+    assert line.endswith("ended in an error: OSError: planted failure\n")
+    assert sorted((each["job"], each["task"], each["kind"]) for each in run.live.served) == [
+        ("stage-0.0", "0", "error"),
+        ("stage-1.0", str(FAILING_TASK), "error"),
+    ]
 
 
 def test_a_watch_sees_what_the_event_log_tells(run):

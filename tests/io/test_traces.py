@@ -74,7 +74,9 @@ def test_nextflow_without_clock_times_has_only_durations(tasks_of):
 
 def test_nextflow_line_by_line_gives_the_same_tasks(tasks_of):
     header, *lines = NEXTFLOW.splitlines()
-    assert pl.concat(parse_nextflow(header, [line]).tasks for line in lines).equals(tasks_of(NEXTFLOW).tasks)
+    assert pl.concat(parse_nextflow(header, [line])[0].task_set().tasks for line in lines).equals(
+        tasks_of(NEXTFLOW).tasks
+    )
 
 
 def test_google_attempts_run_from_their_own_schedule_event(tasks_of):

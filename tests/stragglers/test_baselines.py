@@ -84,3 +84,11 @@ def test_every_model_handles_a_job_without_metrics():
     task_set = from_durations([10.0 + n for n in range(30)], start=[3.0 * n for n in range(30)])
     scores = jobcast.replay(task_set, model=list(MODELS), threshold="p90").scores
     assert scores["jobs"].to_list() == [1] * len(MODELS)
+
+
+@pytest.mark.parametrize("model", ["wrangler", "oversample-2/3"])
+def test_a_model_that_trains_on_the_finished_job_is_not_scored_on_its_own_training_tasks(model):
+    random = np.random.default_rng(0)
+    noise = {f"noise_{number}": random.normal(size=60) for number in range(40)}
+    scores = jobcast.replay(from_durations(100 + 50 * random.random(60), **noise), model=model, threshold="p90").scores
+    assert scores["tpr"].item() < 0.5

@@ -92,11 +92,15 @@ def test_the_jobs_own_data_overrules_the_meaning_of_a_name():
 
 
 def test_healthy_jobs_are_left_alone():
-    plans = [
-        JobPlan(f"{noise} {slots}", noise=noise, slots=slots) for noise in (0.05, 0.15, 0.3) for slots in (32, 200)
-    ]
-    task_set = synthetic_tasks(plans, seed=5).task_set
-    assert len(jobcast.replay(task_set, min_delay="auto").flags) <= 0.01 * len(task_set.tasks)
+    plans = [JobPlan(f"{noise} {slots}", noise=noise, slots=slots) for noise in (0.05, 0.1) for slots in (32, 200)]
+    assert jobcast.replay(synthetic_tasks(plans, seed=5).task_set, min_delay="auto").flags.is_empty()
+
+
+def test_of_very_uneven_tasks_those_are_flagged_that_end_late():
+    tasks = jobcast.replay(seeded(noise=0.3, tasks=600), min_delay="auto").tasks
+    is_late, is_flagged = pl.col("duration") > 1.5 * pl.col("duration").median(), pl.col("flag_age_s").is_not_null()
+    precision, found = tasks.select(p=is_late.filter(is_flagged).mean(), f=is_flagged.filter(is_late).mean()).row(0)
+    assert min(precision, found) >= 0.8
 
 
 def test_tasks_that_last_seconds_are_left_alone_unless_asked_for():

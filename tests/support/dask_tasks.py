@@ -43,6 +43,13 @@ def spin_and_read(block, cpu_s, path):
     return size
 
 
+def fill_memory():
+    held = []
+    for _ in range(100):
+        held.append(b"x" * 10 * 2**20)
+        time.sleep(0.12)
+
+
 def fail_once(mark):
     if not Path(mark).exists():
         Path(mark).touch()

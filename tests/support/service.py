@@ -33,6 +33,9 @@ def demo_read_model(folder, names=("alder",), **settings):
     return ReadModel(settings, store, lambda: now)
 
 
+WATCH_TOKEN = "the-watch-token-of-a-test"
+
+
 class Service:
     def __init__(self, process, url, log_path):
         self.process, self.url, self.log_path = process, url, log_path
@@ -56,10 +59,23 @@ class Service:
 
         self.wait_for(matches, f"{system} to show {counts}")
 
+    def alerts(self):
+        """Of all the watched jobs."""
+        self.http.headers["Authorization"] = f"Bearer {WATCH_TOKEN}"
+        return [alert for job in self.get("/watched") for alert in self.get(f"/watched/{job['id']}/alerts")]
+
     def events(self):
         """The log so far."""
         lines = self.log_path.read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
+
+
+@contextmanager
+def serving_watches(folder):
+    """Gives the service, and the options that make a watch send its events there."""
+    (folder / "token").write_text(WATCH_TOKEN)
+    with serving(folder, toml=f"[watch.tokens]\ntest = '{WATCH_TOKEN}'") as service:
+        yield service, ("--server", service.url, "--token-file", folder / "token")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Another package adds a back end with an entry point in the group `jobcast.backen
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -47,6 +47,8 @@ class Backend:
     """Asks this host's scheduler for the run of `jobcast explain NAME:TARGET`, given the target."""
     directive: str | None = None
     """What begins the lines of a batch script that its scheduler reads: `#SBATCH`."""
+    job_nodes: Callable[[Collection[str], str], dict[str, str]] | None = None
+    """Asks where these jobs run, of those whose names begin as given. A workflow engine knows only their ids."""
     formats: "Callable[[], Sequence[Format]] | None" = None
 
 

@@ -11,8 +11,8 @@ _HELP = {
     ),
     "stats": ("How long jobs have waited lately.", ["jobs.txt --timezone Europe/Oslo"]),
     "watch": (
-        "Flag the stragglers of a running job.",
-        ["slurm:4711", "spark:http://localhost:4040 --record run1", "- --json < events.jsonl"],
+        "Warn of stragglers, failures and limits in a running job.",
+        ["4711 --fail-on failure", "spark:http://localhost:4040 --record run1", "- --json --events all < events.jsonl"],
     ),
     "explain": (
         "Where a finished run's time went, and what to change.",

@@ -15,7 +15,8 @@ Threshold = Annotated[
     str | None,
     typer.Option(
         metavar="auto|p90|DURATION",
-        help="The run time that makes a straggler. auto estimates the 90th percentile as the job runs. "
+        help="The run time that makes a straggler. auto is 1.5 times the median, or with no minimum delay the "
+        "90th percentile, as estimated while the job runs. "
         "A percentile is taken from the finished job, which is hindsight.  [default: auto]",
     ),
 ]
@@ -29,7 +30,7 @@ Causes = Annotated[
 
 
 def min_delay_option(default_note: str = "") -> Any:
-    means = "How much later than its siblings a task must be expected to end. auto keeps quiet about healthy jobs."
+    means = "How much later than its siblings a task must be expected to end. auto is 30 s, as in a watch."
     return typer.Option(metavar="auto|DURATION", help=means + default_note)
 
 

@@ -1,11 +1,17 @@
 """The words of `jobcast watch`, shared by the live view and the plain lines."""
 
+import shlex
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from jobcast.core.durations import format_duration
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.stragglers.job import MIN_TO_COMPARE
+from jobcast.stragglers.watching.session import WatchSession
 
+_NAMES_SHOWN = 6
+_JOBS_SUMMED_UP = 20
 _EPOCH_TIMES = (1e9, 1e10)
 
 
@@ -22,12 +28,13 @@ def span(interval: Interval) -> str:
 
 def counts(status: JobStatus) -> str:
     parts = [f"{status.succeeded:,}{f' of {status.expected:,}' if status.expected else ''} done"]
-    parts += [f"{count:,} {state}" for state in ("running", "failed", "flagged") if (count := getattr(status, state))]
+    states = ("running", "suspended", "failed", "flagged")
+    parts += [f"{count:,} {state}" for state in states if (count := getattr(status, state))]
     return ", ".join(parts)
 
 
 def is_over(status: JobStatus) -> bool:
-    return not status.running and status.succeeded + status.failed >= (status.expected or 0)
+    return not (status.running or status.suspended) and status.succeeded + status.failed >= (status.expected or 0)
 
 
 def finish_forecast(status: JobStatus) -> str:
@@ -36,6 +43,8 @@ def finish_forecast(status: JobStatus) -> str:
         return f"too small to compare (under {MIN_TO_COMPARE} tasks)"
     if is_over(status):
         return ""
+    if status.suspended:
+        return "no finish forecast while tasks are suspended"
     if status.finish is None:
         return "no finish forecast until a task has succeeded"
     left = Interval(*(time - status.time for time in status.finish))
@@ -52,10 +61,35 @@ def why(flag: Flag) -> str:
     return f"{flag.cause.label}: {flag.evidence}" if flag.cause else flag.evidence
 
 
-def flag_heading(flag: Flag) -> str:
-    place = f" on {flag.machine}" if flag.machine else ""
-    if flag.left_s and not flag.left_s.high:
-        state = f"took {format_duration(flag.age_s)}"
-    else:
-        state = f"has run {format_duration(flag.age_s)}" + (f", {span(flag.left_s)} left" if flag.left_s else "")
-    return f"job {flag.job}: task {flag.task}{place} is flagged: {state}"
+def listed(names: Sequence[str], count: int = 0) -> str:
+    shown = names[: _NAMES_SHOWN + (len(names) == _NAMES_SHOWN + 1)]
+    rest = max(count, len(names)) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * bool(rest)
+
+
+def fate(kind: Failure | None, *, is_one: bool) -> str:
+    words = kind.words if kind else "were cancelled"
+    return words.replace("were", "was") if is_one else words
+
+
+def summary(session: WatchSession) -> Iterator[str]:
+    """Of many jobs, those with trouble come before the latest others."""
+    jobs = session.jobs
+    ranked = sorted(jobs, key=lambda job: (bool(session.outcomes[job].failed), bool(session.outcomes[job].flagged)))
+    shown = set(ranked[-_JOBS_SUMMED_UP:])
+    if len(jobs) > len(shown):
+        yield f"{len(shown)} of the last {len(jobs):,} jobs:"
+    for job in filter(shown.__contains__, jobs):
+        status, outcome = session.status(job), session.outcomes[job]
+        yield progress_line(status, session.title(job))
+        for kind in dict.fromkeys(outcome.failed.values()):
+            names = [session.name(job, task) for task, its in outcome.failed.items() if its is kind]
+            yield f"  {fate(kind, is_one=len(names) == 1)}: {listed(names)}"
+        if outcome.flagged:
+            yield f"  flagged: {listed([session.name(job, task) for task in outcome.flagged], status.flagged)}"
+    if session.resubmit:
+        yield f"To submit again: {session.resubmit}"
+    if session.explain:
+        yield f"Where the time went: jobcast explain {shlex.quote(session.explain)}"
+    elif session.has_failures or session.has_flags:
+        yield "Watch with --record DIR, and jobcast explain DIR tells where the time went."

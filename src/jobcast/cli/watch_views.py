@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Callable, Collection
 from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
@@ -13,14 +14,15 @@ from rich.text import Text
 
 from jobcast.cli import watch_text
 from jobcast.cli.terminal import say, show, show_json
+from jobcast.cli.watch_messages import Grouper, Message
+from jobcast.core.alerts import Topic
 from jobcast.core.durations import format_duration
 from jobcast.core.flags import Flag
 from jobcast.core.text import printable
 from jobcast.stragglers.job import MIN_TO_COMPARE
-from jobcast.stragglers.watching.session import Notice, Update, WatchSession
+from jobcast.stragglers.watching.session import Update, WatchSession
 
 _JOBS_SHOWN = 8
-_JOBS_SUMMED_UP = 40
 _LINES_PER_FLAG = 3
 _NAME_CHARACTERS = 18
 _REDRAW_S = 0.5
@@ -35,16 +37,21 @@ class View(Protocol):
 
 
 class JsonView:
-    def __init__(self, session: WatchSession) -> None:
-        self._session = session
+    """Failures and limits that were not asked for as objects are told on standard error."""
+
+    def __init__(self, session: WatchSession, topics: Collection[Topic] | None) -> None:
+        self._session, self._topics, self._grouper = session, topics, Grouper()
 
     def show(self, update: Update) -> None:
         for line in (*update.remarks, *update.actions):
             say(line)
-        for notice in update.notices:
-            show_json(notice.as_row())
+        for row in update.rows(self._topics):
+            show_json(row)
+        unasked = (each for each in update.notices if each.as_row()["event"] not in (self._topics or [Topic.FLAG]))
+        _write_plain(self._grouper.messages(unasked), say)
 
     def close(self) -> None:
+        _write_plain(self._grouper.messages((), final=True), say)
         if small := sum(self._session.status(job).too_small for job in self._session.jobs):
             say(f"jobs too small to compare (under {MIN_TO_COMPARE} tasks), which get no flags: {small:,}")
 
@@ -54,18 +61,14 @@ class PlainView:
 
     def __init__(self, session: WatchSession) -> None:
         self._session = session
+        self._grouper = Grouper()
         self._looked_at = -math.inf
         self._told: dict[str, tuple[object, float]] = {}
 
     def show(self, update: Update) -> None:
         for line in update.remarks:
             say(line)
-        for notice in update.notices:
-            flag = notice.flag
-            parts = watch_text.flag_heading(flag), watch_text.why(flag), f"advice: {flag.advice}"
-            show(f"{watch_text.moment(flag.time)}  {'; '.join(parts)}")
-            if notice.command:
-                show(f"    {notice.command}")
+        _write_plain(self._grouper.messages(update.notices), show)
         for action in update.actions:
             show(f"{watch_text.moment(self._session.clock)}  {action}")
         if (now := time.monotonic()) - self._looked_at >= _PLAIN_LOOK_S:
@@ -74,7 +77,9 @@ class PlainView:
         sys.stdout.flush()
 
     def close(self) -> None:
-        _show_summary(self._session)
+        _write_plain(self._grouper.messages((), final=True), show)
+        for line in watch_text.summary(self._session):
+            show(line)
 
     def _show_progress(self, now: float) -> None:
         jobs = self._session.running_jobs[:_JOBS_SHOWN]
@@ -82,7 +87,9 @@ class PlainView:
         for status in map(self._session.status, jobs):
             tenths = 10 * status.succeeded // status.expected if status.expected else status.succeeded.bit_length()
             told_stage, told_at = self._told[status.job]
-            if (stage := (tenths, status.finish is None)) != told_stage or now - told_at > _PLAIN_REPEAT_S:
+            if (
+                stage := (tenths, status.finish is None, status.suspended > 0)
+            ) != told_stage or now - told_at > _PLAIN_REPEAT_S:
                 self._told[status.job] = stage, now
                 line = watch_text.progress_line(status, self._session.title(status.job))
                 show(f"{watch_text.moment(status.time)}  {line}")
@@ -96,14 +103,15 @@ class LiveView:
         self._console = Console(highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
         self._drawn_at = -math.inf
-        self._last_advice: tuple[str, str | None] | None = None
+        self._grouper = Grouper()
+        self._last_advice: tuple[str | None, list[str]] | None = None
 
     def show(self, update: Update) -> None:
         self._live.start()
         for line in update.remarks:
             self._console.print(_text(line, "dim"))
-        for notice in update.notices:
-            self._show_notice(notice)
+        for message in self._grouper.messages(update.notices):
+            self._show_message(message)
         for action in update.actions:
             self._console.print(_text(f"{watch_text.moment(self._session.clock)}  {action}"), soft_wrap=True)
         if (now := time.monotonic()) - self._drawn_at >= _REDRAW_S:
@@ -112,22 +120,26 @@ class LiveView:
 
     def close(self) -> None:
         self._live.stop()
-        _show_summary(self._session)
+        for message in self._grouper.messages((), final=True):
+            self._show_message(message)
+        for line in watch_text.summary(self._session):
+            show(line)
 
-    def _show_notice(self, notice: Notice) -> None:
-        flag, lines = notice.flag, Table.grid(padding=(0, 2))
+    def _show_message(self, message: Message) -> None:
+        lines = Table.grid(padding=(0, 2))
         lines.add_column(no_wrap=True)
         lines.add_column(overflow="fold")
-        lines.add_row(watch_text.moment(flag.time), _text(watch_text.flag_heading(flag), "yellow"))
-        lines.add_row("", _text(watch_text.why(flag)))
-        is_news = (flag.advice, notice.command) != self._last_advice
-        self._last_advice = flag.advice, notice.command
-        if is_news:
-            lines.add_row("", _text(flag.advice, "cyan"))
+        lines.add_row(watch_text.moment(message.time), _text(message.heading, "yellow"))
+        for detail in message.details:
+            lines.add_row("", _text(detail))
+        is_news = (message.advice, message.commands) != self._last_advice
+        self._last_advice = message.advice, message.commands
+        if is_news and message.advice:
+            lines.add_row("", _text(message.advice, "cyan"))
         self._console.print(lines)
-        if is_news and notice.command:
+        for command in message.commands if is_news else ():
             # Left to the terminal to wrap, so that it can be copied.
-            self._console.print(_text(f"    {notice.command}", "bold"), soft_wrap=True)
+            self._console.print(_text(f"    {command}", "bold"), soft_wrap=True)
 
     def _panel(self) -> RenderableType:
         session = self._session
@@ -177,16 +189,15 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _show_summary(session: WatchSession) -> None:
-    statuses = [session.status(job) for job in session.jobs]
-    shown = statuses[-_JOBS_SUMMED_UP:]
-    if len(statuses) > len(shown):
-        show(f"The last {len(shown)} jobs:")
-    for status in shown:
-        show(watch_text.progress_line(status, session.title(status.job)))
+def _write_plain(messages: list[Message], write: Callable[[str], None]) -> None:
+    for message in messages:
+        parts = [message.heading, *message.details, *[f"advice: {message.advice}"] * bool(message.advice)]
+        write(f"{watch_text.moment(message.time)}  {'; '.join(parts)}")
+        for command in message.commands:
+            write(f"    {command}")
 
 
-def choose_view(session: WatchSession, *, as_json: bool) -> View:
+def choose_view(session: WatchSession, topics: Collection[Topic] | None, *, as_json: bool) -> View:
     if as_json:
-        return JsonView(session)
+        return JsonView(session, topics)
     return LiveView(session) if sys.stdout.isatty() and not Console().is_dumb_terminal else PlainView(session)

@@ -26,17 +26,18 @@ class Action(StrEnum):
     EXCLUDE_MACHINE = "exclude_machine"
     ADD_MEMORY = "add_memory"
     SPLIT_INPUT = "split_input"
+    INSPECT = "inspect"
 
     @property
     def copy_helps(self) -> bool:
         """A copy with the same input and the same memory would be just as slow."""
-        return self in (Action.RELAUNCH, Action.EXCLUDE_MACHINE)
+        return self not in (Action.ADD_MEMORY, Action.SPLIT_INPUT)
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     cause: Cause
-    weight: float  # Its share among the findings of one flag.
+    weight: float  # Its share among the causes of one flag.
     evidence: str
 
 
@@ -67,7 +68,7 @@ class Flag:
     chance: float  # Of running longer than the threshold.
     left_s: Interval | None  # None until a sibling has finished, or something else gives the job a scale.
     causes: tuple[Finding, ...]  # The likeliest cause first. Empty if nothing explains the flag.
-    evidence: str  # That of the first finding, or a sentence saying that there is none.
+    evidence: str  # That of the first cause, or a sentence saying that there is none.
     action: Action
     advice: str  # The action in words.
 
@@ -134,3 +135,4 @@ class JobStatus:
     typical_s: float | None  # The median run time, counting the tasks that have yet to end.
     threshold_s: float | None
     finish: Interval | None  # On the events' clock. Without `expected`, it covers only the tasks seen so far.
+    suspended: int = 0

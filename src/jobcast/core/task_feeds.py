@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from jobcast.core.alerts import Alert
 from jobcast.core.flags import Cause, Flag, JobStatus
 from jobcast.core.reading import ReadOptions
 from jobcast.core.task_events import Event
@@ -31,10 +32,21 @@ class Poll:
     """The engine tells of a task only once it has ended, so the events are each task's start, totals and end."""
     flags: Sequence[Flag] = ()
     """Trouble that only the engine can see, such as a task that waits while workers idle."""
+    alerts: Sequence[Alert] = ()
+    statuses: Sequence[JobStatus] = ()
+    """Of jobs that the feed judges by itself, and sends no events of."""
     titles: Mapping[str, str] = field(default_factory=dict)
     """What people call a job, where its name says little."""
+    names: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """The same for tasks, by job and task."""
+    sizes_grow: bool = False
+    """A job may gain tasks at any time, so it is over only when the watch is."""
     remarks: Sequence[str] = ()
     """Trouble that the feed survived, and what it cannot see."""
+    resubmit: str | None = None
+    """The option that submits the tasks that are left undone: `--array=7,9,11`. It holds until another is given."""
+    explain: str | None = None
+    """What `jobcast explain` takes for this run."""
 
 
 class TaskFeed(Protocol):
@@ -80,3 +92,6 @@ class Remedies(Protocol):
     """Whether any of its remedies has an `act`."""
 
     def for_flag(self, flag: Flag, status: JobStatus) -> Remedy | None: ...
+
+    def for_alert(self, alert: Alert) -> str | None:
+        """The command or setting that follows its advice on this engine."""

@@ -1,14 +1,15 @@
 """Flagging a task as it ends, for sources that cannot see it while it runs."""
 
 from jobcast.core.flags import Flag, Interval
-from jobcast.core.task_events import Metrics, TaskEnd, TaskStart
+from jobcast.core.task_events import UPSTREAM_RATIO, Metrics, TaskEnd, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import first_evidence
 from jobcast.stragglers.diagnosis.hindsight import explain_finished
 from jobcast.stragglers.diagnosis.norm import Norm
 from jobcast.stragglers.job import JobTasks
-from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
+from jobcast.stragglers.rows import median
+from jobcast.stragglers.settings import LATE_RATIO, MonitorSettings
 
 
 def flag_at_end(
@@ -18,9 +19,9 @@ def flag_at_end(
     fixed_s, run_s = settings.threshold.seconds, end.time - start.time
     if end.state is not TaskState.SUCCEEDED or not job.succeeded or (job.too_small and fixed_s is None):
         return None
-    norm = Norm.of(job.finished.duration_s, settings.min_delay_s, QUIET_BELOW_S)
-    limit_s = norm.limit_s if fixed_s is None else max(fixed_s, norm.limit_s * (settings.min_delay_s != 0))
-    if run_s <= limit_s:
+    typical_s = median(job.finished.duration_s)
+    norm = Norm(typical_s, settings.late_after_s(typical_s))
+    if run_s <= max(fixed_s or norm.limit_s, LATE_RATIO * typical_s * (start.metrics.get(UPSTREAM_RATIO) or 0)):
         return None
     (findings,) = explain_finished(job, norm, [(run_s, start.machine, {**start.metrics, **totals})])
     action, advice = advise(findings[0].cause if findings else None, start.machine)

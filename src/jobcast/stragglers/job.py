@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.core.task_events import Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.task_events import CIRCUMSTANCES, SUSPENDED, Metrics, TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.metrics import EARLIER_DURATION, Glossary, Meaning
 from jobcast.stragglers.rows import MAX_MAGNITUDE, SHORTEST_S, UNKNOWN_MACHINE, Floats, TaskRows
@@ -34,6 +34,8 @@ class JobTasks:
         self.earlier = earlier
         self.expected: int | None = None
         self.running = TaskRows()
+        self.suspended = TaskRows()
+        """Each with the time that it has run as its duration."""
         self.finished = TaskRows()
         """A uniform sample of the tasks that succeeded: all of them, up to `KEPT_FINISHED`."""
         self.succeeded = 0
@@ -50,6 +52,7 @@ class JobTasks:
         self._ignored = ignored
         self._random = random.Random(seed)
         self._rows: dict[str, int] = {}
+        self._suspended_rows: dict[str, int] = {}
         self._columns: dict[str, int] = {}
         self._machine_codes: dict[str, int] = {}
         self._ended: OrderedDict[str, _Ended] = OrderedDict()
@@ -57,7 +60,11 @@ class JobTasks:
 
     @property
     def seen(self) -> int:
-        return self.succeeded - self.repeated + self.failed + len(self.running)
+        return self.succeeded - self.repeated + self.failed + len(self.running) + len(self.suspended)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._rows or self._suspended_rows)
 
     @property
     def size(self) -> int:
@@ -66,7 +73,7 @@ class JobTasks:
 
     @property
     def too_small(self) -> bool:
-        return self.succeeded + len(self.running) < MIN_TO_COMPARE
+        return self.succeeded + len(self.running) + len(self.suspended) < MIN_TO_COMPARE and not self.earlier
 
     @property
     def finished_weight(self) -> float:
@@ -79,6 +86,24 @@ class JobTasks:
     def machine_name(self, code: int) -> str | None:
         return None if code == UNKNOWN_MACHINE else self.machines[code]
 
+    def is_active(self, task: str) -> bool:
+        return task in self._rows or task in self._suspended_rows
+
+    def row_of(self, task: str) -> int | None:
+        return self._rows.get(task)
+
+    def age_s(self, task: str, now: float) -> float | None:
+        """None unless it runs."""
+        if (row := self._rows.get(task)) is None or now < (start := self.running.start_of(row)):
+            return None
+        return now - start
+
+    def machine_of(self, task: str) -> str | None:
+        """Of one that runs or is suspended."""
+        if task in self._rows:
+            return self.machine_name(self.running.machine_of(self._rows[task]))
+        return self.machine_name(self.suspended.machine_of(self._suspended_rows[task]))
+
     def is_retry(self, event: TaskEvent) -> bool:
         if not isinstance(event, TaskStart):
             return False
@@ -87,6 +112,12 @@ class JobTasks:
         return (last := self._ended.get(event.task)) is not None and last.start < event.time >= last.end
 
     def apply(self, event: TaskEvent) -> None:
+        if event.task in self._suspended_rows:
+            if isinstance(event, TaskSample) and event.metrics.get(SUSPENDED) != 0:
+                return
+            row = self._suspended_rows[event.task]
+            self._rows[event.task] = self.running.resume(self.suspended, row, event.time)
+            _remove(self.suspended, self._suspended_rows, event.task)
         if isinstance(event, TaskSample):
             self._sample(event)
         elif isinstance(event, TaskStart):
@@ -114,16 +145,20 @@ class JobTasks:
             metrics = {EARLIER_DURATION: self.earlier.duration_by_task_s.get(event.task), **metrics}
         for column, value in self._usable(metrics):
             self.running.set_at_start(row, column, value)
-        for sample in self._samples_before_start:
+        waiting, self._samples_before_start = self._samples_before_start, []
+        for sample in waiting:
             if (sample.task, sample.time) == (event.task, event.time):
-                self._sample(sample)
-        self._samples_before_start.clear()
+                self.apply(sample)
 
     def _sample(self, event: TaskSample) -> None:
         if (row := self._rows.get(event.task)) is not None:
             if (age_s := event.time - self.running.start_of(row)) >= 0:
                 for column, value in self._usable(event.metrics):
                     self.running.add_sample(row, column, age_s, value)
+                if event.metrics.get(SUSPENDED) == 1:
+                    self._suspended_rows[event.task] = len(self.suspended)
+                    self.suspended.put_finished(len(self.suspended), self.running, row, age_s)
+                    _remove(self.running, self._rows, event.task)
             return
         # Within one instant a task's samples come first, so its start may be the next event.
         waiting = self._samples_before_start
@@ -149,14 +184,12 @@ class JobTasks:
         self._ended[event.task] = _Ended(start, event.time, self.running.is_flagged(row), succeeded)
         if len(self._ended) > REMEMBERED_ENDS:
             self._ended.popitem(last=False)
-        del self._rows[event.task]
-        if (moved := self.running.remove(row)) is not None:
-            self._rows[moved] = row
+        _remove(self.running, self._rows, event.task)
 
     def _usable(self, metrics: Metrics) -> list[tuple[int, float]]:
         usable = []
         for name, value in sorted(metrics.items()):
-            if value is None:
+            if value is None or name in CIRCUMSTANCES:
                 continue
             if not abs(value) < MAX_MAGNITUDE:
                 self._ignored["metric values that are not finite"] += 1
@@ -172,6 +205,7 @@ class JobTasks:
         self.metrics.append(name)
         self.meanings.append(self._glossary[name])
         self.running.add_metric()
+        self.suspended.add_metric()
         self.finished.add_metric()
         return True
 
@@ -180,3 +214,9 @@ class JobTasks:
             self._machine_codes[machine] = len(self.machines)
             self.machines.append(machine)
         return self._machine_codes.get(machine or "", UNKNOWN_MACHINE)
+
+
+def _remove(table: TaskRows, rows: dict[str, int], task: str) -> None:
+    row = rows.pop(task)
+    if (moved := table.remove(row)) is not None:
+        rows[moved] = row

@@ -12,6 +12,8 @@ from jobcast.io.traces.metric_names import is_known_metric
 EARLIER_DURATION = "earlier_duration_s"
 WARM_UP = "warm_up_s"
 """Given at a task's start: how much longer than its siblings it may run because its worker is cold."""
+PROGRESS = "progress"
+"""Sampled: the share of its work that a task has done, from 0 to 1."""
 HIGH, LOW, EITHER = 1, -1, 0
 
 

@@ -7,17 +7,22 @@ before it, or on calls of `status`. So a recording replays to the same flags.
 import heapq
 import itertools
 import math
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
+from jobcast.core.alerts import Alert, Topic
 from jobcast.core.errors import UsageError
-from jobcast.core.flags import Flag, JobStatus
-from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.flags import Cause, Flag, JobStatus
+from jobcast.core.task_events import UPSTREAM_RATIO, Event, JobSize, TaskEnd, TaskEvent, TaskSample, TaskStart
+from jobcast.core.tasks import TaskState
 from jobcast.stragglers.ended import flag_at_end
+from jobcast.stragglers.failing_machines import FailingMachines
 from jobcast.stragglers.job import REMEMBERED_ENDS, JobTasks
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.predictors.base import FinishedJob
 from jobcast.stragglers.predictors.registry import StragglerModel, find_model
+from jobcast.stragglers.rows import median
 from jobcast.stragglers.run_times.earlier import EarlierRun
 from jobcast.stragglers.settings import MonitorSettings
 from jobcast.stragglers.watcher import JobWatcher
@@ -26,6 +31,8 @@ MAX_IDLE_JOBS = 256
 MAX_IDLE_TASKS = 100_000
 """The ended tasks that idle jobs may remember between them."""
 MAX_UNSTARTED_JOBS = 100_000
+MAX_ALERTS = 100_000
+_MAX_SKEWED_ITEMS = 10_000
 _DEFAULTS = MonitorSettings()
 
 
@@ -62,6 +69,10 @@ class Monitor:
         self.late_events = 0
         """Events from before the clock. They are used from now on, so a replay would know them sooner."""
         self.retries = 0
+        self._alerts: deque[Alert] = deque(maxlen=MAX_ALERTS)
+        self._failing_machines = FailingMachines()
+        self._skewed: dict[str, tuple[str, float]] = {}
+        """By item: the job in which it was flagged, and how many times the median it took there."""
         self._on_event = on_event
         self._earlier = earlier or {}
         self._hindsight = hindsight or {}
@@ -89,7 +100,11 @@ class Monitor:
 
     def any_running_task(self) -> tuple[str, str] | None:
         """Its job and its own name."""
-        return next(((job, self._watchers[job].job.running.ids[0]) for job in self.running_jobs), None)
+        return next(((job, task) for job in self.running_jobs for task in self._watchers[job].job.running.ids), None)
+
+    def take_alerts(self) -> list[Alert]:
+        """The failures and warnings of limits since the last call."""
+        return [self._alerts.popleft() for _ in range(len(self._alerts))]
 
     def observe(self, event: Event) -> None:
         """A job's size counts at once. Any other event takes effect when the clock passes it."""
@@ -140,20 +155,25 @@ class Monitor:
             if not (isinstance(start, TaskStart) and isinstance(totals, TaskSample) and isinstance(end, TaskEnd)):
                 raise TypeError("a task that is told of after the fact needs a start, a sample and an end")
             self.clock = max(self.clock, end.time)
-            job = self._watcher(end.job).job
-            self.retries += job.is_retry(start)
+            start = self._with_upstream_skew(start)
             for event in (start, totals, end):
-                job.apply(event)
-                self._on_event(event)
-            self._note_activity(job)
+                self._apply(event, math.inf)
+            job = self._watcher(end.job).job
             if flag := flag_at_end(job, start, totals.metrics, end, self.settings):
                 job.flagged += 1
                 flags.append(flag)
+                if flag.cause is Cause.DATA_SKEW:
+                    self._note_skew(start.item, job.name, flag.age_s / median(job.finished.duration_s))
         return flags
 
     def status(self, job: str) -> JobStatus:
         """How one of `jobs` stands at the clock, with its finish forecast. This takes a few milliseconds."""
         return self._watchers[job].status(self.clock)
+
+    def has_succeeded(self, job: str) -> bool:
+        """Whether all the tasks that the job was expected to have did."""
+        tasks = self._watchers[job].job if job in self._watchers else None
+        return bool(tasks and tasks.expected and tasks.succeeded - tasks.repeated >= tasks.size)
 
     def current_flags(self, job: str) -> list[Flag]:
         """The flagged tasks of one of `jobs` that still run, with time left, causes and advice as of the clock."""
@@ -182,25 +202,43 @@ class Monitor:
         watcher = self._watcher(event.job)
         due = watcher.due
         self.retries += watcher.job.is_retry(event)
-        watcher.apply(event, known_at)
+        if isinstance(event, TaskStart):
+            event = self._with_upstream_skew(event)
+            self._failing_machines.start(event.machine)
+        elif isinstance(event, TaskEnd) and event.state is TaskState.SUCCEEDED and event.task in watcher.items:
+            self._note_skew(watcher.items[event.task], event.job, watcher.skew_ratio(event.task, event.time))
+        if alert := watcher.apply(event, known_at):
+            self._alerts.append(alert)
+            if alert.event is Topic.FAILURE and (gathering := self._failing_machines.fail(alert)):
+                self._alerts.append(gathering)
         self._on_event(event)
         if watcher.due < due:
             heapq.heappush(self._checkpoints, (watcher.due, event.job))
-        if event.job in self._idle or not watcher.job.running.ids:
+        if event.job in self._idle or watcher.job.is_idle:
             self._note_activity(watcher.job)
+
+    def _note_skew(self, item: str | None, job: str, ratio: float | None) -> None:
+        if item and ratio and len(self._skewed) < _MAX_SKEWED_ITEMS:
+            self._skewed[item] = job, ratio
+
+    def _with_upstream_skew(self, start: TaskStart) -> TaskStart:
+        """As a metric it is recorded, so that a replay of this job alone knows it too."""
+        job, ratio = self._skewed.get(start.item or "", (start.job, 0.0))
+        return start if job == start.job else replace(start, metrics={**start.metrics, UPSTREAM_RATIO: ratio})
 
     def _check(self, time: float, name: str) -> list[Flag]:
         watcher = self._watchers.get(name)
         if watcher is None or watcher.due != time:
             return []
-        flags = watcher.check(time)
+        flags, alerts = watcher.check(time)
+        self._alerts += alerts
         if watcher.due < math.inf:
             heapq.heappush(self._checkpoints, (watcher.due, name))
         return flags
 
     def _note_activity(self, job: JobTasks) -> None:
         self._idle_tasks -= self._idle.pop(job.name, 0)
-        if not job.running.ids:
+        if job.is_idle:
             self._idle[job.name] = min(job.seen, REMEMBERED_ENDS)
             self._idle_tasks += self._idle[job.name]
             while len(self._idle) > MAX_IDLE_JOBS or self._idle_tasks > MAX_IDLE_TASKS:

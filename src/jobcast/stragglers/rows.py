@@ -86,6 +86,9 @@ class TaskRows:
     def start_of(self, row: int) -> float:
         return self._facts.item(row, _START)
 
+    def machine_of(self, row: int) -> int:
+        return int(self._facts.item(row, _MACHINE))
+
     def is_flagged(self, row: int) -> bool:
         return self._facts.item(row, _FLAGGED) > 0
 
@@ -97,6 +100,12 @@ class TaskRows:
         self._facts[row] = running._facts[running_row]
         self._facts[row, _DURATION] = duration_s
         self._metrics[row] = running._metrics[running_row]
+
+    def resume(self, suspended: "TaskRows", suspended_row: int, now: float) -> int:
+        """Append a task that has been set aside, as if it had started later by the time that it stood still."""
+        self.put_finished(row := len(self), suspended, suspended_row, np.nan)
+        self._facts[row, _START] = now - suspended.duration_s[suspended_row]
+        return row
 
     def remove(self, row: int) -> str | None:
         """Return the task that moved into the gap, if one did."""

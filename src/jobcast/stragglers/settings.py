@@ -12,6 +12,7 @@ DEFAULT_MODEL = "default"
 DEFAULT_LEARNER = "boosting"
 DEFAULT_CAUTION = 0.28
 AUTO_PERCENTILE = 90.0
+LATE_RATIO = 1.5
 QUIET_BELOW_S = 30.0
 """Nobody wants to be told of a smaller delay as it happens."""
 
@@ -73,9 +74,9 @@ class MonitorSettings:
     """The regressor inside the paper's methods."""
     threshold: Threshold = Threshold()
     min_delay_s: float | None = None
-    """How much later than its siblings a task must be expected to end. None chooses it from the job's own spread."""
+    """How much later than its siblings a task must be expected to end. None stands for `QUIET_BELOW_S`."""
     caution: float = DEFAULT_CAUTION
-    """The chance of straggling at which the default model flags a task that has just started."""
+    """The cost of a false flag against that of a missed one, as a chance."""
     causes: Mapping[str, str] = field(default_factory=dict)
     """The user's own metrics, each with its cause and perhaps the bad direction: `{"hit_rate": "cache:low"}`."""
     explain: bool = True
@@ -86,6 +87,15 @@ class MonitorSettings:
     def __post_init__(self) -> None:
         if not 0 < self.caution < 1:
             raise UsageError(f"the caution must lie between 0 and 1, not {self.caution:g}")
+
+    @property
+    def flags_late_tasks(self) -> bool:
+        """Otherwise a straggler is one that passes a given threshold, or is in its job's slowest tenth."""
+        return self.threshold.is_auto and self.min_delay_s != 0
+
+    def late_after_s(self, typical_s: float) -> float:
+        """The run time beyond which a task is late, in a job with this median."""
+        return max(LATE_RATIO * typical_s, typical_s + (self.min_delay_s or QUIET_BELOW_S))
 
 
 @dataclass(frozen=True, kw_only=True)

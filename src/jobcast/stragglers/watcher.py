@@ -4,20 +4,22 @@ import math
 
 import numpy as np
 
-from jobcast.core.flags import Flag, Interval, JobStatus
-from jobcast.core.task_events import TaskEvent, TaskStart
+from jobcast.core.alerts import Alert, Topic
+from jobcast.core.flags import Cause, Flag, Interval, JobStatus
+from jobcast.core.task_events import SUSPENDED, UPSTREAM_RATIO, TaskEnd, TaskEvent, TaskStart
 from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
 from jobcast.stragglers.diagnosis.evidence import Findings
 from jobcast.stragglers.job import JobTasks
+from jobcast.stragglers.limits import ADVICE, Limits, needed
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
 from jobcast.stragglers.rows import AT_START, Indices, median
 from jobcast.stragglers.run_times.age_profile import AgeProfile
 from jobcast.stragglers.run_times.durations import learn_durations
 from jobcast.stragglers.run_times.finish import forecast_finish
-from jobcast.stragglers.run_times.forecast import OnlineDurationModel, RunTimeForecast, usual_delay_s
-from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
+from jobcast.stragglers.run_times.forecast import OnlineDurationModel, RunTimeForecast
+from jobcast.stragglers.settings import LATE_RATIO, MonitorSettings
 
 STEP_SHARE = 0.021
 """Checkpoints are this share of the threshold apart, or of the youngest unflagged task's age if that is more."""
@@ -31,34 +33,93 @@ class JobWatcher:
     def __init__(self, job: JobTasks, predictor: Predictor, settings: MonitorSettings) -> None:
         self.job = job
         self.due = math.inf
-        """The next checkpoint. There is none while no unflagged task runs."""
+        """The next checkpoint. There is none while no running task could be flagged or warned of."""
+        self.items: dict[str, str] = {}
+        """By running task."""
+        self._limits = Limits(job)
+        self._upstream_ratios: dict[str, float] = {}
         self._predictor = predictor
         self._settings = settings
-        self._durations = OnlineDurationModel(job, settings.threshold)
+        self._durations = OnlineDurationModel(job, settings)
         self._profile = AgeProfile()
         self._earliest = -math.inf
 
-    def apply(self, event: TaskEvent, known_at: float) -> None:
+    def apply(self, event: TaskEvent, known_at: float) -> Alert | None:
+        if isinstance(event, TaskEnd):
+            return self._end(event)
         self.job.apply(event)
-        if isinstance(event, TaskStart):
+        if isinstance(event, TaskStart) or event.metrics.get(SUSPENDED) == 0:
             self.due = min(self.due, max(known_at, self._earliest))
+        if isinstance(event, TaskStart):
+            if event.item:
+                self.items[event.task] = event.item
+            if ratio := event.metrics.get(UPSTREAM_RATIO):
+                self._upstream_ratios[event.task] = ratio
+        return self._limits.observe(event)
 
-    def check(self, now: float) -> list[Flag]:
-        job, threshold = self.job, self._settings.threshold
+    def check(self, now: float) -> tuple[list[Flag], list[Alert]]:
+        job, limit_s = self.job, self._limits.shortest_s
         self.due = math.inf
+        checkpoint = Checkpoint(job, now, self._settings.threshold, self._durations.predict)
+        flags = self._new_flags(checkpoint)
+        if limit_s == math.inf or not job.running.ids:
+            return flags, []
+        step_s = max(STEP_SHARE * limit_s, SHORTEST_STEP_S)
+        self.due = min(self.due, max(now + step_s, math.nextafter(now, math.inf)))
+        self._earliest = min(self._earliest, self.due)
+        return flags, self._limits.check_times(checkpoint.forecast, now)
+
+    def skew_ratio(self, task: str, now: float) -> float | None:
+        """How many times the median a flagged task has run, if the size of its input is the cause."""
+        if (row := self.job.row_of(task)) is None or not self.job.running.is_flagged(row):
+            return None
+        checkpoint = Checkpoint(self.job, now, self._settings.threshold, self._fresh_forecast)
+        (flag,) = self._flags(checkpoint, np.array([row]))
+        return flag.age_s / checkpoint.forecast.model.typical_s if flag.cause is Cause.DATA_SKEW else None
+
+    def _end(self, event: TaskEnd) -> Alert | None:
+        job, kind = self.job, event.kind
+        machine = job.machine_of(event.task) if kind and job.is_active(event.task) else None
+        was_active = job.is_active(event.task)
+        job.apply(event)
+        if not was_active or job.is_active(event.task):
+            return None
+        self.items.pop(event.task, None)
+        self._upstream_ratios.pop(event.task, None)
+        limit = self._limits.end(event)
+        if kind is None:
+            return None
+        return Alert(
+            event=Topic.FAILURE,
+            job=job.name,
+            task=event.task,
+            time=event.time,
+            machine=machine,
+            kind=kind,
+            evidence=event.message,
+            advice=ADVICE.get(kind),
+            limit=limit,
+            needed=limit and needed(limit),
+            waiting=self._limits.outlook(kind, limit) if limit else None,
+        )
+
+    def _new_flags(self, checkpoint: Checkpoint) -> list[Flag]:
+        job, threshold, now = self.job, self._settings.threshold, checkpoint.now
         unflagged = ~job.running.flagged
         if not np.count_nonzero(unflagged):
             return []
         self._profile.compare(job.running, now)
-        checkpoint = Checkpoint(job, now, threshold, self._durations.predict)
         self._schedule(checkpoint, float(checkpoint.ages_s[unflagged].min()))
         if threshold.is_auto and job.too_small:
             return []
         rows = (self._predictor.stragglers(checkpoint) & unflagged).nonzero()[0]
         if len(rows) and WARM_UP in job.metrics:
             rows = self._past_warm_up(checkpoint, rows)
-        if len(rows) and self._settings.min_delay_s != 0:
-            rows = self._late_enough(checkpoint.forecast, rows)
+        if len(rows) and self._upstream_ratios:
+            ratios = np.array([self._upstream_ratios.get(job.running.ids[row], 0.0) for row in rows])
+            rows = rows[checkpoint.ages_s[rows] >= LATE_RATIO * ratios * checkpoint.forecast.model.typical_s]
+        if len(rows):
+            rows = self._late_enough(checkpoint, rows)
         if not len(rows):
             return []
         job.running.flag(rows)
@@ -77,15 +138,15 @@ class JobWatcher:
         if job.succeeded or (job.earlier and job.running.ids):
             forecast = self._fresh_forecast(now)
             typical_s, threshold_s = forecast.model.typical_s, forecast.threshold_s
-            finish = forecast_finish(job, forecast, now)
+            finish = None if job.suspended.ids else forecast_finish(job, forecast, now)
         counts = (len(job.running), job.succeeded - job.repeated, job.failed, job.flagged)
         expected = job.expected and job.size
-        return JobStatus(job.name, now, expected, *counts, job.too_small, typical_s, threshold_s, finish)
+        outlook = (job.too_small, typical_s, threshold_s, finish)
+        return JobStatus(job.name, now, expected, *counts, *outlook, len(job.suspended))
 
     def _fresh_forecast(self, now: float) -> RunTimeForecast:
         """A forecast from a model of its own, so that asking changes no flag."""
-        threshold = self._settings.threshold
-        return RunTimeForecast.of(learn_durations(self.job, now, threshold), self.job, now, threshold)
+        return RunTimeForecast(learn_durations(self.job, now, self._settings.threshold), self.job, now, self._settings)
 
     def _schedule(self, checkpoint: Checkpoint, youngest_s: float) -> None:
         if checkpoint.threshold.is_auto and not (self.job.succeeded or self.job.earlier):
@@ -102,10 +163,16 @@ class JobWatcher:
         past: Indices = rows[~is_excused]
         return past
 
-    def _late_enough(self, forecast: RunTimeForecast, rows: Indices) -> Indices:
-        usual_s = usual_delay_s(forecast.model.typical_s, forecast.model.spread)
-        min_delay_s = self._settings.min_delay_s or max(usual_s, QUIET_BELOW_S)
-        late: Indices = rows[forecast.delay_s(rows) >= min_delay_s]
+    def _late_enough(self, checkpoint: Checkpoint, rows: Indices) -> Indices:
+        """Whatever the model, a flagged task is likelier late than not. A time that the user gave stands by itself."""
+        settings, threshold = self._settings, self._settings.threshold
+        if settings.min_delay_s == 0 or (
+            settings.min_delay_s is None and threshold.seconds and not threshold.percentile
+        ):
+            return rows
+        forecast = checkpoint.forecast
+        is_late = (checkpoint.ages_s > settings.late_after_s(forecast.model.typical_s)) & forecast.has_median
+        late: Indices = rows[(is_late | (forecast.chance_late >= 0.5))[rows]]
         return late
 
     def _flags(self, checkpoint: Checkpoint, rows: Indices) -> list[Flag]:
@@ -139,7 +206,8 @@ class JobWatcher:
 def explain(checkpoint: Checkpoint, predictor: Predictor, rows: Indices) -> list[Findings]:
     """The causes of these running tasks: by the predictor's own account if it has one, and else by the evidence."""
     job, forecast = checkpoint.job, checkpoint.forecast
-    slowdowns = forecast.duration_s(0.5) / forecast.model.typical_s
+    sober_s = forecast.duration_s(0.5) * np.exp(forecast.sober_location - forecast.location)
+    slowdowns = np.maximum(sober_s, checkpoint.ages_s) / forecast.model.typical_s
     siblings = Siblings(job, job.running.flagged | (slowdowns > _SLOW_RATIO), _SLOW_RATIO * forecast.model.typical_s)
     levels = siblings.levels(job.running.metrics[rows])
     if isinstance(predictor, SelfExplaining):

@@ -29,8 +29,8 @@ def report(recorder, records):
 def run_tasks(recorder, numbers):
     for first in numbers[::1000]:
         keys = [f"task-{number}" for number in range(first, min(first + 1000, numbers.stop))]
-        report(recorder, [(START, key, 0.0, {}) for key in keys])
-        report(recorder, [(END, key, 1.0, "failed" if key.endswith("7") else "succeeded") for key in keys])
+        report(recorder, [(START, key, 0.0, ({}, key)) for key in keys])
+        report(recorder, [(END, key, 1.0, ("failed" if key.endswith("7") else "succeeded", "")) for key in keys])
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ def test_a_reader_gets_each_record_once_and_in_order_however_the_replies_are_cut
 def test_a_reader_that_fell_behind_begins_afresh_with_what_still_runs():
     recorder = started_recorder()
     reply = recorder.read()
-    report(recorder, [(START, "long-1", 0.0, {})])
+    report(recorder, [(START, "long-1", 0.0, ({}, "long-1"))])
     run_tasks(recorder, range(KEPT_RECORDS // 2))
 
     reply = recorder.read(reply["recorder"], reply["cursor"])

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from jobcast.backends.slurm.feed import ArrayFeed
+from jobcast.backends.arrays import ArrayFeed
+from jobcast.backends.slurm.arrays import SlurmArray
 from jobcast.backends.slurm.remedies import SlurmRemedies
 from jobcast.core.flags import Action, Cause, Finding, Flag, Interval, JobStatus
 from jobcast.core.task_feeds import FeedOptions
@@ -17,7 +18,9 @@ ON_SLOW_NODE = Flag(
     "7", "1", 2000.0, "n9", 1000.0, 1.0, Interval(50, 900, 9000), (), "", *advise(Cause.SLOW_MACHINE, "n9")
 )
 REPLIES = {
-    "--format=%F": "".join(f"7|{task}|{10 + task}|RUNNING|1000|9000|n9\n" for task in range(3)),
+    "--Format=ArrayJobID": "".join(
+        f"7|{task}|{10 + task}|RUNNING|1000|9000|n9|N/A|2:00:00|mem=8G|0|x|\n" for task in range(3)
+    ),
     "--Format=Requeue": f"1|{os.geteuid()}|work|4|cpu=4,mem=8G,node=1|\n",
     "--format=%T": "RUNNING\n",
     "--format=%x": "n2\n",
@@ -25,6 +28,12 @@ REPLIES = {
     "--Format=NodeList": "n1|idle|0/16/0/16|64000|0|\nn9|mix|12/20/0/32|64000|0|\n",
     "--format=JobID": "",
 }
+
+
+def remedies_of(run):
+    feed = ArrayFeed(array := SlurmArray("7", run), FeedOptions())
+    next(feed.polls())
+    return SlurmRemedies(array, feed)
 
 
 def act(flags, *, budget=1, dry_run=False, **changed):
@@ -35,9 +44,7 @@ def act(flags, *, budget=1, dry_run=False, **changed):
             return ran.append(" ".join(command))
         return next(reply for opening, reply in (REPLIES | changed).items() if command[-1].startswith(opening))
 
-    feed = ArrayFeed("7", FeedOptions(), run)
-    next(feed.polls())
-    mitigator, remedies = Mitigator(budget, dry_run=dry_run), SlurmRemedies(feed)
+    mitigator, remedies = Mitigator(budget, dry_run=dry_run), remedies_of(run)
     return ran, [line for _ in range(2) for line in mitigator.consider(flags, STATUS, remedies)]
 
 
@@ -59,10 +66,10 @@ def test_tasks_on_a_slow_node_are_requeued_once_each_within_the_budget():
         {"--Format=Requeue": f"1|{os.geteuid() + 1}|work|4|cpu=4,mem=8G,node=1|\n"},
         {"--Format=Requeue": f"1|{os.geteuid()}|work|4|cpu=4,mem=8G,node=1,gres/gpu=1|\n"},
         {"--format=%r": "Priority\n"},
-        {"--format=%F": REPLIES["--format=%F"] + "7|5-9|7|PENDING|N/A|N/A|\n"},
+        {"--Format=ArrayJobID": REPLIES["--Format=ArrayJobID"] + "7|5-9|7|PENDING|N/A|N/A||0:00|2:00:00||0|x|\n"},
         {"--Format=NodeList": "n1|mix|14/2/0/16|64000|0|\nn3|idle|0/16/0/16|4000|0|\nn4|drain|0/0/16/16|64000|0|\n"},
         {"--Format=NodeList": "n2|idle|0/16/0/16|64000|0|\n"},
-        {"--format=%F": REPLIES["--format=%F"].replace("RUNNING|1000|9000", "COMPLETING|1000|1950")},
+        {"--Format=ArrayJobID": REPLIES["--Format=ArrayJobID"].replace("RUNNING|1000|9000", "COMPLETING|1000|1950")},
     ],
     ids=[
         "not requeueable",
@@ -102,12 +109,9 @@ def test_the_budget_is_charged_with_the_time_that_the_task_has_run():
 
 @pytest.mark.parametrize("changes", [{"action": Action.RELAUNCH}, {"left_s": Interval(10, 150, 900)}, {"left_s": None}])
 def test_no_requeue_is_printed_where_no_gain_is_expected(changes):
-    feed = ArrayFeed(
-        "7", FeedOptions(), lambda command: next(v for k, v in REPLIES.items() if command[-1].startswith(k))
-    )
-    next(feed.polls())
-    assert "scontrol requeue" in SlurmRemedies(feed).for_flag(ON_SLOW_NODE, STATUS).command
-    assert "requeue" not in str(SlurmRemedies(feed).for_flag(replace(ON_SLOW_NODE, **changes), STATUS))
+    remedies = remedies_of(lambda command: next(v for k, v in REPLIES.items() if command[-1].startswith(k)))
+    assert "scontrol requeue" in remedies.for_flag(ON_SLOW_NODE, STATUS).command
+    assert "requeue" not in str(remedies.for_flag(replace(ON_SLOW_NODE, **changes), STATUS))
 
 
 def test_the_last_slow_task_follows_its_neighbour_off_the_node():

@@ -90,7 +90,7 @@ def test_a_retry_is_a_new_attempt_and_a_copy_that_wins_ends_the_original(spark):
     spark.tasks = [task(0, T0, status="RUNNING"), task(1, T0, 2, "FAILED", errorMessage="disk full\n at ...")]
     first = next(polls)
     assert story(first) == [("0", "start", 0), ("1", "start", 0), ("1", "failed", 2)]
-    assert first.remarks == ["stage-0.0: task 1 failed on executor 1: disk full"]
+    assert (first.events[-1].failure, first.events[-1].message) == ("error", "disk full")
     spark.tasks += [task(2, T0 + 3, index=1, attempt=1), task(3, T0 + 5, index=0, attempt=1, speculative=True)]
     assert story(next(polls)) == [("1", "start", 3), ("1", "succeeded", 4), ("0", "succeeded", 6)]
     spark.tasks[0] = task(0, T0, 7, "KILLED")

@@ -82,7 +82,9 @@ def test_a_job_that_is_run_again_is_another_job_and_a_retry_is_not():
 def test_plain_lines_name_the_task_its_cause_and_the_advice():
     result = jobcast("watch", "-", input=as_lines([*SKEWED, *job_events("tiny", tasks=3, begin=900)]))
     assert re.search(r"task t20 on n\d is flagged: .* data skew: reads [\d.]+ times .* split its input", result.stdout)
-    assert "job j: 40 of 40 done, 1 flagged\njob tiny: 3 of 3 done; too small to compare" in result.stdout
+    assert (
+        "job j: 40 of 40 done, 1 flagged\n  flagged: t20\njob tiny: 3 of 3 done; too small to compare" in result.stdout
+    )
 
 
 def test_a_watch_of_short_tasks_says_once_that_it_keeps_quiet():
@@ -147,7 +149,7 @@ def test_bad_lines_are_reported_by_number_and_cost_no_other_event():
     [
         (["-"], "holds no task events", 1),
         (["yarn:7"], "slurm:JOBID", 2),
-        ([__file__], "jobcast replay", 2),
+        ([__file__], "jobcast explain", 2),
         (["slurm:7;reboot"], "number of a job array", 2),
         (["-", "--threshold", "p90"], "only once a job has finished", 2),
         (["-", "--on-flag", "no-such-program"], "names no program", 2),
@@ -238,7 +240,7 @@ def test_any_events_in_any_polls_replay_to_the_same_flags(tmp_path_factory, happ
     polls = [events[first : first + poll_size] for first in range(0, len(events), poll_size)]
     updates = [session.take(Poll(events=poll, seen_until=poll[-1].time)) for poll in polls]
     updates += [session.take(Poll(seen_until=time + 30)), session.finish()]
-    live = [(each.flag.job, each.flag.task, each.flag.time) for update in updates for each in update.notices]
+    live = [(row["job"], row["task"], row["time"]) for update in updates for row in update.rows(None)]
     assert sorted(api.replay(folder).flags.select("job", "task", "time").rows()) == sorted(live)
 
 

@@ -26,6 +26,7 @@ from distributed.protocol.pickle import dumps
 from jobcast.backends.dask.lease import Lease, release
 from jobcast.backends.dask.link import ClusterReport, Link, StuckTask, call, take_lease, task_name
 from jobcast.backends.dask.recorder import WATCHER_NAME
+from jobcast.backends.dask.speculative_attempts import COPY_GROUP
 
 STUCK_AFTER_S = 10.0
 GIVE_UP_AFTER_S = 120.0
@@ -120,7 +121,7 @@ class DaskFeed:
     def _poll(self, report: ClusterReport) -> Poll:
         self.workers = {name: room.address for name, room in report.workers.items()}
         return Poll(
-            events=[*self._new_sizes(report), *report.events],
+            events=[event for event in (*self._new_sizes(report), *report.events) if event.job != COPY_GROUP],
             # Until the probes have reported, tasks that began long ago may yet come to light.
             seen_until=-math.inf if report.is_afresh else report.seen_until,
             flags=list(self._new_flags(report)),

@@ -3,6 +3,7 @@
 from distributed import Scheduler, SchedulerPlugin
 from tornado.ioloop import IOLoop
 
+from jobcast.backends.dask.compatibility import check_internals
 from jobcast.backends.dask.recorder import Recorder
 from jobcast.backends.dask.speculative_attempts import SpeculativeAttempts
 
@@ -20,6 +21,7 @@ class Lease(SchedulerPlugin):
         self._client, self._with_copies = client, with_copies
 
     async def start(self, scheduler: Scheduler) -> None:
+        check_internals(scheduler)
         await scheduler.register_scheduler_plugin(Recorder(), idempotent=True)
         if self._with_copies:
             await scheduler.register_scheduler_plugin(SpeculativeAttempts(), idempotent=True)

@@ -13,7 +13,7 @@ from distributed.protocol.pickle import dumps
 from jobcast.backends.dask.lease import Lease
 from jobcast.backends.dask.probe import SAMPLE, START
 from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED, SILENT
-from jobcast.backends.dask.recorder import PROTOCOL, REMARK
+from jobcast.backends.dask.recorder import PROTOCOL
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import UnavailableError
 from jobcast.core.flags import Action, Cause, Finding, Flag, Recommendation
@@ -107,6 +107,8 @@ def take_lease(client: Client, *, with_copies: bool = False) -> None:
     lease = Lease(client.id, with_copies=with_copies)
     try:
         call(client, "register_scheduler_plugin", plugin=dumps(lease), name=lease.name, idempotent=True)
+    except AttributeError as error:
+        raise UnavailableError(str(error)) from error
     except ImportError as error:
         raise UnavailableError(
             f"Dask's scheduler cannot import jobcast ({error}); install it there and on the workers, as it was here"
@@ -130,12 +132,11 @@ class Link:
         if reply["protocol"] != PROTOCOL:
             raise UnavailableError("Dask's scheduler runs another version of jobcast; install the same one on both")
         remarks = [text for text in reply["blind"] if text not in self._blind]
-        remarks += [entry[3] for entry in reply["entries"] if entry[0] == REMARK]
         if reply["afresh"] and self._recorder:
             why = "came faster than they were read" if reply["recorder"] == self._recorder else "came while nobody read"
             remarks.append(f"some task events were missed: they {why}")
         self._recorder, self._cursor, self._blind = reply["recorder"], reply["cursor"], set(reply["blind"])
-        events = [_event(*entry) for entry in reply["entries"] if entry[0] != REMARK]
+        events = [_event(*entry) for entry in reply["entries"]]
         seen_until = reply["seen_until"]
         return ClusterReport(
             now=reply["now"],
@@ -169,5 +170,10 @@ class Link:
 def _event(kind: str, key: Key, time: float, detail: Any, worker: str, job: str) -> TaskEvent:
     job, task = _label(job), task_name(key)
     if kind == START:
-        return TaskStart(job, task, time, _label(worker), detail)
-    return TaskSample(job, task, time, detail) if kind == SAMPLE else TaskEnd(job, task, time, TaskState(detail))
+        return TaskStart(job, task, time, _label(worker), detail[0], task_name(detail[1]))
+    if kind == SAMPLE:
+        return TaskSample(job, task, time, detail)
+    state, message = TaskState(detail[0]), _label(detail[1])
+    if state is TaskState.FAILED:
+        return TaskEnd.failed(job, task, time, message)
+    return TaskEnd(job, task, time, state, message=message)

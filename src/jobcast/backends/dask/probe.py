@@ -22,7 +22,7 @@ TOPIC = "jobcast-probe"
 START, SAMPLE, END = "start", "sample", "end"
 
 Record = tuple[str, Key, float, Any]
-"""Its kind, the task, the time, and then the metrics, or for an end the task's state."""
+"""Its kind, the task, the time, and the detail: a start's metrics and item, a sample's, an end's state and message."""
 
 _SAMPLE_AGE_SHARE = 0.05
 _SHORTEST_MEASURED_S = 0.02
@@ -31,6 +31,7 @@ _MAX_ARGUMENTS = 100
 _RUNNING = ("executing", "long-running")
 _OUTCOMES = {"memory": "succeeded", "error": "failed"}
 _DEFAULT_MEMORY_TARGET = 0.6
+_MESSAGE_CHARACTERS = 500
 
 
 def report_interval_s(workers: int) -> float:
@@ -95,7 +96,11 @@ class Probe(WorkerPlugin):
         task = self._worker.state.tasks[key]
         input_bytes = sum(source.nbytes or 0 for source in task.dependencies) + _argument_bytes(task.run_spec)
         metrics = {"input_bytes": input_bytes} if input_bytes else {}
-        self._records.append((START, key, now - age_s, metrics))
+        terminates_at = self._worker.nanny and dask.config.get("distributed.worker.memory.terminate")
+        if terminates_at and (limit_bytes := self._worker.memory_manager.memory_limit):
+            metrics["memory_limit_bytes"] = terminates_at * limit_bytes
+        largest = max(task.dependencies, key=lambda source: source.nbytes or 0, default=task)
+        self._records.append((START, key, now - age_s, (metrics, largest.key)))
 
     def _end(self, key: Key, state: str) -> None:
         now, run = time.monotonic(), self._runs.pop(key)
@@ -104,7 +109,9 @@ class Probe(WorkerPlugin):
             self._meters.restart(thread)
         elif threads := [thread for thread, active in self._worker.active_threads.copy().items() if active == key]:
             self._meters.forget(threads[0])
-        self._records.append((END, key, now, state))
+        task = self._worker.state.tasks.get(key)
+        message = task.exception_text[:_MESSAGE_CHARACTERS] if task and state == "failed" else ""
+        self._records.append((END, key, now, (state, message)))
 
     def _sample(self, key: Key, run: _Measurement, thread: int | None, now: float) -> None:
         if (span_s := now - run.measured_from) < _SHORTEST_MEASURED_S:

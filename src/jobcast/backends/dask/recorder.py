@@ -21,18 +21,20 @@ from jobcast.backends.dask.jobs import Submission, Submissions
 from jobcast.backends.dask.probe import END, SAMPLE, START, TOPIC, Probe, Record, remove_probe, report_interval_s
 from jobcast.backends.dask.queues import Queues, WorkerView
 
-PROTOCOL = 2
+PROTOCOL = 3
 WATCHER_NAME = "jobcast-watch"
-REMARK = "remark"
+COPY_WON = "a copy of it ended first"
 KEPT_RECORDS = 50_000
-_KEPT_FAILURES = 1_000
+_KEPT_ITEMS = 50_000
+_NEARLY_FULL = 0.8
+"""Of the memory at which a worker is killed. Its last report may come well before that."""
 _RECORDS_PER_REPLY = 10_000
 _PATIENT_REPORTS = 4
 _CLOCK_DRIFT = 1e-3
 _REMOVAL_TIMEOUT_S = 5
 
 Entry = tuple[str, Key, float, Any, str, Submission]
-"""A worker's record on the scheduler's clock, with the worker's name and the job. A remark's detail is its text."""
+"""A worker's record on the scheduler's clock, with the worker's name and the job."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class _Reporter:
     offset_s: float = math.inf
     status: str = "running"
     busy_threads: int = 0
+    memory_bytes: float = 0.0
     running: dict[Key, Entry] = field(default_factory=dict)
 
     def hear(self, its_time: float, now: float) -> None:
@@ -67,7 +70,8 @@ class Recorder(SchedulerPlugin):
         self._reporters: dict[str, _Reporter] = {}
         self._blind: dict[str, str] = {}
         self._runs_on: dict[Key, _Reporter] = {}
-        self._failures: OrderedDict[Key, str] = OrderedDict()
+        self._items: OrderedDict[Key, Key] = OrderedDict()
+        """For each task, the first of the chain of largest inputs that leads to it."""
         self._jobs = Submissions(scheduler.tasks.values())
         self._queues = Queues(scheduler)
         self._background_tasks: set[asyncio.Task[None]] = set()
@@ -95,11 +99,16 @@ class Recorder(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         self._blind.pop(worker, None)
-        if (reporter := self._reporters.pop(worker, None)) and (lost := list(reporter.running)):
-            text = f"worker {reporter.name} left with {len(lost)} running, which Dask starts again if it can"
-            self._write((REMARK, lost[0], self.now(), text, reporter.name, self._jobs.of(lost[0])))
-            for key in lost:
-                self._record(reporter, (END, key, 0.0, "killed"), self.now())
+        if reporter := self._reporters.pop(worker, None):
+            for key, start in list(reporter.running.items()):
+                is_full = reporter.memory_bytes > _NEARLY_FULL * start[3][0].get("memory_limit_bytes", math.inf)
+                message = "its worker died near its memory limit" if is_full else "KilledWorker"
+                self._record(reporter, (END, key, 0.0, ("failed", message)), self.now())
+
+    def copy_won(self, key: Key) -> None:
+        """Its worker will tell that the task was cancelled, and yet it is done."""
+        if reporter := self._runs_on.get(key):
+            self._record(reporter, (END, key, 0.0, ("succeeded", COPY_WON)), self.now())
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **kwargs: Any) -> None:
         self._jobs.add(task for key in tasks if (task := scheduler.tasks.get(key)))
@@ -189,19 +198,18 @@ class Recorder(SchedulerPlugin):
             job = self._jobs.of(key)
             if earlier := self._runs_on.get(key):
                 at = max(at, math.nextafter(earlier.running.pop(key)[2], math.inf))
-            if failed_on := self._failures.pop(key, None):
-                text = f"a task of {job.name} that failed on worker {failed_on} was retried"
-                self._write((REMARK, key, at, text, reporter.name, job))
+            self._items[key] = self._items.get(detail[1], detail[1])
+            detail = detail[0], self._items[key]
+            if len(self._items) > _KEPT_ITEMS:
+                self._items.popitem(last=False)
             self._runs_on[key] = reporter
             reporter.running[key] = (kind, key, at, detail, reporter.name, job)
         elif start := reporter.running.get(key):
             at, job = max(at, math.nextafter(start[2], math.inf)), start[-1]
-            if kind != SAMPLE:
+            if kind == SAMPLE:
+                reporter.memory_bytes = detail["worker_memory_bytes"]
+            else:
                 del reporter.running[key], self._runs_on[key]
-            if detail == "failed":
-                self._failures[key] = reporter.name
-                if len(self._failures) > _KEPT_FAILURES:
-                    self._failures.popitem(last=False)
         else:
             return  # Another worker has taken the task over.
         self._write((kind, key, at, detail, reporter.name, job))

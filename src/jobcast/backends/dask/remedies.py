@@ -6,7 +6,9 @@ from jobcast.backends.dask.feed import DaskFeed
 from jobcast.backends.dask.link import StuckTask, task_name
 from jobcast.backends.dask.moves import move_to_idle_worker
 from jobcast.backends.dask.queues import BUSY, NO_WORKER, PAUSED, PINNED
+from jobcast.core.alerts import Alert
 from jobcast.core.errors import UnavailableError
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Action, Flag, JobStatus
 from jobcast.core.task_feeds import Remedy, relaunch_gains
 
@@ -34,6 +36,9 @@ class DaskRemedies:
             still_runs = f"{flag.task!r} in map(str, client.processing().get({address!r}, ()))"
             return Remedy(f"if {still_runs}: client.retire_workers([{address!r}])")
         return Remedy(_LINES.get(flag.action, _SPECULATE))
+
+    def for_alert(self, alert: Alert) -> str | None:
+        return _LINES[Action.ADD_MEMORY] if alert.kind is Failure.MEMORY else None
 
     def _for_stuck(self, stuck: StuckTask) -> Remedy:
         if stuck.reason in (PINNED, NO_WORKER):

@@ -15,7 +15,9 @@ from distributed.utils import key_split_group
 from jobcast.backends.dask.link import ClusterReport, Link, call, task_name
 from jobcast.backends.dask.probe import report_interval_s
 from jobcast.backends.dask.queues import BUSY, PAUSED, SILENT
+from jobcast.backends.dask.recorder import COPY_WON
 from jobcast.backends.dask.speculative_attempts import LOG_TOPIC
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Action, Flag
 from jobcast.core.task_events import JobSize, TaskEnd, TaskEvent, TaskStart
 from jobcast.core.tasks import TaskState
@@ -104,6 +106,8 @@ class Speculation:
             if event.task in self._copies:
                 self._follow_copy(event)
             elif event.task in self._tasks:
+                if isinstance(event, TaskEnd) and event.message == COPY_WON:
+                    event = replace(event, state=TaskState.KILLED)  # Its run time tells nothing of its worker's pace.
                 self._follow(event)
                 self._monitor.observe(event if event.job == self._job else replace(event, job=self._job))
         for copy in self._copies.values():
@@ -131,7 +135,7 @@ class Speculation:
         elif isinstance(event, TaskEnd):
             self._charge(copy, event.time)
             del self._copies[event.task]
-            if event.state is TaskState.KILLED:
+            if event.state is TaskState.KILLED or event.failure is Failure.LOST_NODE:
                 self._copied.discard(copy.original)
 
     def _charge(self, copy: _Copy, now: float) -> None:

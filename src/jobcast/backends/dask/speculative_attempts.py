@@ -131,6 +131,7 @@ class SpeculativeAttempts(SchedulerPlugin):
         is_open = self._forget(attempt)
         task, target = scheduler.tasks.get(attempt.original), scheduler.workers.get(attempt.target)
         if is_stored and is_open and task and target in scheduler.running:
+            self._recorder.copy_won(task.key)
             self._send_to(task, attempt.target)
             self._steer_dependents(task, attempt.slow)
             self._cordons.while_held(attempt.slow)

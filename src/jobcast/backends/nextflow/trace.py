@@ -8,9 +8,9 @@ from operator import itemgetter
 import polars as pl
 
 from jobcast.backends.nextflow.engine import NextflowEngine
-from jobcast.core.reading import ReadOptions
+from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.core.runs import Run
-from jobcast.core.tasks import TaskSet, TaskState
+from jobcast.core.tasks import TaskState
 from jobcast.io.parsing.cells import Cells, Conventions
 from jobcast.io.parsing.checks import checked_tasks, run_of
 from jobcast.io.parsing.read_report import LINE
@@ -47,13 +47,13 @@ _DEFAULTS = ReadOptions()
 
 def parse_nextflow(
     header: str, lines: Sequence[str], options: ReadOptions = _DEFAULTS, *, name: str = "Nextflow trace"
-) -> TaskSet:
+) -> tuple[Run, ReadingNotes]:
     """Read any whole lines of a trace, such as those that it has gained since the last look."""
     source = Source.of("\n".join(line.rstrip("\r\n") for line in (header, *lines)), name, options)
     if not is_nextflow(source):
         raise source.error("this is not the header of a Nextflow trace", 1)
     run = run_of(name, [batch for _, batch in _batches(source)], TOTALS, source.report)
-    return replace(run.task_set(), notes=source.report.notes())
+    return run, source.report.notes()
 
 
 def is_nextflow(source: Source) -> bool:

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 
-import polars as pl
-
+from jobcast.backends.nextflow.tasks import TaskIds, sample_of
 from jobcast.backends.nextflow.trace import parse_nextflow
 from jobcast.core.errors import InputError
-from jobcast.core.task_events import Event, TaskEnd, TaskSample, TaskStart
+from jobcast.core.runs import Run
+from jobcast.core.task_events import MEMORY_LIMIT, TIME_LIMIT, Event, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import FeedOptions, Poll
-from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
+from jobcast.core.tasks import TaskState
 from jobcast.io.events.faults import Faults
 from jobcast.io.events.lines import LONGEST_LINE, Lines
 
@@ -36,7 +37,7 @@ class TraceFeed:
     def polls(self) -> Generator[Poll]:
         if self._path.is_dir() or not self._path.parent.is_dir():
             raise InputError(str(self._path), "name the trace file, in a folder that exists")
-        yield Poll(remarks=[BLIND])
+        yield Poll(remarks=[BLIND], explain=str(self._path))
         while True:
             remarks: list[str] = []
             data = self._read(remarks)
@@ -44,15 +45,18 @@ class TraceFeed:
             if lines and not self._header:
                 self._header = lines.pop(0)[1]
                 parse_nextflow(self._header, [], self._options.reading, name=str(self._path))
-            events = [event for tasks in self._parsed(lines, remarks) for event in _events(tasks)]
+            events = [event for run in self._parsed(lines, remarks) for event in self._events(run)]
+            starts = (event for event in events if isinstance(event, TaskStart) and event.item)
+            names = {(start.job, start.task): f"{start.task} ({start.item})" for start in starts}
             remarks = [remark for remark in dict.fromkeys(remarks) if remark not in self._told]
             self._told.update(remarks)
-            yield Poll(events=events, after_the_fact=True, remarks=remarks + self._faults.take_remarks())
+            remarks += self._faults.take_remarks()
+            yield Poll(events=events, after_the_fact=True, names=names, sizes_grow=True, remarks=remarks)
             if len(data) < _CHUNK_BYTES:
                 time.sleep(self._options.interval_s or _INTERVAL_S)
 
     def _begin(self) -> None:
-        self._lines = Lines()
+        self._lines, self._ids = Lines(), TaskIds()
         self._header = ""
         self._offset = 0
         self._last_bytes = b""
@@ -79,7 +83,7 @@ class TraceFeed:
         self._last_bytes = (self._last_bytes + data)[-256:]
         return data
 
-    def _parsed(self, lines: list[tuple[int, str]], remarks: list[str]) -> Iterator[TaskSet]:
+    def _parsed(self, lines: list[tuple[int, str]], remarks: list[str]) -> Iterator[Run]:
         """Lines are read together, and only a batch with a fault is halved until the line is found."""
         if not lines:
             return
@@ -87,7 +91,7 @@ class TraceFeed:
         try:
             if any(len(text) > LONGEST_LINE for _, text in lines):
                 raise InputError("", f"the line is longer than the limit of {LONGEST_LINE:,} characters")
-            tasks = parse_nextflow(self._header, [text for _, text in lines], reading)
+            run, notes = parse_nextflow(self._header, [text for _, text in lines], reading)
         except InputError as error:
             if len(lines) == 1:
                 self._faults.add(error.cause, lines[0][0])
@@ -95,19 +99,22 @@ class TraceFeed:
                 yield from self._parsed(lines[: len(lines) // 2], remarks)
                 yield from self._parsed(lines[len(lines) // 2 :], remarks)
         else:
-            remarks += [*tasks.notes.remarks, *(f"leaving out rows: {each.reason}" for each in tasks.notes.left_out)]
-            yield tasks
+            remarks += [*notes.remarks, *(f"leaving out rows: {each.reason}" for each in notes.left_out)]
+            yield run
 
-
-def _events(task_set: TaskSet) -> Iterator[Event]:
-    """A trace without clock times still has run times, and its tasks are taken to start at zero."""
-    start = pl.col("start").fill_null(0.0)
-    tasks = task_set.tasks.filter(pl.col("duration").is_not_null()).with_columns(start, end=start + pl.col("duration"))
-    totals = {(row["job"], row["task"]): row for row in task_set.samples.iter_rows(named=True)}
-    for row in tasks.iter_rows(named=True):
-        job, task = row["job"], row["task"]
-        at_start = {name: value for name, value in row.items() if name not in TASK_SCHEMA}
-        at_end = {name: value for name, value in totals.get((job, task), {}).items() if name not in SAMPLE_SCHEMA}
-        yield TaskStart(job, task, row["start"], row["machine"], at_start)
-        yield TaskSample(job, task, row["end"], at_end)
-        yield TaskEnd(job, task, row["end"], TaskState(row["state"]))
+    def _events(self, run: Run) -> Iterator[Event]:
+        """A trace without clock times still has run times, and its tasks are taken to start at zero."""
+        for row, metrics in zip(run.attempts.iter_rows(named=True), run.metrics.to_dicts() or repeat({}), strict=False):
+            if row["duration"] is None:
+                continue
+            job, name, start = row["job"], row["name"] or "", row["start"] or 0.0
+            task, end = self._ids.start(job, row["task"], name, start), start + row["duration"]
+            asked = {metric: value for metric, value in metrics.items() if metric not in run.totals}
+            asked |= {TIME_LIMIT: row["limit_s"], MEMORY_LIMIT: row["memory_limit_bytes"]}
+            yield TaskStart(job, task, start, row["machine"], asked, sample_of(name))
+            yield TaskSample(job, task, end, {metric: metrics.get(metric) for metric in run.totals})
+            if row["state"] == TaskState.FAILED:
+                self._ids.fail(job, task, name, end)
+                yield TaskEnd.failed(job, task, end, row["message"] or "")
+            else:
+                yield TaskEnd(job, task, end, TaskState(row["state"]))

@@ -1,5 +1,6 @@
 """Slurm."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,11 +27,19 @@ def _slurmrestd(options: SchedulerOptions) -> Scheduler:
 
 
 def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
-    from jobcast.backends.slurm.feed import ArrayFeed
+    from jobcast.backends.arrays import ArrayFeed
+    from jobcast.backends.slurm.arrays import SlurmArray
     from jobcast.backends.slurm.remedies import SlurmRemedies
 
-    feed = ArrayFeed(target, options)
-    return feed, SlurmRemedies(feed)
+    array = SlurmArray(target)
+    feed = ArrayFeed(array, options)
+    return feed, SlurmRemedies(array, feed)
+
+
+def _job_nodes(ids: Collection[str], name_prefix: str) -> dict[str, str]:
+    from jobcast.backends.slurm.arrays import job_nodes
+
+    return job_nodes(ids, name_prefix)
 
 
 def _formats() -> "list[Format]":
@@ -54,6 +63,7 @@ def _run(target: str) -> "Run":
 BACKEND = Backend(
     directive="#SBATCH",
     watch=_watch,
+    job_nodes=_job_nodes,
     watch_targets=("JOBID",),
     run=_run,
     formats=_formats,

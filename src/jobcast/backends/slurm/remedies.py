@@ -5,11 +5,15 @@ import os
 import re
 import shlex
 from collections.abc import Collection
+from contextlib import suppress
 
+from jobcast.backends.arrays import ArrayFeed
 from jobcast.backends.slurm import fields
+from jobcast.backends.slurm.arrays import SlurmArray
 from jobcast.backends.slurm.commands import SlurmError
-from jobcast.backends.slurm.feed import ArrayFeed
 from jobcast.backends.slurm.hostlists import expand_hosts
+from jobcast.core.alerts import Alert, Topic
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Action, Flag, JobStatus
 from jobcast.core.task_feeds import Remedy, relaunch_gains
 
@@ -24,8 +28,8 @@ _FIELDS = "Requeue:|,UserID:|,Partition:|,NumCPUs:|,tres-alloc:|"
 class SlurmRemedies:
     can_act = True
 
-    def __init__(self, feed: ArrayFeed) -> None:
-        self._feed = feed
+    def __init__(self, array: SlurmArray, feed: ArrayFeed) -> None:
+        self._array, self._feed = array, feed
         self._asked_at = -math.inf
         self._replies: dict[tuple[str, ...], str] = {}
         self._places_taken = 0
@@ -37,7 +41,7 @@ class SlurmRemedies:
         if not (attempt and is_running) or flag.action is Action.SPLIT_INPUT:
             return None
         # Once its other slow tasks have been moved, a node no longer stands out.
-        if flag.action is Action.RELAUNCH and flag.machine not in self._nodes_left:
+        if flag.action in (Action.RELAUNCH, Action.INSPECT) and flag.machine not in self._nodes_left:
             return None
         if status.time != self._asked_at:
             self._asked_at, self._replies, self._places_taken = status.time, {}, 0
@@ -46,8 +50,33 @@ class SlurmRemedies:
         except (SlurmError, ValueError):
             return None
 
+    def for_alert(self, alert: Alert) -> str | None:
+        """A user may lower a time limit but not raise it, while the memory of waiting tasks can be changed."""
+        update = f"scontrol update JobId={self._array.id}"
+        if alert.event is Topic.MACHINE and alert.machine:
+            if not self._feed.pending:
+                return f"next time: sbatch --exclude={shlex.quote(alert.machine)} ..."
+            self._replies = {}
+            with suppress(SlurmError, ValueError):
+                return f"{update} {shlex.quote('ExcNodeList=' + ','.join(self._excluded(alert.machine)))}"
+        if not alert.needed:
+            return None
+        if alert.kind is Failure.MEMORY:
+            mb = math.ceil(alert.needed / 2**20)
+            return f"{update} MinMemoryNode={mb}" if self._feed.pending else f"next time: sbatch --mem={mb}M ..."
+        minutes = math.ceil(alert.needed / 60)
+        again = f"sbatch --time={minutes} ..."
+        if not (self._feed.pending or self._feed.running):
+            return f"next time: {again}"
+        return f"{update} TimeLimit={minutes}  # as an operator; or else submit again: {again}"
+
+    def _excluded(self, nodes: str) -> dict[str, None]:
+        """With those that the array excludes already."""
+        listed = self._ask("squeue", "--noheader", f"--jobs={self._array.id}", "--format=%x").replace("(null)", "")
+        return dict.fromkeys(node for each in (*listed.split(), nodes) for node in expand_hosts(each))
+
     def _remedy(self, flag: Flag, status: JobStatus, nodes: str, ran_s: float) -> Remedy:
-        array, task = self._feed.array, f"{self._feed.array}_{flag.task}"
+        array, task = self._array.id, f"{self._array.id}_{flag.task}"
         listed = ("squeue", "--noheader", "--states=RUNNING", f"--jobs={array}")
         requeue, owner, partition, cpus, tres = self._ask(*listed, f"--Format={_FIELDS}").split("|")[:5]
         if flag.action is Action.ADD_MEMORY:
@@ -56,8 +85,7 @@ class SlurmRemedies:
             return Remedy(f"next time: sbatch --mem={memory} ...")
         if requeue != "1":
             return Remedy(f"next time: sbatch --requeue --exclude={shlex.quote(nodes)} ...")
-        lists = [*self._ask(*listed, "--format=%x").replace("(null)", "").split(), nodes]
-        excluded = dict.fromkeys(node for each in lists for node in expand_hosts(each))
+        excluded = self._excluded(nodes)
         excluding = f"ExcNodeList={','.join(excluded)}"
         if self._feed.pending:
             # A requeued task would wait behind its siblings, and the next of them would take its place.
@@ -72,13 +100,13 @@ class SlurmRemedies:
         kill, steer = ["scontrol", "requeue", task], ["scontrol", "update", f"JobId={task}", excluding, _SOON]
 
         def act() -> str | None:
-            if not self._feed.run(check).strip():
+            if not self._array.run(check).strip():
                 raise SlurmError("the task has just ended")
-            self._feed.run(kill)
+            self._array.run(kill)
             self._places_taken += 1
             self._nodes_left.add(nodes)
             try:
-                self._feed.run(steer)
+                self._array.run(steer)
             except SlurmError as error:
                 return f"the task was requeued, but may return to {nodes}: {error}"
             return None
@@ -102,5 +130,5 @@ class SlurmRemedies:
     def _ask(self, *command: str) -> str:
         """Once in a poll, however many tasks are flagged."""
         if command not in self._replies:
-            self._replies[command] = self._feed.run(command)
+            self._replies[command] = self._array.run(command)
         return self._replies[command]

@@ -1,6 +1,8 @@
 """Watching one Spark application through the REST API of its driver or of a history server."""
 
+import glob
 import math
+import re
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -56,6 +58,7 @@ class SparkFeed:
     def polls(self) -> Generator[Poll]:
         with closing(self._api):
             found, lost_at = _Found(remarks=self._attach()), None
+            event_log = self._find_event_log()
             while True:
                 began = time.monotonic()
                 try:
@@ -74,7 +77,13 @@ class SparkFeed:
                     lost_at, is_over = None, self._is_complete and not self.stages
                 self.in_contact = lost_at is None and not is_over
                 busy_s = time.monotonic() - began
-                yield Poll(events=found.events, seen_until=self._seen_until, titles=found.titles, remarks=found.remarks)
+                yield Poll(
+                    events=found.events,
+                    seen_until=self._seen_until,
+                    titles=found.titles,
+                    remarks=found.remarks,
+                    explain=event_log,
+                )
                 if is_over:
                     return
                 found = _Found()
@@ -88,6 +97,14 @@ class SparkFeed:
         if executor not in self._cores:
             self._cores = {executor: None} | {each.id: each.total_cores for each in self._api.executors()}
         return self._cores[executor]
+
+    def _find_event_log(self) -> str | None:
+        """Its name has a prefix if it is rolled, and a suffix if it is compressed."""
+        if self.settings.get("spark.eventLog.enabled", "").lower() != "true":
+            return None
+        folder = re.sub("^file:(//)?", "", self.settings.get("spark.eventLog.dir", "/tmp/spark-events"))
+        found = sorted(glob.glob(f"{glob.escape(folder)}/*{glob.escape(self._api.application_id or '?')}*"))  # noqa: PTH207
+        return found[0].removesuffix(".inprogress") if found else None
 
     @property
     def _has_running_tasks(self) -> bool:

@@ -7,7 +7,9 @@ from jobcast.backends.spark.advice import Case, for_cause
 from jobcast.backends.spark.event_log import metrics_at_start, task_totals
 from jobcast.backends.spark.feed import SparkFeed
 from jobcast.backends.spark.replies import Query, Task
+from jobcast.core.alerts import Alert, Topic
 from jobcast.core.errors import UnavailableError
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Cause, Flag, JobStatus
 from jobcast.core.task_events import Metrics
 from jobcast.core.task_feeds import Remedy
@@ -48,6 +50,14 @@ class SparkRemedies:
         text, settings = for_cause(flag.cause, case)
         options = " ".join(f"--conf {shlex.quote(f'{name}={value}')}" for name, value in settings.items())
         return Remedy(f"executor {task.executor_id}: {text}{': ' if options else ''}{options}")
+
+    def for_alert(self, alert: Alert) -> str | None:
+        if alert.event is Topic.MACHINE:
+            return "next time: --conf spark.excludeOnFailure.enabled=true"
+        if alert.kind is Failure.MEMORY:
+            in_heap = "OutOfMemoryError" in alert.evidence
+            return f"next time: raise spark.executor.memory{'' if in_heap else 'Overhead'}, or use more partitions"
+        return None
 
     def _query(self, job: str) -> Query | None:
         if job not in self._queries:

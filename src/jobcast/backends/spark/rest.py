@@ -63,6 +63,10 @@ class SparkApi:
         )
         self._ahead_s = -math.inf
 
+    @property
+    def application_id(self) -> str | None:
+        return self._id
+
     def close(self) -> None:
         self._client.close()
 

@@ -1,13 +1,15 @@
 """Turning what Spark lists of one stage attempt into task events. A task is known by its index, as in an event log."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from jobcast.backends.spark.event_log import metrics_at_start, stage_job, task_totals
 from jobcast.backends.spark.replies import Stage, Task
 from jobcast.backends.spark.rest import SparkApi
 from jobcast.backends.spark.task_list import Changes, TaskList
+from jobcast.core.failures import failure_of
 from jobcast.core.task_events import TaskEnd, TaskEvent, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.io.parsing.checks import clean_label
@@ -35,7 +37,7 @@ class StageFollower:
         self._seen_running: set[int] = set()
         self._failed: set[int] = set()
         """The tasks whose latest attempt failed, which a copy may yet finish."""
-        self._troubles: Counter[str] = Counter()
+        self._troubles: set[str] = set()
         self._remarks: list[str] = []
 
     def events(self, changes: Changes, not_before: float) -> Iterator[TaskEvent]:
@@ -55,8 +57,6 @@ class StageFollower:
         for task in list(self.running.values()):
             self._note("open", "the stage ended while tasks were still listed as running, so they count as killed")
             yield from self._end(task.index, max(time, task.last_heard), TaskState.KILLED)
-        if (failures := self._troubles["failed"]) > 1:
-            self._remarks.append(f"{self.job}: {failures:,} attempts failed in all")
 
     def remarks(self) -> list[str]:
         if self.task_list.has_dropped:
@@ -105,10 +105,11 @@ class StageFollower:
             state = TaskState.SUCCEEDED
         elif state is TaskState.FAILED:
             self._failed.add(task.index)
-            self._note("failed", f"task {task.index} failed on executor {task.executor_id}: {_reason(task)}")
         if totals:
             yield TaskSample(self.job, str(task.index), task.last_heard, totals)
-        yield from self._end(task.index, task.last_heard, state)
+        for end in self._end(task.index, task.last_heard, state):
+            is_failure = state is TaskState.FAILED
+            yield replace(end, failure=failure_of(task.error_message), message=_reason(task)) if is_failure else end
 
     def _end(self, index: int, time: float, state: TaskState) -> Iterator[TaskEnd]:
         del self.running[index]
@@ -117,8 +118,8 @@ class StageFollower:
 
     def _note(self, trouble: str, remark: str) -> None:
         """Each kind of trouble is told once for a stage."""
-        self._troubles[trouble] += 1
-        if self._troubles[trouble] == 1:
+        if trouble not in self._troubles:
+            self._troubles.add(trouble)
             self._remarks.append(f"{self.job}: {remark}")
 
 

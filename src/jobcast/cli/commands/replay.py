@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FLAGS_SHOWN = 8
 _MODELS_HELP = (
     "Repeat it to compare models: default, agatha, agatha-no-updates, correlation, logreg, nurd, spark3, spark4, "
-    "timeout, and with hindsight wrangler, oversample-1/6, oversample-2/3, correlation-oracle, causal-oracle."
+    "clock, timeout, and with hindsight wrangler, oversample-1/6, oversample-2/3, correlation-oracle, causal-oracle."
 )
 
 

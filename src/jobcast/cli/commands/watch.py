@@ -10,10 +10,13 @@ from jobcast.cli import straggler_options
 from jobcast.cli.options import Seed
 from jobcast.cli.polling import TokenFile, parse_interval_s, read_token
 from jobcast.cli.terminal import say
+from jobcast.core.alerts import Topic
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_MODEL, MonitorOptions
 from jobcast.stragglers.watching.budget import DEFAULT_BUDGET
+
+_TROUBLE_STATUS = 3
 
 
 def watch(
@@ -21,11 +24,24 @@ def watch(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="slurm:JOBID, spark:URL, dask:ADDRESS, nextflow:TRACE, nextflow:URL for its web log, "
+            help="A job array's id, spark:URL, dask:ADDRESS, nextflow:TRACE, nextflow:URL for its web log, "
             "or - for JSON Lines.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each flag.")] = False,
+    events: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND,...",
+            help=f"What --json, --on-flag and --webhook get: {', '.join(Topic)}, or all.  [default: flag]",
+        ),
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="failure,straggler", help=f"Exit with {_TROUBLE_STATUS} if a task failed, or was flagged."
+        ),
+    ] = None,
     record: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save a task set that replays to the same flags.")
     ] = None,
@@ -51,7 +67,9 @@ def watch(
     ] = DEFAULT_MODEL,
     threshold: Annotated[
         str,
-        typer.Option(metavar="auto|DURATION", help="The run time that makes a straggler. auto is the 90th percentile."),
+        typer.Option(
+            metavar="auto|DURATION", help="The run time that makes a straggler. auto is 1.5 times the median."
+        ),
     ] = "auto",
     min_delay: Annotated[str, straggler_options.min_delay_option()] = "auto",
     caution: Annotated[float, straggler_options.caution_option()] = DEFAULT_CAUTION,
@@ -63,17 +81,20 @@ def watch(
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Stop at the first bad line.")] = False,
 ) -> None:
-    """Flag the stragglers of a running job, with their causes, and forecast its finish.
+    """Warn of the stragglers, failures and limits of a running job, and forecast its finish.
 
     JOBCAST_WATCH_AUTHORIZATION holds the header to send to Spark, or to demand of Nextflow.
     JOBCAST_WATCH_SECRET fixes the secret in the address to which Nextflow posts.
     """
-    from jobcast.cli.watch_sources import open_engine
+    from jobcast.cli.watch_sources import full_source, open_engine
     from jobcast.client.event_sender import EventSender
     from jobcast.core.task_feeds import FeedOptions
     from jobcast.stragglers.watching.hooks import command_hook, web_hook
     from jobcast.stragglers.watching.mitigator import Mitigator
 
+    source = full_source(source)
+    asked, fatal = _chosen("--events", events, list(Topic)), _chosen("--fail-on", fail_on, ["failure", "straggler"])
+    topics = set(map(Topic, asked)) or None
     chosen = MonitorOptions(
         model=model,
         threshold=threshold,
@@ -112,13 +133,22 @@ def watch(
         recorder=WatchRecorder(record, chosen) if record else None,
         mitigator=Mitigator(budget, dry_run=dry_run) if mitigate or dry_run else None,
     )
-    if stopped_by := run_watch(feed, session, choose_view(session, as_json=as_json), hooks, sender):
+    if stopped_by := run_watch(feed, session, choose_view(session, topics, as_json=as_json), hooks, sender, topics):
         raise typer.Exit(128 + stopped_by)
+    if ("failure" in fatal and session.has_failures) or ("straggler" in fatal and session.has_flags):
+        raise typer.Exit(_TROUBLE_STATUS)
+
+
+def _chosen(option: str, values: list[str] | None, choices: list[str]) -> list[str]:
+    words = [word.strip().lower().removesuffix("s") for value in values or () for word in value.split(",")]
+    if unknown := [word for word in words if word not in (*choices, "all")]:
+        raise UsageError(f"{option} takes {', '.join(choices)} or all, not {unknown[0]!r}")
+    return choices if "all" in words else words
 
 
 def _run_label(source: str) -> str:
-    """An address may hold a login, so only a Slurm source is named in full."""
+    """An address may hold a login, so only a job id is named in full."""
     from datetime import datetime
 
-    engine = source if source.startswith("slurm:") else source.partition(":")[0].replace("-", "events")
+    engine = source if source.partition(":")[2].isdecimal() else source.partition(":")[0].replace("-", "events")
     return f"{engine[:100]}, {datetime.now().astimezone():%Y-%m-%d %H:%M:%S}"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from numbers import Real
 
 from jobcast.core.durations import DAY_S
+from jobcast.core.failures import Failure, failure_of
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.io.parsing.checks import clean_label
@@ -34,11 +35,12 @@ def events_of(record: object) -> list[Event]:
         return [JobSize(job, int(tasks))]
     task, time, metrics = _text(record, "task"), _number(record, "time"), _metrics(record.get("metrics"))
     if kind == "start":
-        machine = None if record.get("machine") in (None, "") else _text(record, "machine")
-        return [TaskStart(job, task, time, machine, metrics)]
+        return [TaskStart(job, task, time, _optional(record, "machine"), metrics, _optional(record, "item"))]
     if kind == "sample":
         return [TaskSample(job, task, time, metrics)]
-    end = TaskEnd(job, task, time, _state(record))
+    state = _state(record)
+    message = clean_label(str(record.get("message") or "")[-LONGEST_NAME:].encode(errors="replace").decode()) or ""
+    end = TaskEnd(job, task, time, state, _failure(record, state, message), message)
     return [TaskSample(job, task, time, metrics), end] if metrics else [end]
 
 
@@ -54,9 +56,10 @@ def line_of(event: Event) -> dict[str, object]:
         return {"event": "job", "job": event.job, "tasks": event.tasks}
     line: dict[str, object] = {"job": event.job, "task": event.task, "time": event.time}
     if isinstance(event, TaskEnd):
-        return {"event": "end", **line, "state": event.state.value}
-    if isinstance(event, TaskStart) and event.machine:
-        line["machine"] = event.machine
+        told = {"state": event.state, "kind": event.failure, "message": event.message}
+        return {"event": "end", **line, **{name: str(value) for name, value in told.items() if value}}
+    if isinstance(event, TaskStart):
+        line |= {name: value for name, value in (("machine", event.machine), ("item", event.item)) if value}
     if metrics := {name: value for name, value in event.metrics.items() if value is not None and math.isfinite(value)}:
         line["metrics"] = metrics
     return {"event": "start" if isinstance(event, TaskStart) else "sample", **line}
@@ -68,6 +71,22 @@ def _text(record: Mapping[str, object], field: str) -> str:
     if isinstance(value, bool) or not isinstance(value, _SCALARS):
         raise ValueError(f"{field} must be text or a number")
     return _name(str(value), field)
+
+
+def _optional(record: Mapping[str, object], field: str) -> str | None:
+    return None if record.get(field) in (None, "") else _text(record, field)
+
+
+def _failure(record: Mapping[str, object], state: TaskState, message: str) -> Failure | None:
+    if state is TaskState.SUCCEEDED:
+        return None
+    if kind := _optional(record, "kind"):
+        if kind not in list(Failure):
+            raise ValueError(f"kind must be one of {', '.join(Failure)}, not {quoted(kind)}")
+        return Failure(kind)
+    failure = failure_of(message) if message else Failure.ERROR
+    failure = failure_of(str(record["state"])) if failure is Failure.ERROR else failure
+    return failure if state is TaskState.FAILED or failure is not Failure.ERROR else None
 
 
 def _name(text: str, what: str) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from jobcast.core.task_events import Event, JobSize, Metrics, TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_events import SUSPENDED, Event, JobSize, Metrics, TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import EXPECTED_SCHEMA, SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState, task_table
 from jobcast.io.events.event_lines import events_of
 from jobcast.io.parsing import limits
@@ -42,6 +42,8 @@ def event_log_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
 class _Tables:
     def __init__(self) -> None:
         self._running: dict[tuple[str, str], TaskStart] = {}
+        self._pauses: dict[tuple[str, str], tuple[float, float | None]] = {}
+        """The seconds of a running task's past suspensions, and when the present one began."""
         self._tasks: list[_Row] = []
         self._samples: list[_Row] = []
         self._sizes: dict[str, int] = {}
@@ -55,6 +57,8 @@ class _Tables:
             self._sizes[event.job] = event.tasks
         elif isinstance(event, TaskSample):
             self._samples.append({"job": event.job, "task": event.task, "time": event.time} | _columns(event.metrics))
+            if (state := event.metrics.get(SUSPENDED)) in (0, 1) and (key := (event.job, event.task)) in self._running:
+                self._pauses[key] = self._paused_s(key, event.time), event.time if state else None
         elif isinstance(event, TaskEnd):
             start = self._running.get((event.job, event.task))
             if start is None or event.time < start.time:
@@ -75,9 +79,16 @@ class _Tables:
         self._tasks, self._samples, self._sizes = [], [], {}
         return TaskSet(name, tasks, samples, sizes)
 
+    def _paused_s(self, key: tuple[str, str], now: float) -> float:
+        paused_s, since = self._pauses.get(key, (0.0, None))
+        return paused_s if since is None else paused_s + now - since
+
     def _close(self, start: TaskStart, end: float | None, state: TaskState) -> None:
         del self._running[start.job, start.task]
         row = {"job": start.job, "task": start.task, "start": start.time, "end": end, "machine": start.machine}
+        if (key := (start.job, start.task)) in self._pauses:
+            row["duration"] = None if end is None else end - start.time - self._paused_s(key, end)
+            del self._pauses[key]
         self._tasks.append(row | {"state": state.value} | _columns(start.metrics))
 
 

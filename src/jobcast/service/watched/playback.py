@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from jobcast.core.alerts import Alert
 from jobcast.core.errors import UnavailableError
 from jobcast.core.flags import Flag, Interval, JobStatus
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskStart
@@ -46,6 +47,7 @@ class Picture:
     attempts: list[Attempt]
     flags: list[Flag]  # As they were raised.
     current_flags: list[Flag]  # Of the tasks that still run, as they stand.
+    alerts: list[Alert]
     forecasts: list[PastForecast]
     ignored: dict[str, int]
 
@@ -61,17 +63,19 @@ class _Player:
     running: dict[str, Attempt] = field(default_factory=dict)
     ended: list[Attempt] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
     forecasts: list[PastForecast] = field(default_factory=list)
     expected: int = 0
     forecast_step: int = 0
 
     def fork(self) -> Self:
-        lists = {name: copy.copy(getattr(self, name)) for name in ("running", "ended", "flags", "forecasts")}
+        lists = {name: copy.copy(getattr(self, name)) for name in ("running", "ended", "flags", "alerts", "forecasts")}
         return replace(self, monitor=copy.deepcopy(self.monitor), **lists)
 
     def play(self, at: float, text: str) -> None:
         if at > self.monitor.clock:
             self.flags += self.monitor.advance(at)
+            self.alerts += self.monitor.take_alerts()
             self._keep_forecast()
         for event in events_of(json.loads(text)):
             self.monitor.observe(event)
@@ -84,7 +88,8 @@ class _Player:
         status = self.monitor.status(self.job)
         status = replace(status, time=clock, expected=status.expected or None)
         attempts, current = [*self.ended, *self.running.values()], self.monitor.current_flags(self.job)
-        return Picture(status, attempts, self.flags, current, self.forecasts, dict(self.monitor.ignored))
+        self.alerts += self.monitor.take_alerts()
+        return Picture(status, attempts, self.flags, current, self.alerts, self.forecasts, dict(self.monitor.ignored))
 
     def _note(self, event: Event, at: float) -> None:
         if isinstance(event, JobSize):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from jobcast.core.alerts import Alert
 from jobcast.core.flags import Action, Cause, Finding, flag_row
 from jobcast.core.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
@@ -50,6 +51,7 @@ class WatchedStatus(WatchedJob):
     time: float
     expected: int | None
     running: int
+    suspended: int
     succeeded: int
     failed: int
     flagged: int
@@ -115,7 +117,7 @@ async def watched_job(context: Context, id: str) -> Response:
     """The progress of a watched job, and its forecast finish."""
     job, picture = await _look_at(context, id)
     status = picture.status
-    counts = ("time", "expected", "running", "succeeded", "failed", "flagged", "too_small", "threshold_s")
+    counts = ("time", "expected", "running", "suspended", "succeeded", "failed", "flagged", "too_small", "threshold_s")
     facts = vars(_summary(job)) | {name: getattr(status, name) for name in counts}
     finish = Finish(*status.finish) if status.finish else None
     return api.as_json(WatchedStatus(**facts, finish=finish, ignored=picture.ignored))
@@ -126,6 +128,13 @@ async def watched_flags(context: Context, id: str, offset: _Offset = 0, limit: _
     """A page of its flags, oldest first, each as it was raised."""
     length, (_, picture) = context.page_length(limit), await _look_at(context, id)
     return api.as_json([flag_row(flag) for flag in picture.flags[offset : offset + length]])
+
+
+@router.get("/{id}/alerts", response_model=list[Alert], openapi_extra=_SECURITY)
+async def watched_alerts(context: Context, id: str, offset: _Offset = 0, limit: _Limit = None) -> Response:
+    """A page of its failures and warnings of limits, oldest first."""
+    length, (_, picture) = context.page_length(limit), await _look_at(context, id)
+    return api.as_json(picture.alerts[offset : offset + length])
 
 
 @router.get("/{id}/tasks", response_model=list[TaskAttempt], openapi_extra=_SECURITY)

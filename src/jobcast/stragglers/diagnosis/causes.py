@@ -78,10 +78,7 @@ class Siblings:
     def _test_machine(self, machine: int) -> Evidence | None:
         here, slow = int(self._slow_on[machine]), int(self._slow_on.sum())
         tasks_here, tasks = int(self._tasks_on[machine]), int(self._tasks_on.sum())
-        if here < 2 or here / tasks_here < 2 * (slow - here + 0.5) / (tasks - tasks_here + 0.5):
-            return None
-        # The chance that some machine would hold this many of the slow tasks by luck.
-        by_luck = _chance_of_at_least(here, slow, tasks_here, tasks) * np.count_nonzero(self._tasks_on)
+        by_luck = chance_by_luck(here, slow, tasks_here, tasks, int(np.count_nonzero(self._tasks_on)))
         evidence = f"{here} of the {slow} slow tasks are on {self._job.machines[machine]}"
         if by_luck < _UNLIKELY_LUCK:
             return 2.5 * STRONGEST, Cause.SLOW_MACHINE, evidence
@@ -93,6 +90,13 @@ class Siblings:
 def first_evidence(findings: Findings, job: JobTasks) -> str:
     """That of the likeliest cause, or a sentence saying that there is none."""
     return findings[0].evidence if findings else NO_EVIDENCE if job.metrics else NO_METRICS
+
+
+def chance_by_luck(here: int, marked: int, tasks_here: int, tasks: int, machines: int) -> float:
+    """That some machine would hold this many of the marked tasks. It is 1 unless they are twice as common there."""
+    if here < 2 or here / tasks_here < 2 * (marked - here + 0.5) / (tasks - tasks_here + 0.5):
+        return 1.0
+    return _chance_of_at_least(here, marked, tasks_here, tasks) * machines
 
 
 def _chance_of_at_least(hits: int, marked: int, drawn: int, total: int) -> float:

@@ -116,4 +116,4 @@ def finished_job(job: RecordedJob) -> FinishedJob:
         features[column.name] = np.where(np.isfinite(sampled), sampled, at_start.get(column.name, np.nan))
     table = np.array(list(features.values())).reshape(len(features), len(tasks)).T
     usable = np.where(np.abs(table) < MAX_MAGNITUDE, table, np.nan)
-    return FinishedJob(list(features), usable, tasks["duration"].to_numpy())
+    return FinishedJob(tasks["task"].to_list(), list(features), usable, tasks["duration"].to_numpy())

@@ -50,6 +50,7 @@ class SelfExplaining(Protocol):
 class FinishedJob:
     """Every task of a job with its outcome. It is hindsight, which only oracles and offline methods get."""
 
+    tasks: list[str]
     metrics: list[str]
     features: Floats
     duration_s: Floats

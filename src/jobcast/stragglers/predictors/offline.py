@@ -1,6 +1,7 @@
 """The paper's methods that train on the finished job: the two oracles, Wrangler, and oversampling.
 
-None of them could run live. They predict from each running task's metrics so far, like the others.
+None of them could run live. They predict from each running task's metrics so far, like the others. The oracles train on
+every task. The rest are cross-validated, so that each task is judged by a model that was not trained on it.
 """
 
 import numpy as np
@@ -11,26 +12,26 @@ from jobcast.stragglers.predictors.paper import Method, Training, permutation_im
 from jobcast.stragglers.rows import Floats, Indices, Mask
 from jobcast.stragglers.settings import AUTO_PERCENTILE, MonitorSettings
 
-_WRANGLER_SHARE = 2 / 3
-
 
 class OfflinePredictor:
-    """Trains on all tasks, or on a share of each class with the stragglers repeated until the classes balance."""
-
     def __init__(
-        self, settings: MonitorSettings, finished: FinishedJob, method: Method, oversampled_share: float | None = None
+        self, settings: MonitorSettings, finished: FinishedJob, method: Method, folds: int, trained_on: int
     ) -> None:
         self._method = method
         self._metrics = finished.metrics
-        self._training = _train(settings, finished, oversampled_share)
+        self._folds = _Folds(settings, finished, folds, trained_on)
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
-        x = self._training.standardise(_features(checkpoint, self._metrics))
-        return _has_reported(checkpoint, self._metrics) & (self._method(self._training, x) >= checkpoint.threshold_s)
+        x, predicted_s = self._folds.features(checkpoint), np.zeros(len(checkpoint.ages_s))
+        for fold, rows in self._folds.split(checkpoint.job.running.ids):
+            predicted_s[rows] = self._method(self._folds.trainings[fold], x[rows])
+        return _has_reported(checkpoint, self._metrics) & (predicted_s >= checkpoint.threshold_s)
 
     def importances(self, checkpoint: Checkpoint, rows: Indices) -> Floats:
-        x = self._training.standardise(_features(checkpoint, self._metrics)[rows])
-        importances = permutation_importances(self._method, self._training, x)
+        x = self._folds.features(checkpoint)[rows]
+        importances = np.zeros_like(x)
+        for fold, own in self._folds.split([checkpoint.job.running.ids[row] for row in rows]):
+            importances[own] = permutation_importances(self._method, self._folds.trainings[fold], x[own])
         return np.nan_to_num(_reorder(importances, self._metrics, checkpoint.job.metrics))
 
 
@@ -38,39 +39,55 @@ class Wrangler:
     """A linear support vector machine on two thirds of the tasks, with the stragglers oversampled."""
 
     def __init__(self, settings: MonitorSettings, finished: FinishedJob) -> None:
-        training = _train(settings, finished, _WRANGLER_SHARE)
-        straggled = training.duration_s > training.threshold_s
         self._metrics = finished.metrics
-        self._standardise = training.standardise
-        self._weights, self._intercept = fit_linear_svm(training.finished, straggled, settings.seed)
+        self._folds = _Folds(settings, finished, folds=3, trained_on=2)
+        fits = (
+            fit_linear_svm(it.finished, it.duration_s > it.threshold_s, settings.seed) for it in self._folds.trainings
+        )
+        self._weights, self._intercepts = map(np.array, zip(*fits, strict=True))
 
     def stragglers(self, checkpoint: Checkpoint) -> Mask:
-        margin = self._standardise(_features(checkpoint, self._metrics)) @ self._weights + self._intercept
-        return _has_reported(checkpoint, self._metrics) & (margin > 0)
+        folds = self._folds.of(checkpoint.job.running.ids)
+        margin = (self._folds.features(checkpoint) * self._weights[folds]).sum(axis=1) + self._intercepts[folds]
+        flagged: Mask = _has_reported(checkpoint, self._metrics) & (margin > 0)
+        return flagged
 
     def importances(self, checkpoint: Checkpoint, rows: Indices) -> Floats:
-        weights = np.tile(np.abs(self._weights), (len(rows), 1))
+        weights = np.abs(self._weights[self._folds.of(checkpoint.job.running.ids)[rows]])
         return np.nan_to_num(_reorder(weights, self._metrics, checkpoint.job.metrics))
 
 
-def _train(settings: MonitorSettings, finished: FinishedJob, oversampled_share: float | None) -> Training:
-    threshold_s = settings.threshold.seconds or float(np.percentile(finished.duration_s, AUTO_PERCENTILE))
-    rows = np.arange(len(finished.duration_s))
-    straggled = finished.duration_s > threshold_s
-    if oversampled_share and straggled.any() and not straggled.all():
-        random = np.random.default_rng(settings.seed)
-        slow, healthy = (
-            random.permutation(group)[: max(round(oversampled_share * len(group)), 1)]
-            for group in (rows[straggled], rows[~straggled])
-        )
-        rows = np.r_[healthy, np.resize(slow, max(len(slow), len(healthy)))]
-    standardise = standardiser(finished.features)
-    x = standardise(finished.features[rows])
-    return Training(settings, standardise, x, finished.duration_s[rows], x[:0], threshold_s)
+class _Folds:
+    """Each fold has its share of the stragglers, and a training on the folds after it, in which the classes balance."""
 
+    def __init__(self, settings: MonitorSettings, finished: FinishedJob, folds: int, trained_on: int) -> None:
+        threshold_s = settings.threshold.seconds or float(np.percentile(finished.duration_s, AUTO_PERCENTILE))
+        straggled = finished.duration_s > threshold_s
+        order = np.lexsort((np.random.default_rng(settings.seed).permutation(len(straggled)), straggled))
+        fold_of = np.argsort(order) % folds
+        self._fold_of = dict(zip(finished.tasks, fold_of.tolist(), strict=True))
+        self._metrics, self._standardise = finished.metrics, standardiser(finished.features)
+        self.trainings = []
+        for fold in range(folds):
+            is_used = (fold_of - fold - 1) % folds < trained_on
+            rows = np.flatnonzero(is_used) if is_used.any() else np.arange(len(is_used))
+            slow, healthy = rows[straggled[rows]], rows[~straggled[rows]]
+            if folds > 1 and len(slow):
+                rows = np.r_[healthy, np.resize(slow, max(len(slow), len(healthy)))]
+            x = self._standardise(finished.features[rows])
+            self.trainings.append(
+                Training(settings, self._standardise, x, finished.duration_s[rows], x[:0], threshold_s)
+            )
 
-def _features(checkpoint: Checkpoint, metrics: list[str]) -> Floats:
-    return _reorder(checkpoint.job.running.means(), checkpoint.job.metrics, metrics)
+    def of(self, tasks: list[str]) -> Indices:
+        return np.array([self._fold_of.get(task, 0) for task in tasks], np.intp)
+
+    def split(self, tasks: list[str]) -> list[tuple[int, Mask]]:
+        folds = self.of(tasks)
+        return [(fold, folds == fold) for fold in np.unique(folds).tolist()]
+
+    def features(self, checkpoint: Checkpoint) -> Floats:
+        return self._standardise(_reorder(checkpoint.job.running.means(), checkpoint.job.metrics, self._metrics))
 
 
 def _has_reported(checkpoint: Checkpoint, metrics: list[str]) -> Mask:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jobcast.core.errors import UsageError
 from jobcast.stragglers.predictors.base import FinishedJob, Predictor
 from jobcast.stragglers.predictors.default import DefaultPredictor
-from jobcast.stragglers.predictors.rules import SparkRule, Timeout
+from jobcast.stragglers.predictors.rules import Clock, SparkRule, Timeout
 from jobcast.stragglers.settings import DEFAULT_LEARNER, DEFAULT_MODEL, MonitorSettings
 
 Builder = Callable[[MonitorSettings, FinishedJob | None], Predictor]
@@ -28,12 +28,12 @@ def _online(method: str, *, updates: bool = True) -> StragglerModel:
     return StragglerModel(build)
 
 
-def _offline(method: str, oversampled_share: float | None = None) -> StragglerModel:
+def _offline(method: str, folds: int = 1, trained_on: int = 1) -> StragglerModel:
     def build(settings: MonitorSettings, finished: FinishedJob | None) -> Predictor:
         from jobcast.stragglers.predictors import offline, paper
 
         assert finished is not None
-        return offline.OfflinePredictor(settings, finished, getattr(paper, method), oversampled_share)
+        return offline.OfflinePredictor(settings, finished, getattr(paper, method), folds, trained_on)
 
     return StragglerModel(build, needs_hindsight=True)
 
@@ -54,10 +54,11 @@ MODELS = {
     "nurd": _online("nurd"),
     "spark3": StragglerModel(lambda *_: SparkRule(quantile=0.75, multiplier=1.5)),
     "spark4": StragglerModel(lambda *_: SparkRule(quantile=0.9, multiplier=3.0)),
+    "clock": StragglerModel(lambda settings, _: Clock(settings)),
     "timeout": StragglerModel(lambda *_: Timeout(TIMEOUT_SHARE)),
     "wrangler": StragglerModel(_wrangler, needs_hindsight=True),
-    "oversample-1/6": _offline("correlation", 1 / 6),
-    "oversample-2/3": _offline("correlation", 2 / 3),
+    "oversample-1/6": _offline("correlation", folds=6, trained_on=1),
+    "oversample-2/3": _offline("correlation", folds=3, trained_on=2),
     "correlation-oracle": _offline("correlation"),
     "causal-oracle": _offline("agatha"),
 }

@@ -5,6 +5,7 @@ import numpy as np
 from jobcast.stragglers.job import JobTasks
 from jobcast.stragglers.predictors.base import Checkpoint
 from jobcast.stragglers.rows import LATEST, Floats, Mask, TaskRows, median
+from jobcast.stragglers.settings import MonitorSettings
 
 _SPARK_SHORTEST_S = 0.1  # spark.speculation.minTaskRuntime
 _SPARK_SLOW_RATE = 0.75  # spark.speculation.efficiency.processRateMultiplier
@@ -22,6 +23,22 @@ class Timeout:
         if checkpoint.threshold.is_auto and not checkpoint.job.succeeded:
             return np.zeros(len(checkpoint.ages_s), dtype=bool)
         return checkpoint.ages_s >= self._share * checkpoint.threshold_s
+
+
+class Clock:
+    """Flag a task once it is late by the Kaplan-Meier median of its job so far."""
+
+    def __init__(self, settings: MonitorSettings) -> None:
+        self._settings = settings
+
+    def stragglers(self, checkpoint: Checkpoint) -> Mask:
+        job = checkpoint.job
+        run_s = np.concatenate([job.finished.duration_s, checkpoint.ages_s])
+        order = np.argsort(run_s, kind="stable")
+        has_ended = order < len(job.finished)
+        weights = np.where(has_ended, job.finished_weight, 1.0)
+        surviving = np.cumprod(1 - has_ended * weights / weights[::-1].cumsum()[::-1])
+        return checkpoint.ages_s > self._settings.late_after_s(run_s[order][surviving <= 0.5].min(initial=np.inf))
 
 
 class SparkRule:

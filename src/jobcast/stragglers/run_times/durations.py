@@ -8,8 +8,18 @@ from functools import cached_property, partial
 import numpy as np
 
 from jobcast.runtime.compiled import kernel
-from jobcast.stragglers.job import KEPT_FINISHED, JobTasks
-from jobcast.stragglers.rows import SHORTEST_S, UNKNOWN_MACHINE, Floats, Indices, Mask, median, start_metrics
+from jobcast.stragglers.job import KEPT_FINISHED, MIN_TO_COMPARE, JobTasks
+from jobcast.stragglers.rows import (
+    AT_START,
+    LATEST,
+    SHORTEST_S,
+    UNKNOWN_MACHINE,
+    Floats,
+    Indices,
+    Mask,
+    median,
+    start_metrics,
+)
 from jobcast.stragglers.run_times import tails
 from jobcast.stragglers.run_times.features import Design
 from jobcast.stragglers.run_times.regression import fit_censored
@@ -65,18 +75,26 @@ class DurationModel:
     design: Design
     regression: Regression
     trusted_age_s: float  # A task's first samples are noisy, so they count in full only from this age on.
-    timed: bool  # False while nothing tells how long tasks take, only which will take longer.
-    threshold_s: float
+    ended: int  # The tasks whose run times it knows.
     exceeded_by: Callable[[float], float]  # The log run time that a share of all tasks is expected to exceed.
+
+    @property
+    def timed(self) -> bool:
+        """False while nothing tells how long tasks take, only which will take longer."""
+        return self.ended > 0
 
     @cached_property
     def typical_s(self) -> float:
         return math.exp(self.exceeded_by(0.5))
 
     @cached_property
-    def spread(self) -> float:
-        """The standard deviation of log run times, judged by the quicker half."""
-        return math.log(self.typical_s) - self.exceeded_by(0.84)
+    def typical_doubt(self) -> float:
+        """The standard error of the log of `typical_s`, judged by the quicker half of the tasks."""
+        return (math.log(self.typical_s) - self.exceeded_by(0.84)) / math.sqrt(max(self.ended, 1))
+
+    @cached_property
+    def slowest_tenth_s(self) -> float:
+        return math.exp(self.exceeded_by(1 - AUTO_PERCENTILE / 100))
 
     def features(self, metrics: Floats, ages_s: Floats) -> Floats:
         return self.design.features(metrics, np.minimum(ages_s / self.trusted_age_s, 1.0))
@@ -106,20 +124,35 @@ class _Sample:
         earlier_s = job.earlier.duration_s if job.earlier else np.empty(0)
         earlier = start_metrics(job.earlier.at_start if job.earlier else {}, job.metrics, len(earlier_s))
         ages_s = np.maximum(job.ages_s(now)[thin], SHORTEST_S)
-        counts = [len(earlier_s), len(job.finished), len(ages_s)]
+        kept = _not_empty(job)
+        finished_s = job.finished.duration_s[kept]
+        counts = [len(earlier_s), len(finished_s), len(ages_s)]
         weights = [_EARLIER_TASKS / max(counts[0], _EARLIER_TASKS), job.finished_weight, thin.step]
-        run_s = np.concatenate([earlier_s, job.finished.duration_s, ages_s])
+        run_s = np.concatenate([earlier_s, finished_s, ages_s])
         unplaced = np.full(counts[0], UNKNOWN_MACHINE)
         return cls(
-            metrics=np.concatenate([earlier, job.finished.metrics, job.running.metrics[thin]]),
+            metrics=np.concatenate([earlier, job.finished.metrics[kept], job.running.metrics[thin]]),
             run_s=run_s,
             log_s=np.log(run_s),
             weights=np.array(weights).repeat(counts),
-            machines=np.concatenate([unplaced, job.finished.machine, job.running.machine[thin]]),
+            machines=np.concatenate([unplaced, job.finished.machine[kept], job.running.machine[thin]]),
             ended=np.arange(len(run_s)) < counts[0] + counts[1],
             finished=slice(counts[0], counts[0] + counts[1]),
             running=slice(counts[0] + counts[1], None),
         )
+
+
+def _not_empty(job: JobTasks) -> Mask | slice:
+    """The finished tasks to compare with. Those without any input are no measure, once enough others have some."""
+    sizes = [column for column, meaning in enumerate(job.meanings) if meaning.elasticity > 0]
+    if not sizes:
+        return slice(None)
+    finished, running = (
+        np.fmax.reduce(rows.metrics[:, (AT_START, LATEST)][:, :, sizes], axis=(1, 2))
+        for rows in (job.finished, job.running)
+    )
+    has_enough = np.count_nonzero(finished > 0) + np.count_nonzero(running > 0) >= MIN_TO_COMPARE
+    return np.not_equal(finished, 0) if has_enough else slice(None)
 
 
 def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> DurationModel:
@@ -129,8 +162,7 @@ def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> Duration
     trusted_age_s = _TRUSTED_AGE_SHARE * float(own_s.sum()) / len(own_s)
     trust = np.maximum(sample.ended, np.minimum(sample.run_s / trusted_age_s, 1.0))
     design, x = Design.learn(job.meanings, sample.metrics, trust)
-    timed = sample.running.start > 0
-    if timed:
+    if sample.ended.any():
         regression = _fit(design, x, sample, np.zeros(len(job.machines) + 1))
         if len(job.machines) > 1 and (effects := _machine_effects(regression, x, sample)).any():
             regression = _fit(design, x, sample, effects)
@@ -138,17 +170,9 @@ def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> Duration
         regression = _guess(design, x, sample, threshold)
     running = sample.running
     location, scale = regression.predict(x[running], sample.machines[running])
-    exceeded_by = partial(
-        tails.upper_quantile,
-        sample.log_s[sample.finished],
-        job.finished_weight,
-        sample.log_s[running],
-        location,
-        scale,
-        sample.weights[-1],
-    )
-    threshold_s = threshold.seconds or math.exp(exceeded_by(1 - AUTO_PERCENTILE / 100))
-    return DurationModel(design, regression, trusted_age_s, timed, threshold_s, exceeded_by)
+    ended, reached = sample.log_s[: running.start], sample.log_s[running]
+    exceeded_by = partial(tails.upper_quantile, ended, sample.weights, reached, location, scale)
+    return DurationModel(design, regression, trusted_age_s, running.start, exceeded_by)
 
 
 def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> Regression:

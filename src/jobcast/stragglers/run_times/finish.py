@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -14,14 +15,19 @@ from jobcast.stragglers.run_times.forecast import RunTimeForecast
 from jobcast.stragglers.run_times.symptoms import new_symptoms
 
 _DRAWS = 200
+_GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_RUNNING = 128
 _WAVES_PLAYED = 4
 _POOL = 256
 _SURE_SCALES = 4.0
 _REACH, _LONGEST_REACH = 0.45, 5.0
 """How far, in logs, a task may run beyond the longest so far: the median and the most."""
-_HARMFUL_SHARE, _HARM = 0.7, 0.7
+_HARMFUL_SHARE, _HARM = 0.7, 0.8
 """The chance that a new symptom costs time, and the median elasticity of run time to it if it does."""
+_USUAL_SYMPTOM, _FULL_SYMPTOM_SHARE = math.log(4), 0.4
+"""A symptom counts beyond this size only in a share of the draws."""
+_SOONER_SHARE, _LATER_SHARE, _LATER_AGES = 0.28, 0.15, 3.5
+"""The chances that the model is wrong: the running tasks end sooner, or need up to this many times their age again."""
 _RECENT_SHARE, _MIN_RECENT = 0.1, 3
 _PRESENT_WEIGHT = 0.9
 _RELAPSE_SHARE = 0.5
@@ -36,11 +42,15 @@ def forecast_finish(job: JobTasks, forecast: RunTimeForecast, now: float) -> Int
         return Interval(job.last_end, job.last_end, job.last_end)
     random = np.random.default_rng(0)
     future = _Future(job, forecast, now, random)
-    finishes = future.last_of_running()
-    if job.seen < job.size:
-        finishes = np.maximum(finishes, future.last_of_pending())
-    finishes = now + (finishes - now) * random.lognormal(0, _LEFT_DOUBT, _DRAWS)
-    return Interval(*np.quantile(finishes, [0.05, 0.5, 0.95]).tolist())
+    running_s = future.last_of_running() - now
+    pending_s = future.last_of_pending() - now if job.seen < job.size else 0.0
+    # That the model may be wrong widens the interval, and is no reason to move its middle.
+    later, sooner = _levels(random) / _LATER_SHARE, _levels(random) / _SOONER_SHARE
+    longer_s = (later < 1) * later * _LATER_AGES * job.ages_s(now).max(initial=0)
+    doubted_s = np.maximum(np.maximum(running_s, longer_s) * sooner.clip(max=1), pending_s)
+    low_s, high_s = np.quantile(doubted_s * random.lognormal(0, _LEFT_DOUBT, _DRAWS), [0.05, 0.95]).tolist()
+    left_s = float(np.median(np.maximum(running_s, pending_s)[future.is_usual]))
+    return Interval(now + min(low_s, left_s), now + left_s, now + max(high_s, left_s))
 
 
 class _Future:
@@ -57,9 +67,12 @@ class _Future:
         run_s = np.concatenate([job.finished.duration_s, job.ages_s(now), [forecast.model.typical_s]])
         self._log_longest = math.log(run_s.max())
         self._symptoms = new_symptoms(job, forecast)
-        self._harm = (
-            (random.random((_DRAWS, 1)) < _HARMFUL_SHARE) * _HARM * random.lognormal(0, _HARM_DOUBT, (_DRAWS, 1))
-        )
+        self.is_usual = np.arange(_DRAWS) >= _FULL_SYMPTOM_SHARE * _DRAWS
+        self._largest_symptom = np.where(self.is_usual, _USUAL_SYMPTOM, np.inf)[:, None]
+        # The finish hangs on this draw, so it is spread evenly over any run of draws, by steps of the golden ratio.
+        levels = (np.arange(1, _DRAWS + 1)[:, None] * _GOLDEN % 1) / _HARMFUL_SHARE
+        doubts = np.vectorize(NormalDist(0, _HARM_DOUBT).inv_cdf)(levels % 1)
+        self._harm = (levels < 1) * _HARM * np.exp(doubts)
 
     def last_of_running(self) -> Floats:
         """Of very many tasks, the slowest are drawn singly, and each of the others as the last of a group."""
@@ -113,9 +126,9 @@ class _Future:
         """Run times of running tasks, each as the longest of a group of tasks like it."""
         forecast = self._outlook
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
-        location = forecast.location[rows] - forecast.setbacks[rows]
+        location = forecast.sober_location[rows]
         scale, log_age = forecast.scale[rows], forecast.log_age[rows]
-        symptoms = self._symptoms[rows]
+        symptoms = np.minimum(self._symptoms[rows], self._largest_symptom)
         harmed = np.where(symptoms > 0, math.log(forecast.model.typical_s) + self._harm * symptoms, -np.inf)
         location = np.maximum(location, harmed)
         # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
@@ -125,6 +138,11 @@ class _Future:
         excess = np.maximum(log_s - known, 0)
         durations_s: Floats = np.exp(log_s - excess + self._reach * np.tanh(excess / self._reach))
         return durations_s
+
+
+def _levels(random: np.random.Generator) -> Floats:
+    """Evenly spread from 0 to 1, one for each draw, so that a rare case gets exactly its share."""
+    return (random.permutation(_DRAWS) + 0.5) / _DRAWS
 
 
 def _recent_start(job: JobTasks) -> float:

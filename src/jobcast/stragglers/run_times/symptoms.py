@@ -17,7 +17,7 @@ _MIN_FINISHED = 3
 _EDGE = 0.97
 _MARGIN = 2.0
 """A sign is new this many times further beyond the edge of the finished tasks than the edge is from their median."""
-_SMALLEST, _LARGEST = math.log(1.3), math.log(4)
+_SMALLEST, _LARGEST = math.log(1.3), math.log(100)
 
 
 def new_symptoms(job: JobTasks, forecast: RunTimeForecast) -> Floats:

@@ -46,10 +46,10 @@ def chances_beyond(limit: float, reached: Floats, location: Floats, scale: Float
 
 @kernel
 def upper_quantile(
-    ended: Floats, ended_weight: float, reached: Floats, location: Floats, scale: Floats, weight: float, share: float
+    ended: Floats, weights: Floats, reached: Floats, location: Floats, scale: Floats, share: float
 ) -> float:
-    """The value that `share` of all tasks are expected to exceed, counting those that have ended and the others."""
-    wanted = share * (len(ended) * ended_weight + len(reached) * weight)
+    """The value that `share` of all tasks are expected to exceed. The weights of those that have ended come first."""
+    wanted = share * weights.sum()
     low, high = np.inf, -np.inf
     for value in ended:
         low, high = min(low, value), max(high, value)
@@ -58,12 +58,12 @@ def upper_quantile(
         high = max(high, reached[row], location[row] + 8 * scale[row])
     high += 1.0
     while high - low > 1e-3:
-        middle, ended_above, others_above = (low + high) / 2, 0, 0.0
+        middle, above = (low + high) / 2, 0.0
         for row in range(len(ended)):
-            ended_above += ended[row] > middle
+            above += weights[row] * (ended[row] > middle)
         for row in range(len(reached)):
-            others_above += _chance_beyond(middle, reached[row], location[row], scale[row])
-        low, high = (middle, high) if ended_above * ended_weight + others_above * weight > wanted else (low, middle)
+            above += weights[len(ended) + row] * _chance_beyond(middle, reached[row], location[row], scale[row])
+        low, high = (middle, high) if above > wanted + 1e-9 else (low, middle)
     return float(high)
 
 

@@ -17,7 +17,7 @@ from jobcast.core.errors import UnavailableError, UsageError
 TIMEOUT_S = 30.0
 MAX_WAITING = 10_000
 _TRIES = 3
-_VARIABLES = ("job", "task", "machine", "cause")
+_VARIABLES = ("event", "job", "task", "machine", "cause")
 
 Row = Mapping[str, object]
 
@@ -61,7 +61,8 @@ class Hook:
                 last_failure = None
             except Exception as error:  # The later flags must still go out.
                 if str(error) != last_failure:
-                    self._remarks.put(f"{self._name} failed for task {row['task']}: {error}")
+                    subject = f"task {row['task']}" if row.get("task") else f"job {row['job']}"
+                    self._remarks.put(f"{self._name} failed for {subject}: {error}")
                 last_failure = str(error)
             self._waiting.task_done()
 
@@ -76,7 +77,7 @@ def command_hook(command: str) -> Hook:
         raise UsageError(f"--on-flag names no program that can be run: {command!r}")
 
     def deliver(row: Row) -> None:
-        variables = {f"JOBCAST_{name.upper()}": str(row[name] or "").replace("\0", "") for name in _VARIABLES}
+        variables = {f"JOBCAST_{name.upper()}": str(row.get(name) or "").replace("\0", "") for name in _VARIABLES}
         text = json.dumps(row) + "\n"
         try:
             done = subprocess.run(

@@ -31,7 +31,7 @@ class WatchRecorder:
     def __init__(self, folder: Path, options: MonitorOptions) -> None:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"cannot record in {folder}: it is not a new or empty folder")
-        self._folder = folder
+        self.folder = folder
         self._lines: list[bytes] = []
         self._options = {"version": FORMAT_VERSION, **asdict(options)}
 
@@ -43,12 +43,12 @@ class WatchRecorder:
         if not lines:
             return
         with self._writing():
-            if not (self._folder / _SETTINGS).exists():
-                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            if not (self.folder / _SETTINGS).exists():
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
                 for name in (_SETTINGS, _EVENTS):
-                    (self._folder / name).touch(0o600)
-                (self._folder / _SETTINGS).write_bytes(msgspec.json.encode(self._options))
-            with (self._folder / _EVENTS).open("ab") as log:
+                    (self.folder / name).touch(0o600)
+                (self.folder / _SETTINGS).write_bytes(msgspec.json.encode(self._options))
+            with (self.folder / _EVENTS).open("ab") as log:
                 log.writelines(lines)
 
     def finish(self, hung: tuple[str, str] | None, clock: float) -> None:
@@ -56,11 +56,11 @@ class WatchRecorder:
         if hung:
             self.add(TaskSample(*hung, math.nextafter(clock, -math.inf)))
         self.save()
-        if not (self._folder / _EVENTS).exists():
+        if not (self.folder / _EVENTS).exists():
             return
-        with self._writing(), tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as scratch:
+        with self._writing(), tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
             parts: dict[str, list[pl.LazyFrame]] = {"samples": [], "jobs": [], "tasks": []}
-            for batch in event_log_tasks(open_sources(self._folder / _EVENTS, ReadOptions(), ReadReport())):
+            for batch in event_log_tasks(open_sources(self.folder / _EVENTS, ReadOptions(), ReadReport())):
                 for name, rows in {"tasks": batch.tasks, "samples": batch.samples, "jobs": batch.expected}.items():
                     if len(rows):
                         rows.write_parquet(part := Path(scratch, f"{name}-{len(parts[name])}"))
@@ -70,18 +70,18 @@ class WatchRecorder:
                 if frames:
                     pl.concat(frames, how="diagonal").sink_parquet(Path(scratch, name))
                     Path(scratch, name).chmod(0o600)
-                    Path(scratch, name).replace(self._folder / f"{name}.parquet")
-            (self._folder / _EVENTS).unlink()
+                    Path(scratch, name).replace(self.folder / f"{name}.parquet")
+            (self.folder / _EVENTS).unlink()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise JobcastError(f"cannot record in {self._folder}: {error.strerror or error}") from error
+            raise JobcastError(f"cannot record in {self.folder}: {error.strerror or error}") from error
         except pl.exceptions.ComputeError as error:  # This is how Polars tells of a full disk.
             cause, remedy = str(error).rpartition("IO error: ")[2], "the events are kept there, and replay reads them"
-            raise JobcastError(f"cannot record in {self._folder}: {cause}; {remedy}") from error
+            raise JobcastError(f"cannot record in {self.folder}: {cause}; {remedy}") from error
 
 
 def recorded_options(trace: Paths) -> MonitorOptions | None:

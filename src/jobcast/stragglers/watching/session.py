@@ -1,33 +1,39 @@
 """One run of `jobcast watch`: a feed's polls go in, and flags, remarks and actions come out."""
 
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from jobcast.core.alerts import Alert, Topic
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import JobcastError
 from jobcast.core.flags import Cause, Flag, JobStatus, flag_row
-from jobcast.core.task_events import Event
+from jobcast.core.task_events import Event, TaskEnd
 from jobcast.core.task_feeds import Poll, Remedies
 from jobcast.stragglers.monitor import Monitor
 from jobcast.stragglers.run_times.earlier import EarlierRun
 from jobcast.stragglers.settings import QUIET_BELOW_S, MonitorSettings
 from jobcast.stragglers.watching.mitigator import Mitigator
+from jobcast.stragglers.watching.outcomes import Outcomes
 from jobcast.stragglers.watching.recorder import WatchRecorder
 
 _EARLIER_TITLES = 1_000
+_REMEMBERED_NAMES = 50_000
 _SECOND_LOOK_S = 2.0
 
 
 @dataclass(frozen=True)
 class Notice:
-    flag: Flag
+    about: Flag | Alert
+    name: str
+    """What people call its task."""
     command: str | None
     """What follows the advice on this engine."""
 
     def as_row(self) -> dict[str, object]:
-        return flag_row(self.flag) | {"command": self.command}
+        row = {"event": Topic.FLAG, **flag_row(self.about)} if isinstance(self.about, Flag) else self.about.as_row()
+        return row | {"command": self.command}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,15 @@ class Update:
     notices: Sequence[Notice]
     remarks: Sequence[str]
     actions: Sequence[str] = ()
+    ends: Sequence[dict[str, object]] = ()
+    """Of jobs, as rows."""
+
+    def rows(self, topics: Collection[Topic] | None) -> list[dict[str, object]]:
+        """Without topics, the flags alone, which then need no `event` to tell them apart."""
+        rows = [*(notice.as_row() for notice in self.notices), *map(dict, self.ends)]
+        if topics is None:
+            return [row for row in rows if row.pop("event", None) is Topic.FLAG]
+        return [row for row in rows if row["event"] in topics]
 
 
 class WatchSession:
@@ -49,6 +64,14 @@ class WatchSession:
     ) -> None:
         self._monitor = Monitor(settings, earlier=earlier, on_event=self._record)
         self.recording_error: JobcastError | None = None
+        self.outcomes = Outcomes()
+        self.resubmit: str | None = None
+        self.explain = str(recorder.folder) if recorder else None
+        self._names: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._feed_statuses: dict[str, JobStatus] = {}
+        self._with_ends: dict[str, None] = {}
+        """The jobs in which a task has ended since the last poll."""
+        self._told_over: set[str] = set()
         self._remedies = remedies
         self._recorder = recorder
         self._mitigator = mitigator
@@ -70,16 +93,30 @@ class WatchSession:
     @property
     def jobs(self) -> list[str]:
         """Oldest first."""
-        return self._monitor.jobs
+        return [*self._monitor.jobs, *self._feed_statuses]
 
     @property
     def running_jobs(self) -> list[str]:
-        return self._monitor.running_jobs
+        return [*self._monitor.running_jobs, *(job for job, status in self._feed_statuses.items() if status.running)]
+
+    @property
+    def has_failures(self) -> bool:
+        """Engines cancel tasks that they no longer need, so a cancelled one counts only if it is left undone."""
+        return bool(self.resubmit) or any(any(each.failed.values()) for each in self.outcomes.by_job.values())
+
+    @property
+    def has_flags(self) -> bool:
+        return any(each.flagged for each in self.outcomes.by_job.values())
+
+    def name(self, job: str, task: str) -> str:
+        return self._names.get((job, task), task)
 
     def title(self, job: str) -> str | None:
         return self._titles.get(job)
 
     def status(self, job: str) -> JobStatus:
+        if job in self._feed_statuses:
+            return self._feed_statuses[job]
         if job not in self.jobs:
             return JobStatus(job, self.clock, None, 0, 0, 0, 0, True, None, None, None)
         if job not in self._statuses:
@@ -88,7 +125,7 @@ class WatchSession:
 
     def current_flags(self, job: str) -> list[Flag]:
         if job not in self._current_flags:
-            self._current_flags[job] = self._monitor.current_flags(job)
+            self._current_flags[job] = [] if job in self._feed_statuses else self._monitor.current_flags(job)
         return self._current_flags[job]
 
     def take(self, poll: Poll) -> Update:
@@ -100,14 +137,23 @@ class WatchSession:
                 self._monitor.observe(event)
             flags = self._monitor.advance(poll.seen_until)
         self._titles |= poll.titles
+        self._feed_statuses |= {status.job: status for status in poll.statuses}
+        self.resubmit = self.resubmit if poll.resubmit is None else poll.resubmit
+        self.explain = poll.explain or self.explain
+        self._names |= poll.names
+        while len(self._names) > _REMEMBERED_NAMES:
+            self._names.popitem(last=False)
         if len(self._titles) > _EARLIER_TITLES + len(jobs := self.jobs):
             self._titles = {job: self._titles[job] for job in (*jobs, *poll.titles) if job in self._titles}
         remarks = [*poll.remarks, *self._save(), *self._troubles(final=False), *self._slow_machines(flags)]
-        notices = self._notices([*flags, *poll.flags])
+        notices = self._notices([*flags, *poll.flags], poll.alerts)
         remarks += [*self._too_quiet(), *self._later_relaunches(notices)]
-        return Update(notices, remarks, self._mitigate(poll.flags))
+        over = [] if poll.sizes_grow else list(filter(self._monitor.has_succeeded, self._with_ends))
+        self._with_ends = {}
+        return Update(notices, remarks, self._mitigate(poll.flags), self._ends(over))
 
-    def finish(self) -> Update:
+    def finish(self, *, is_over: bool = True) -> Update:
+        """`is_over` is false if the watch is stopped before the work."""
         self._statuses, self._current_flags = {}, {}
         flags = self._monitor.flush()
         remarks = self._troubles(final=True)
@@ -116,9 +162,23 @@ class WatchSession:
                 self._recorder.finish(self._monitor.any_running_task(), self.clock)
         except JobcastError as error:
             self.recording_error = error
-        return Update(self._notices(flags), remarks)
+        return Update(self._notices(flags, ()), remarks, ends=self._ends(self.jobs if is_over else []))
+
+    def _ends(self, jobs: list[str]) -> list[dict[str, object]]:
+        statuses = [self.status(job) for job in jobs if job not in self._told_over]
+        self._told_over = self._told_over.union(jobs).intersection(self.jobs) if jobs else self._told_over
+        return [
+            {"event": Topic.END, "title": self.title(status.job)}
+            | {name: getattr(status, name) for name in ("job", "time", "expected", "succeeded", "failed", "flagged")}
+            | {"failed_tasks": self.outcomes[status.job].failed, "flagged_tasks": self.outcomes[status.job].flagged}
+            | {"resubmit": self.resubmit or None, "explain": self.explain}
+            for status in statuses
+        ]
 
     def _record(self, event: Event) -> None:
+        self.outcomes.observe(event)
+        if isinstance(event, TaskEnd):
+            self._with_ends[event.job] = None
         if self._recorder:
             self._recorder.add(event)
 
@@ -131,11 +191,16 @@ class WatchSession:
             return [f"{error}; the watch goes on without recording"]
         return []
 
-    def _notices(self, flags: Sequence[Flag]) -> list[Notice]:
-        if not self._remedies:
-            return [Notice(flag, None) for flag in flags]
-        remedies = [self._remedies.for_flag(flag, self.status(flag.job)) for flag in flags]
-        return [Notice(flag, remedy.command if remedy else None) for flag, remedy in zip(flags, remedies, strict=True)]
+    def _notices(self, flags: Sequence[Flag], engine_alerts: Sequence[Alert]) -> list[Notice]:
+        notices, remedies = [], self._remedies
+        for flag in flags:
+            self.outcomes.flag(flag)
+            remedy = remedies.for_flag(flag, self.status(flag.job)) if remedies else None
+            notices.append(Notice(flag, self.name(flag.job, flag.task), remedy.command if remedy else None))
+        for alert in (*self._monitor.take_alerts(), *engine_alerts):
+            command = remedies.for_alert(alert) if remedies else None
+            notices.append(Notice(alert, self.name(alert.job, alert.task or ""), command))
+        return sorted(notices, key=lambda notice: notice.about.time)
 
     def _mitigate(self, engine_flags: Sequence[Flag]) -> list[str]:
         """A flag is looked at again at each poll, since its cause and its time left grow surer."""
@@ -153,7 +218,7 @@ class WatchSession:
         """A task is flagged once, and that a relaunch would gain may show only later."""
         if self._mitigator or not (self._remedies and self._remedies.can_act):
             return []
-        told = {(notice.flag.job, notice.flag.task): notice.command for notice in notices}
+        told = {(each.about.job, each.about.task): each.command for each in notices if isinstance(each.about, Flag)}
         flags = {(job, flag.task): flag for job in self.running_jobs for flag in self.current_flags(job)}
         self._offered &= flags.keys()
         remarks = []
@@ -184,7 +249,7 @@ class WatchSession:
 
     def _too_quiet(self) -> list[str]:
         """Told once, if the first job's tasks are so short that a long tail would go unflagged."""
-        jobs = self.running_jobs if self._may_be_too_quiet else []
+        jobs = self._monitor.running_jobs if self._may_be_too_quiet else []
         if not jobs or (typical_s := self.status(jobs[0]).typical_s) is None:
             return []
         self._may_be_too_quiet = False

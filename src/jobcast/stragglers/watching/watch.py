@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from jobcast.core.alerts import Alert
 from jobcast.core.errors import UsageError
 from jobcast.core.flags import Flag, JobStatus
 from jobcast.core.task_events import JobSize
@@ -50,6 +51,10 @@ class Watch:
         Without a time, the clock moves just past the latest event.
         """
         return self._monitor.flush() if time is None else self._monitor.advance(time)
+
+    def alerts(self) -> list[Alert]:
+        """The failures, and the warnings of limits, that the clock has passed since the last call."""
+        return self._monitor.take_alerts()
 
     def status(self, job: str) -> JobStatus:
         """The counts and the finish forecast, from the events before the clock."""

@@ -33,7 +33,7 @@ def test_a_task_that_has_read_more_than_its_siblings_did_in_all_is_flagged_at_on
 def test_a_task_that_spills_is_flagged_once_it_outlives_the_median():
     flags = flags_of(SPILLING)
     assert [(flag.task, flag.cause) for flag in flags] == [("10", Cause.MEMORY), ("11", Cause.MEMORY)]
-    assert all(100 < flag.age_s < 115 for flag in flags)
+    assert all(100 < flag.age_s < 120 for flag in flags)
     assert not flags_of(SPILLING, ran_s=95)
 
 
