@@ -47,10 +47,10 @@ def test_the_file_of_forecasts_gives_the_printed_figures_and_the_report_stands_a
 @pytest.mark.parametrize(
     ("jobs", "coverage", "coverage_long", "error_s", "words"),
     [
-        (500, 0.9, None, 600, "Trust the intervals, and take a single forecast time as a good guide: 90%"),
+        (500, 0.9, None, 600, "Trust the intervals; take a single forecast time as a good guide: 90%"),
         (500, 0.9, 0.7, 2400, r"Trust the intervals \(but only 70% held .* as a rough guide"),
         (500, 0.9, 0.0, 2400, r"Trust the intervals \(but only 0% held"),
-        (500, 0.7, 0.9, 7200, "Do not rely on the intervals, and do not rely on .* off by 2 h .* mean was 1 h"),
+        (500, 0.7, 0.9, 7200, "Do not rely on the intervals; do not rely on .* off by 2 h .* averaged 1 h"),
         (20, 0.9, 0.9, 600, "There are too few forecasts to judge"),
     ],
 )

@@ -63,7 +63,7 @@ class WaitsOfSize:
     resource: str  # `cpus`, `gpus` or `nodes`.
     least: int
     most: int
-    limit_s: int | None  # At most: 15 min, 1, 4, 12, 24 or 48 h. None for longer ones, or if none is known.
+    limit_s: int | None  # At most: 15 min, 1, 4, 12 or 24 h. None for longer ones, or if none is known.
     jobs: int
     median_s: float
 

@@ -37,11 +37,11 @@ def verdict(result: Backtest) -> str:
         times = (
             f"take a single forecast time as a {'rough' if error_s > max(0.4 * actual_s, MINUTE_S) else 'good'} guide"
         )
-    advice = f"{intervals}, and {times}" if scores["jobs"] >= _MIN_TO_JUDGE else "There are too few forecasts to judge"
+    advice = f"{intervals}; {times}" if scores["jobs"] >= _MIN_TO_JUDGE else "There are too few forecasts to judge"
     return (
         f"{advice}: {scores['coverage']:.0%} of the {_TARGETS[result.target]} fell inside their "
-        f"{result.confidence * 100:g}% interval, and {scores['model']} was off by {format_duration(round(error_s))} on "
-        f"average, where the mean was {format_duration(round(actual_s))}."
+        f"{result.confidence * 100:g}% interval, and the model {scores['model']} was off by "
+        f"{format_duration(round(error_s))} on average, where they averaged {format_duration(round(actual_s))}."
     )
 
 

@@ -60,6 +60,6 @@ def plot(
 
 def label_durations(axis: Axis) -> None:
     """Label a logarithmic axis of seconds with round durations."""
-    axis.set_major_locator(FixedLocator([0, 10, MINUTE_S, 10 * MINUTE_S, HOUR_S, 6 * HOUR_S, DAY_S, WEEK_S]))
+    axis.set_major_locator(FixedLocator([0, 5, MINUTE_S, 10 * MINUTE_S, 2 * HOUR_S, DAY_S, 2 * WEEK_S]))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda seconds, _: format_duration(seconds)))

@@ -13,7 +13,7 @@ from jobcast.core.statuses import WaitsOfSize
 WINDOWS_S = (4 * HOUR_S, DAY_S, WEEK_S, 4 * WEEK_S, 8 * WEEK_S)
 PERCENTILES = (0, 25, 50, 75, 90, 95, 100)
 MIN_JOBS_OF_SIZE = 5
-_LIMITS_S = (HOUR_S // 4, HOUR_S, 4 * HOUR_S, 12 * HOUR_S, DAY_S, 2 * DAY_S)
+_LIMITS_S = (HOUR_S // 4, HOUR_S, 4 * HOUR_S, 12 * HOUR_S, DAY_S)
 _MOST_TERMS = 4
 _MOST_ROUNDS = 300
 _RESOLUTION_S = 1.0  # Logs round to seconds, so a term with a shorter mean would fit only the rounding.

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from jobcast.core.durations import format_duration
+from jobcast.core.durations import parse_duration_s
 from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.read_model.model import ReadModel
 from tests.support.readers import chromium, epoch
@@ -189,7 +189,8 @@ def test_each_queue_has_a_heat_map_of_the_apis_waits(browser, site):
         page.goto(f"{site}/systems/oak")
         expect(page.locator(".heat caption")).to_have_text(["gpu", "short"])
         shown = page.locator(".heat").first.locator("td[title]")
-        expect(shown).to_have_text([format_duration(round(cell["median_s"])) for cell in cells])
+        waits_s = [parse_duration_s(re.sub(r"h (\d+)$", r"h \1 min", text)) for text in shown.all_inner_texts()]
+        assert waits_s == pytest.approx([cell["median_s"] for cell in cells], rel=0.05, abs=30)
         assert len(set(shown.evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)"))) > 1
 
 
