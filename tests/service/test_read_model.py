@@ -69,8 +69,9 @@ def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_mo
         )
     assert len(served) == read_model.system("alder").counts.waiting > 10
     assert [job.position for job in served] == list(range(1, len(served) + 1))
-    expected = made.remaining.shifted(site.now - served[0].time).quantiles_s
-    assert np.concatenate([job.start.quantiles_s for job in served]) == pytest.approx(expected)
+    now = read_model.answer_jobs("alder", [served[0].job], ForecastOptions()).time
+    waits_s = np.concatenate([read_model.wait("alder", job.job).quantiles_s for job in served])
+    assert waits_s == pytest.approx(made.remaining.shifted(site.now - now).quantiles_s)
 
 
 def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypatch):
@@ -79,7 +80,7 @@ def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypat
     fresh = demo_read_model(folder)
     job = fresh.waiting("alder").jobs[-1]
     (answer,) = fresh.answer_jobs("alder", [job.job], ForecastOptions(), finishes=True).jobs
-    assert answer.finish == ForecastOptions().moment(job.time, job.finish)
+    assert answer.finish == job.finish
     assert all(offer.start for offer in fresh.offers(Request(cpus=5, limit_s=1000, user="ada", memory_per_cpu_mb=100)))
 
 
@@ -108,7 +109,7 @@ def test_until_the_first_training_ends_forecasts_are_the_plan_and_say_so(store):
     assert (read_model.system("oak").trained_at, read_model.system("oak").notes) == (None, (UNTRAINED_NOTE,))
     job, (offer,) = read_model.job("oak", "2"), read_model.offers(Request(limit_s=600))
     assert (job.from_plan, offer.from_plan) == (True, True)
-    assert 0 < job.start.interval(0.9)[1] < offer.start.interval(0.9)[1]
+    assert 0 < job.wait.high_s < offer.start.interval(0.9)[1]
 
 
 def test_each_location_fails_alone(read_model):
@@ -174,16 +175,22 @@ def test_an_owner_sees_only_their_own_jobs(read_model, folder):
 
 def test_a_quiet_feed_is_stale_and_keeps_its_queue(store):
     clock = [T]
-    read_model = ReadModel(ServiceSettings(systems={"oak": {"token": "t" * 16}}), store, lambda: clock[0])
+    read_model = ReadModel(
+        ServiceSettings(systems={"oak": {"token": "t" * 16, "private_data": []}}), store, lambda: clock[0]
+    )
     with pytest.raises(UnavailableError, match="no forecasts for oak yet"):
         read_model.queues("oak")
     archive(store, "oak", snapshot(T, {"job": "1", "submit": T - 5}))
     Refresher(store, "oak").refresh()
     read_model.reload()
     assert not read_model.system("oak").stale
+    assert read_model.job("oak", "1").start
     clock[0] += 601
     assert (read_model.system("oak").stale, read_model.system("oak").counts.waiting) == (True, 1)
     assert read_model.readiness().problems == ("oak is stale",)
+    answer = read_model.answer_jobs("oak", ["1"], ForecastOptions(), finishes=True)
+    assert (answer.jobs[0].start, answer.jobs[0].finish) == (None, None)
+    assert "last heard from 10 min ago" in answer.notes[0]
 
 
 def test_a_system_that_is_left_out_of_the_settings_is_not_served(store):

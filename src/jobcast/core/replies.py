@@ -17,9 +17,13 @@ class Wait:
     high_s: float
 
 
+def wait_until(start: TimeForecast | None, now: float) -> Wait | None:
+    return None if start is None else Wait(*(max(round(time - now), 0) for time in (start.time, start.low, start.high)))
+
+
 @dataclass(frozen=True)
-class JobFacts:
-    """What is told of a job at any confidence."""
+class JobForecast:
+    """A job that was submitted. It has a `wait` and a `start` only while it is pending and can start."""
 
     system: str
     job: str
@@ -38,14 +42,8 @@ class JobFacts:
     why: str | None
     reasons: tuple[str, ...]
     from_plan: bool  # There is too little history to learn from.
-
-
-@dataclass(frozen=True)
-class JobForecast(JobFacts):
-    """A job that was submitted. It has a `wait` and a `start` only while it is pending and can start."""
-
     as_of: float  # When the queue was last seen.
-    stale: bool  # The feed has been quiet since.
+    stale: bool  # The feed has been quiet since, so there are no forecasts.
     confidence: float
     wait: Wait | None
     start: TimeForecast | None

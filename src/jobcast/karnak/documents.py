@@ -11,11 +11,11 @@ from markupsafe import Markup
 
 from jobcast.core.durations import MINUTE_S
 from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.replies import JobForecast, WaitingJobs
 from jobcast.core.statuses import Counts, JobMeans, QueueStatus, SystemStatus
 from jobcast.core.text import counted
 from jobcast.karnak.formats import TEXT, Document, TextTable, Tree, hms
 from jobcast.karnak.questions import Question
-from jobcast.service.read_model.views import JobPage, ServedJob
 from jobcast.service.web.limits import LATEST_TIME
 from jobcast.service.web.rendering import instant, time_element
 from jobcast.waits.answers.groups import RANKS_NOTE, cut_into_groups
@@ -137,7 +137,7 @@ class Predictions:
         self._heading = f"Predicted Wait Time{_HMS}" if self._is_wait else f"Predicted Start Time\n{self._zone_name}"
         self._job_headings = [f"Submit Time\n{self._zone_name}", "Processors", f"Requested Wall Time{_HMS}"]
 
-    def waiting(self, system: SystemStatus, page: JobPage) -> Document:
+    def waiting(self, system: SystemStatus, page: WaitingJobs) -> Document:
         jobs = [self._job_tree(job) | {"RequestedWallTime": _in_minutes(job.limit_s)} for job in page.jobs]
         tree = {"Name": system.name, "WaitingJobs": {"@time": instant(system.as_of or self._now), "Job": jobs}}
         generation = f"v2/{self._kind}/" if self._second_generation else ""
@@ -150,19 +150,19 @@ class Predictions:
         cut = [f"These are {len(rows)} of the {total} waiting jobs."] * (len(rows) < total)
         return Document(table.caption, "System", tree, [table, *cut, *self._staleness(system)])
 
-    def queued(self, system: SystemStatus, job: ServedJob, percent: int) -> Document:
+    def queued(self, system: SystemStatus, job: JobForecast, wait: Distributions | None, percent: int) -> Document:
         tree = {"@time": instant(self._now), "System": job.system, "Queue": job.queue or "", **self._job_tree(job)}
         remarks = self._staleness(system)
         if job.started is not None:
             tree |= {"WaitTime": _in_minutes(0)} if self._is_wait else {"StartTime": instant(job.started)}
             cells = ["0" if self._is_wait else self._clock(job.started), "±0"]
-        elif job.start is None or system.stale:
+        elif wait is None:
             remarks = remarks or [f"There is no prediction: {job.why or f'the job is {job.state}'}."]
             tree["Error"] = remarks[0]
             cells = ["unknown", "±unknown"]
         else:
-            prediction, cell = self._prediction(job.time + job.start.median()[0])
-            spread_s = plus_or_minus_s(job.start, percent)
+            prediction, cell = self._prediction(self._now + wait.median()[0])
+            spread_s = plus_or_minus_s(wait, percent)
             interval = {"@units": "minutes", "@confidence": percent, TEXT: math.ceil(spread_s / MINUTE_S)}
             tree |= {**prediction, "ConfidenceInterval": interval}
             cells = [cell, f"±{hms(spread_s)}"]
@@ -235,11 +235,11 @@ class Predictions:
             return {"WaitTime": _in_minutes(start - self._now)}, hms(start - self._now)
         return {"StartTime": instant(start)}, self._clock(start)
 
-    def _job_tree(self, job: ServedJob) -> dict[str, object]:
+    def _job_tree(self, job: JobForecast) -> dict[str, object]:
         sizes = {"Processors": round(job.cpus or 0), "RequestedWallTime": _minutes(job.limit_s)}
         return {"Identifier": job.job, "SubmitTime": instant(job.submit), **sizes}
 
-    def _job_cells(self, job: ServedJob) -> list[str]:
+    def _job_cells(self, job: JobForecast) -> list[str]:
         return [self._clock(job.submit), str(round(job.cpus or 0)), hms(job.limit_s or 0)]
 
     def _clock(self, moment: float) -> str:

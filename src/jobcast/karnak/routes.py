@@ -89,8 +89,9 @@ async def _waiting(call: _Call) -> Response:
 
 async def _queued(call: _Call) -> Response:
     system, percent = call.system(), questions.confidence_percent(call.query.get("confidence"))
-    job = call.context.read_model.job(system.name, call.parts["job"], viewer=call.context.viewer())
-    return call.reply(call.predictions().queued(system, job, percent))
+    read_model, name, viewer = call.context.read_model, call.parts["job"], call.context.viewer()
+    job, wait = read_model.job(system.name, name, viewer=viewer), read_model.wait(system.name, name, viewer=viewer)
+    return call.reply(call.predictions().queued(system, job, wait, percent))
 
 
 async def _index(call: _Call) -> Response:

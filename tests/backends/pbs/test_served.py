@@ -63,12 +63,13 @@ def test_a_live_site_answers_as_its_login_node_does(served, system):
     assert "at most 8 CPUs" in site.run("would", site.script("never.pbs"), *there).stdout
 
 
-def test_a_job_past_its_forecast_still_has_an_interval(served):
+def test_a_job_past_its_forecast_has_an_interval_until_its_system_is_stale(served):
     store, settings = served[2].store, served[2].settings
-    for later_s in (200, 86400):
-        job = ReadModel(settings, store, lambda later_s=later_s: NOW + later_s).job("polled", "5")
-        low_s, high_s = job.finish.interval(0.9)
-        assert 90 < high_s - low_s < 240  # Its walltime.
+    overdue, stale = (
+        ReadModel(settings, store, lambda at=at: at).job("polled", "5") for at in (NOW + 200, NOW + 86400)
+    )
+    assert 90 < overdue.finish.high - overdue.finish.low < 240  # Its walltime.
+    assert stale.finish is None
 
 
 def test_with_only_a_log_a_request_must_be_like_one_that_ran(served):

@@ -49,11 +49,11 @@ def test_queues_add_up_to_their_system(client):
 
 
 def test_a_forecast_is_the_read_models_distribution_at_any_confidence(client, service):
-    status = service.read_model.job("oak", PENDING)
+    wait, now = service.read_model.wait("oak", PENDING), time.time()
     for confidence in (0.5, 0.83, 0.99):
-        job = client.job("oak", PENDING, confidence=confidence, by=status.time + status.start.quantile(0.8)[0])
-        low, high = (status.time + bound[0] for bound in status.start.interval(confidence))
-        expected = (low, status.time + status.start.median()[0], high)
+        job = client.job("oak", PENDING, confidence=confidence, by=now + wait.quantile(0.8)[0])
+        low, high = (now + bound[0] for bound in wait.interval(confidence))
+        expected = (low, now + wait.median()[0], high)
         assert (job.start.low, job.start.time, job.start.high) == pytest.approx(expected, abs=PASSING_S)
         assert job.start.chance_by == pytest.approx(0.8, abs=0.01)
         assert job.wait.high_s == pytest.approx(job.start.high - time.time(), abs=PASSING_S)
@@ -68,6 +68,11 @@ def test_running_held_and_unknown_jobs_are_told_apart_in_one_call(client):
     assert (held.standing, held.start, held.wait) == ("held", None, None)
     assert (elsewhere.system, elsewhere.job) == ("elm", PENDING)
     assert [one.system for one in answer.missing] == ["oak", "new", "ash"]
+
+
+def test_the_jobs_of_a_stale_system_have_no_forecast(client):
+    jobs = [*client.waiting("quiet"), *client.jobs([("quiet", PENDING), ("quiet", RUNNING)]).jobs]
+    assert [(job.stale, job.wait, job.start, job.finish) for job in jobs] == [(True, None, None, None)] * 3
 
 
 def test_pages_of_waiting_jobs_join_up_in_queue_order(client):

@@ -10,9 +10,11 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+import jobcast
 from jobcast.core.durations import parse_duration_s
 from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.read_model.model import ReadModel
+from jobcast.service.settings import ServiceSettings
 from tests.support.readers import chromium, epoch
 from tests.support.watched import HANGING, SYNTHETIC, as_body, bearer
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, WATCH_TOKENS, serving
@@ -136,14 +138,14 @@ def test_times_are_in_the_readers_zone(browser, site, zone):
 def test_the_form_ranks_queues_across_systems_without_scripts(browser, site):
     with browser.new_page(java_script_enabled=False) as page:
         page.goto(f"{site}/would")
-        page.get_by_label("Hours").fill("6")
+        page.get_by_label("Hours", exact=True).fill("6")
         page.get_by_text("Compare only some queues").click()
         for place in ("long@elm", "long@oak", "short@oak"):
             page.locator(f"[value='{place}']").check()
         page.get_by_role("button", name="Compare").click()
         expect(page.locator("tbody th")).to_have_text(["elm", "oak"])
         expect(page.get_by_role("listitem")).to_have_text("short on oak: the partition allows at most 4 h")
-        expect(page.get_by_label("Hours")).to_have_value("6")
+        expect(page.get_by_label("Hours", exact=True)).to_have_value("6")
 
 
 def test_paging_reaches_every_waiting_job(browser, site):
@@ -161,7 +163,20 @@ def test_a_quiet_feed_is_called_stale_and_keeps_its_queue(web):
     html = web.get("/systems/quiet/jobs").text
     assert "Nothing has been heard" in html
     assert f">{PENDING}<" in html
-    assert ">unknown<" in web.get("/would?cpus=1&at=long@quiet").text
+    assert "long on quiet</b>: nothing has been heard" in web.get("/would?cpus=1&at=long@quiet").text
+
+
+def test_the_ranking_has_titles_times_beside_labels_and_the_warning_of_a_plan(service, web):
+    titled = ServiceSettings(systems={"elm": {"token": "t" * 16, "title": "Elm & Co", "stale_after_s": 3600}})
+    with serving(replace(service, read_model=ReadModel(titled, service.store))) as url:
+        times, labels = (web.get(f"{url}/would?cpus=1&at=long@elm&format={form}").text for form in ("raw", "labels"))
+    assert "long on Elm &amp; Co," in times
+    assert "too little history to learn from" in times
+    assert "are ranks" in labels
+    assert re.search(r">Fast</span></td>\s*<td>\d+ s</td>", labels)
+    queues = jobcast.Client(str(web.base_url)).would(cpus=1, limit_s=3600, locations=["oak", "elm"]).queues
+    marked = web.get("/would?cpus=1&at=oak&at=elm").text.count(">plan</span>")
+    assert marked == sum(one.from_plan for one in queues) % len(queues)
 
 
 def test_the_track_record_shows_quiet_systems_and_those_without_one(service, web):

@@ -15,12 +15,14 @@ import polars as pl
 from jobcast.core.answers import JobsAnswer, OffersAnswer
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
+from jobcast.core.forecasts import Distributions
+from jobcast.core.replies import JobForecast, WaitingJobs
 from jobcast.core.requests import Request
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.service.read_model.index import IndexedSnapshot
 from jobcast.service.read_model.privacy import ANONYMOUS, Viewer, with_privacy
-from jobcast.service.read_model.views import JobPage, Location, Readiness, ServedJob
+from jobcast.service.read_model.views import Location, Readiness
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.database import DamagedDatabaseError, DatabaseUnavailableError
 from jobcast.store.store import Store
@@ -29,6 +31,7 @@ from jobcast.waits.answers.offers import QueueOffer
 from jobcast.waits.answers.options import ForecastOptions
 
 NO_DATABASE = "the database does not answer"
+USUAL_OPTIONS = ForecastOptions()
 _MAX_QUICK_QUEUES = 8
 
 log = logging.getLogger(__name__)
@@ -100,13 +103,14 @@ class ReadModel:
     def waiting(
         self,
         system: str,
+        options: ForecastOptions = USUAL_OPTIONS,
         *,
         queue: str | None = None,
         search: str = "",
         viewer: Viewer = ANONYMOUS,
         offset: int = 0,
         limit: int = 100,
-    ) -> JobPage:
+    ) -> WaitingJobs:
         """In the order of the queue. The search is in ids and the names of queues."""
         snapshot = self._snapshot(system)
         jobs = snapshot.waiting(viewer)
@@ -117,15 +121,20 @@ class ReadModel:
                 pl.any_horizontal(pl.col("job", "queue").str.to_lowercase().str.contains(text, literal=True))
             )
         rows = jobs["row"].slice(min(offset, jobs.height), min(limit, jobs.height)).to_list()
-        return JobPage(jobs.height, offset, snapshot.jobs_at(rows, self._now(snapshot)))
+        now = self._now(snapshot)
+        return WaitingJobs(jobs.height, offset, tuple(snapshot.job(row, now, options) for row in rows))
 
-    def job(self, system: str, job: str, *, viewer: Viewer = ANONYMOUS) -> ServedJob:
+    def job(
+        self, system: str, job: str, options: ForecastOptions = USUAL_OPTIONS, *, viewer: Viewer = ANONYMOUS
+    ) -> JobForecast:
         """One that is waiting, is running, or ended in the last day."""
         snapshot = self._snapshot(system)
-        if (found := snapshot.job(job, viewer, self._now(snapshot))) is None:
-            hint = ", or it is not yours; only its owner, once signed in, sees a job" if snapshot.owners_only else ""
-            raise NotFoundError(f"there is no job {job[:100]!r} on {system}{hint}")
-        return found
+        return snapshot.job(_row_of(snapshot, job, viewer), self._now(snapshot), options)
+
+    def wait(self, system: str, job: str, *, viewer: Viewer = ANONYMOUS) -> Distributions | None:
+        """The whole distribution behind the job's `start`, in seconds from now."""
+        snapshot = self._snapshot(system)
+        return snapshot.wait(_row_of(snapshot, job, viewer), self._now(snapshot))
 
     def is_for_owners_only(self, system: str) -> bool:
         return self._snapshot(system).owners_only
@@ -191,7 +200,8 @@ class ReadModel:
         self._tried_at[system] = saved.saved_at
         try:
             published = PublishedSnapshot.from_bytes(saved.data)
-            return IndexedSnapshot(system, published, with_privacy(published.cluster, system, self._settings))
+            cluster = with_privacy(published.cluster, system, self._settings)
+            return IndexedSnapshot(system, published, cluster, self._settings.system(system).stale_after_s)
         except JobcastError as error:
             log.warning("a snapshot cannot be read", extra={"system": system, "cause": str(error)})
         except Exception:  # It must not keep the other systems from being served.
@@ -207,10 +217,11 @@ class ReadModel:
         return max(self._clock(), snapshot.as_of)
 
     def _is_stale(self, snapshot: IndexedSnapshot) -> bool:
-        return self._clock() - snapshot.as_of > self._settings.system(snapshot.system).stale_after_s
+        return self._clock() > snapshot.stale_at
 
     def _notes(self, snapshot: IndexedSnapshot) -> tuple[str, ...]:
-        stale = f"This system was last heard from {format_duration(self._now(snapshot) - snapshot.as_of)} ago."
+        quiet = format_duration(self._now(snapshot) - snapshot.as_of)
+        stale = f"This system was last heard from {quiet} ago, so the jobs in its queue have no forecasts."
         return (*snapshot.notes, *[stale] * self._is_stale(snapshot))
 
     def _offers_at(self, location: Location, request: Request) -> list[QueueOffer]:
@@ -221,3 +232,10 @@ class ReadModel:
             self.queue(location.system, name)  # It may be a hidden one.
         found = offers.queue_offers(snapshot.outlook, request, self._now(snapshot), public=True)
         return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found
+
+
+def _row_of(snapshot: IndexedSnapshot, job: str, viewer: Viewer) -> int:
+    if (row := snapshot.row_of(job, viewer)) is None:
+        hint = ", or it is not yours; only its owner, once signed in, sees a job" if snapshot.owners_only else ""
+        raise NotFoundError(f"there is no job {job[:100]!r} on {snapshot.system}{hint}")
+    return row

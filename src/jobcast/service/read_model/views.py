@@ -1,12 +1,6 @@
-"""What the service tells its readers. Nothing here holds the name of a user, a project or a job.
-
-Times are UTC epoch seconds. Each `Distributions` has one row, in seconds from the `time` of the record that holds it.
-"""
+"""What routes ask the read model about, and its own state."""
 
 from dataclasses import dataclass
-
-from jobcast.core.forecasts import Distributions
-from jobcast.core.replies import JobFacts
 
 
 @dataclass(frozen=True)
@@ -19,17 +13,3 @@ class Location:
 class Readiness:
     ready: bool
     problems: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class ServedJob(JobFacts):
-    time: float
-    start: Distributions | None  # None unless it is pending and a forecast is meaningful.
-    finish: Distributions | None
-
-
-@dataclass(frozen=True)
-class JobPage:
-    total: int  # Of the jobs that match.
-    offset: int
-    jobs: tuple[ServedJob, ...]

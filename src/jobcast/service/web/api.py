@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from jobcast.core.errors import UnavailableError
 from jobcast.core.replies import JobForecast, JobForecasts, MissingJob, Ranking, WaitingJobs
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
-from jobcast.service.read_model.model import NotFoundError
+from jobcast.service.read_model.model import USUAL_OPTIONS, NotFoundError
 from jobcast.service.read_model.views import Location
 from jobcast.service.web import bodies
-from jobcast.service.web.context import SCOPE_KEY, Context, RequestContext
+from jobcast.service.web.context import SCOPE_KEY, Context
 from jobcast.service.web.limits import MAX_NAME_LENGTH, check_length
-from jobcast.service.web.summaries import job_forecast, ranking
+from jobcast.service.web.summaries import ranking
 from jobcast.waits.answers.groups import group_names
 from jobcast.waits.answers.options import ForecastOptions
 
@@ -31,7 +31,6 @@ _JOB_PARAMETERS = [
     *({"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in ("system", "job")),
     *_VIEW_PARAMETERS,
 ]
-_USUAL_VIEW = ForecastOptions()
 _SMALL_PAGE = 20
 
 
@@ -54,8 +53,8 @@ router = APIRouter(
 @router.get("/systems/{system}/jobs/{job}", response_model=JobForecast, openapi_extra={"parameters": _JOB_PARAMETERS})
 async def job(request: Request) -> Response:
     """The wait, start and finish of one job."""
-    names = request.path_params
-    return as_json(_forecast(request.scope[SCOPE_KEY], names["system"], names["job"], _view(request)))
+    names, context = request.path_params, request.scope[SCOPE_KEY]
+    return as_json(context.read_model.job(names["system"], names["job"], _view(request), viewer=context.viewer()))
 
 
 @router.post("/forecasts/hypothetical", response_model=Ranking)
@@ -75,7 +74,7 @@ async def queued_jobs(context: Context, question: bodies.QueuedQuestion) -> Resp
     view, found, missing = ForecastOptions(question.confidence, question.by), [], []
     for name in question.jobs:
         try:
-            found.append(_forecast(context, name.system, name.job, view))
+            found.append(context.read_model.job(name.system, name.job, view, viewer=context.viewer()))
         except (NotFoundError, UnavailableError) as error:
             missing.append(MissingJob(name.system, name.job, str(error)))
     return as_json(JobForecasts(tuple(found), tuple(missing)))
@@ -120,11 +119,11 @@ async def waiting_jobs(
     view, viewer, length = _view(request), context.viewer(mine=mine), context.page_length(limit)
 
     def reply() -> Response:
-        page = context.read_model.waiting(
-            system, queue=queue, search=search, viewer=viewer, offset=offset, limit=length
+        return as_json(
+            context.read_model.waiting(
+                system, view, queue=queue, search=search, viewer=viewer, offset=offset, limit=length
+            )
         )
-        status = context.read_model.system(system)
-        return as_json(WaitingJobs(page.total, offset, tuple(job_forecast(one, status, view) for one in page.jobs)))
 
     return reply() if length <= _SMALL_PAGE else await context.limiters.answers.run(reply)
 
@@ -135,14 +134,9 @@ async def track_record(context: Context, system: str) -> Response:
     return as_json(context.read_model.track_record(system))
 
 
-def _forecast(context: RequestContext, system: str, job: str, view: ForecastOptions) -> JobForecast:
-    status = context.read_model.job(system, job, viewer=context.viewer())
-    return job_forecast(status, context.read_model.system(system), view)
-
-
 def _view(request: Request) -> ForecastOptions:
     if not request.scope["query_string"]:
-        return _USUAL_VIEW
+        return USUAL_OPTIONS
     given = {name: text for name, text in request.query_params.items() if name in _VIEW_SCHEMAS}
     try:
         question = bodies.ForecastQuestion.model_validate(given, strict=False)

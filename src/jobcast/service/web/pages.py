@@ -19,8 +19,8 @@ from jobcast.service.web.api import ROOT, as_json
 from jobcast.service.web.bodies import PERSONAL_FIELDS, Name
 from jobcast.service.web.context import Context, RequestContext
 from jobcast.service.web.rendering import STATIC_TYPES, Pager, page, static_file
-from jobcast.service.web.summaries import job_forecast, ranking
-from jobcast.waits.answers.groups import group_names
+from jobcast.service.web.summaries import ranking
+from jobcast.waits.answers.groups import RANKS_NOTE, group_names
 from jobcast.waits.answers.options import ForecastOptions
 
 router = APIRouter(include_in_schema=False)
@@ -116,7 +116,7 @@ async def waiting_jobs(
             "jobs.html",
             system=system,
             queues=context.read_model.queues(name),
-            jobs=[job_forecast(job, system, ForecastOptions()) for job in found.jobs],
+            jobs=found.jobs,
             total=found.total,
             owners_only=context.settings.privacy.private or context.read_model.is_for_owners_only(name),
             pager=pager,
@@ -130,16 +130,15 @@ async def waiting_jobs(
 async def one_job(
     context: Context, name: str, job: str, confidence: Annotated[int, Query(ge=1, le=99)] = 90
 ) -> Response:
-    system, status = context.read_model.system(name), context.read_model.job(name, job, viewer=context.viewer())
-    forecast = job_forecast(status, system, ForecastOptions(confidence / 100))
+    system, viewer = context.read_model.system(name), context.viewer()
+    forecast = context.read_model.job(name, job, ForecastOptions(confidence / 100), viewer=viewer)
+    wait, now = context.read_model.wait(name, job, viewer=viewer), time.time()
 
     def reply() -> Response:
         from jobcast.service.web.plots import chance_of_starting
 
-        plot, chances = None, []
-        if status.start is not None and not system.stale:
-            plot = chance_of_starting(status.start, confidence / 100)
-            chances = [(chance, status.time + status.start.quantile(chance)[0]) for chance in _CHANCES]
+        plot = wait and chance_of_starting(wait, confidence / 100)
+        chances = [(chance, now + wait.quantile(chance)[0]) for chance in _CHANCES] if wait else []
         return page(context, "job.html", system=system, job=forecast, plot=plot, chances=chances)
 
     return await context.limiters.pages.run(reply)
@@ -148,7 +147,8 @@ async def one_job(
 @router.get("/would")
 async def hypothetical_job(context: Context, form: Annotated[_JobForm, Query()]) -> Response:
     systems = [system for system in context.read_model.systems() if system.counts]
-    shown: dict[str, Any] = {"form": form, "ranking": None, "complaint": None}
+    shown: dict[str, Any] = {"form": form, "ranking": None, "complaint": None, "ranks_note": RANKS_NOTE}
+    shown["titles"] = {system.name: system.title for system in context.read_model.systems()}
     if form.cpus is not None:
         try:
             offers = await context.offers(_request(context, form), _locations(form.at))
