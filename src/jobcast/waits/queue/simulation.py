@@ -14,6 +14,7 @@ from jobcast.waits.queue.backfill import Demand
 _Numbers = NDArray[np.uint64]
 
 _BACKFILL_DEPTH = 500  # As Slurm's bf_max_job_test.
+_LONG_QUEUE, _EARLY_SHARE = 250, 0.1  # Each end costs a pass over the queue, so jobs that are nearly done end with it.
 
 
 def simulated_waits_s(
@@ -44,6 +45,7 @@ def _simulate(
     running, due_s, end_s = np.empty(count, np.uint64), np.empty(count), np.empty(count)  # In the order of `due_s`.
     free, reserved_s, spare = np.empty(len(sizes)), np.empty(len(sizes)), np.empty(len(sizes))
     queue = np.empty(len(order), np.uint64)
+    early_share = _EARLY_SHARE * (len(order) > _LONG_QUEUE)
     for draw in range(len(runs_s)):
         now_s, active, head, left = 0.0, 0, 0, 0
         for pool in range(len(sizes)):
@@ -103,7 +105,7 @@ def _simulate(
                 now_s = min(now_s, end_s[place])
             kept = 0
             for place in range(active):
-                if end_s[place] <= now_s:
+                if end_s[place] <= now_s + early_share * runs_s[draw, running[place]]:
                     for claim in range(claims):
                         free[pools[running[place], claim]] += amounts[running[place], claim]
                 else:
