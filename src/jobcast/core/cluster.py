@@ -101,6 +101,7 @@ class Node:
     busy_cpus: float = 0
     busy_memory_mb: float = 0
     busy_gpus: float = 0
+    planned: bool = False  # The scheduler keeps it for a pending job.
 
 
 @dataclass(frozen=True)

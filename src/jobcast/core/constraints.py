@@ -5,6 +5,7 @@ A job can start once every pool that it claims has room for it, for as long as i
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -24,3 +25,12 @@ class Constraints:
     pools: pl.DataFrame
     claims: pl.DataFrame  # Of running, pending and hypothetical jobs alike.
     closures: pl.DataFrame  # Reservations: that much of the pool is closed to these jobs between two epoch times.
+    unsure: pl.Series  # Jobs that may not be in the way for long: those that can be preempted, or are only guessed.
+    hides_jobs: bool  # Then the claims are only guessed from the nodes' load.
+
+
+class Room(NamedTuple):
+    """When enough nodes will have room for a job, if all that run there use their time limits."""
+
+    free_s: float = 0
+    unplanned_s: float = 0  # The same, if it may not delay what the scheduler has planned for them.

@@ -18,7 +18,7 @@ from jobcast.waits.queue.records import CPUS, GPUS, NO_GROUP, USER, Records, joi
 _INTERVALS = MEDIAN_COLUMN
 _MISS_RATES = 2 * LEVELS[:_INTERVALS]
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_CLASS_COUNTS = np.array([3, 8, 2, 3, 12, 251])  # By length, question, GPUs, depth in a burst, size and queue.
+_CLASS_COUNTS = np.array([4, 8, 2, 3, 12, 251])  # By length, question, GPUs, depth in a burst, size and queue.
 _GUESSES = 2
 _BURST_DEPTHS = (10, 200)
 _EXAMPLES_PER_STEP = 32
@@ -91,7 +91,7 @@ class Calibration:
 
 
 def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records) -> Indices:
-    """Guesses are a class by themselves, as their errors say nothing about the trees."""
+    """Guesses with and without a snapshot are classes by themselves, as their errors say nothing about the trees."""
     job = jobs.take(rows_of(queries, jobs))
     is_anonymous = (queries["moment"] == SUBMISSION) & (job["groups"][:, USER] == NO_GROUP)
     question = 2 * np.where(is_anonymous, HYPOTHETICAL, queries["moment"]) + queries["has_snapshot"]
@@ -99,8 +99,9 @@ def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records
     size, queue = np.minimum(np.log2(cpus) // 2, _CLASS_COUNTS[-2] - 1), job["queue_code"] % _CLASS_COUNTS[-1]
     depth = np.digitize(job["identical_backlog"], _BURST_DEPTHS)
     columns = (raw.median() > LONG_S, question, gpus > 0, depth, size, queue)
-    classes = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
-    return np.where(is_guess[:, None], _GUESSES, classes)
+    classes: Indices = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
+    classes[is_guess] = _GUESSES + queries["has_snapshot"][is_guess, None]
+    return classes
 
 
 def _corrected(raw_s: Floats, log_corrections: Floats) -> Floats:

@@ -134,9 +134,7 @@ class Forecaster:
 
     def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobForecasts:
         """A row for each placement, if the request alone were submitted there now."""
-        claims = self.site.claims if self.site else None
-        asked = [(JobRequest.placed(request, one), claims.of(request, one) if claims else {}) for one in placements]
-        return self._forecast_requests(asked)
+        return self._forecast_requests(request, [(JobRequest.placed(request, one), one) for one in placements])
 
     def save(self, path: str | PathLike[str]) -> None:
         """The file names users and accounts, so only its owner may read it."""
@@ -233,13 +231,15 @@ class Forecaster:
         wait, run, finish = (found.distributions[target][places] for target in Target)
         return JobForecasts(wait, run, finish, found.is_guess[places], [reasons[place] for place in places])
 
-    def _forecast_requests(self, requests: list[tuple[JobRequest, dict[str, float]]]) -> JobForecasts:
+    def _forecast_requests(self, request: Request, jobs: list[tuple[JobRequest, Placement | None]]) -> JobForecasts:
         found = []
         with self._turn:
-            state = self._served.state
-            for request, claims in requests:
-                supposed = replace(state, stated=state.stated and state.stated.supposing(claims))
-                found.append(self._forecast(supposed, self._served.suppose(request), True))
+            state, site = self._served.state, self.site
+            for job, place in jobs:
+                stated = state.stated
+                if stated and place and site and site.claims:
+                    stated = stated.supposing(site.claims.of(request, place), site.room.of(request, place))
+                found.append(self._forecast(replace(state, stated=stated), self._served.suppose(job), True))
         wait, run, finish = (
             Distributions(np.concatenate([getattr(one, target).quantiles_s for one in found])) for target in Target
         )
@@ -257,7 +257,7 @@ class Forecaster:
             return [one.partition for one in placements], self.forecast_request(request, placements)
         if not (queues := list(request.partitions or self._timeline.queues)):
             raise UsageError("the forecaster has seen no jobs yet; update it first")
-        return queues, self._forecast_requests([(JobRequest.unplaced(request, queue), {}) for queue in queues])
+        return queues, self._forecast_requests(request, [(JobRequest.unplaced(request, one), None) for one in queues])
 
     def _new_learner(self, targets: list[Target]) -> Learner:
         names = {Target.WAIT: self.model, Target.RUN: self.run_model}

@@ -125,7 +125,8 @@ class _Uncalibrated:
         progress: Progress,
     ) -> Self:
         count, times, first = len(queries), queries["time"][rows], 0
-        made = cls(np.zeros((count, len(LEVELS))), *np.zeros((2, count)), *np.zeros((2, count), bool))
+        shape = count, len(LEVELS)
+        made = cls(np.zeros(shape), np.zeros(shape), np.zeros(count), *np.zeros((2, count), bool))
         made.is_calibrated[rows] = model.is_calibrated
         for refit_at in chain(refits, [np.inf]):
             if (last := int(times.searchsorted(refit_at))) > first:
@@ -137,7 +138,7 @@ class _Uncalibrated:
         return made
 
     def within_bounds(self, quantiles_s: Floats) -> Distributions:
-        return Distributions(np.maximum(np.minimum(quantiles_s, self.most_s[:, None]), self.least_s[:, None]))
+        return Distributions(np.maximum(np.minimum(quantiles_s, self.most_s[:, None]), self.least_s))
 
     def then(self, run: Self) -> Self:
         """These waits, each followed by a run. Their sum is calibrated as a whole, and only once."""

@@ -15,7 +15,7 @@ _FROM_HISTORY = (
     *("queue.jobs_ahead", "by_priority_s", "alone_s"),
     *("user.running", "user.earlier_jobs", "gpus", "size.last_wait_s"),
 )
-_FROM_SNAPSHOT = ("jobs_ahead", "plan_s", "alone_s", "earliest_s", "plan_on_hardware_s")
+_FROM_SNAPSHOT = ("jobs_ahead", "plan_s", "alone_s", "earliest_s", "plan_on_limits_s", "plan_on_hardware_s")
 _COLUMNS = [NAMES.index(name) for name in (*_FROM_HISTORY, *(f"snapshot.{name}" for name in _FROM_SNAPSHOT[3:]))]
 _BETTER_COLUMNS = [NAMES.index(f"snapshot.{name}") for name in _FROM_SNAPSHOT[:3]]
 
@@ -31,6 +31,7 @@ class _Facts(NamedTuple):
     gpus: float
     last_wait_s: float
     reserved_s: float
+    on_limits_s: float
     on_hardware_s: float
 
 
@@ -44,7 +45,7 @@ def wait_reasons(features: Features) -> list[list[Reason]]:
 def _reasons(facts: _Facts) -> Iterator[Reason]:
     if facts.reserved_s > 0:
         yield ReasonKind.RESERVATION(Amount(facts.reserved_s, "seconds"))
-    if facts.planned_s > 2 * facts.on_hardware_s + NOTABLE_DELAY_S:
+    if facts.on_limits_s > 2 * facts.on_hardware_s + NOTABLE_DELAY_S:
         yield ReasonKind.AT_A_LIMIT()
     few = {0: ReasonKind.NO_JOB_AHEAD, 1: ReasonKind.ONE_JOB_AHEAD}
     ahead = few.get(int(facts.ahead), ReasonKind.JOBS_AHEAD)(facts.ahead)

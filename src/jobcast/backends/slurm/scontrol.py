@@ -78,6 +78,7 @@ def parse_nodes(text: str) -> list[Node]:
             _hardware(*map(record.text, (*_NODE_KEYS, *_LAYOUT_KEYS))),
             _names(record.text("Partitions")),
             up=is_up(record.text("State") or ""),
+            planned="PLANNED" in (record.text("State") or ""),
             busy_cpus=record.number("CPUAlloc") or 0,
             busy_memory_mb=record.number("AllocMem") or 0,
             busy_gpus=_gpus(record.text("AllocTRES") or "")[0],

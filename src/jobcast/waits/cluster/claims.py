@@ -17,8 +17,10 @@ from jobcast.core.reasons import resource_name
 from jobcast.core.requests import Request
 from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.hardware_pools import HardwarePool, HardwarePools, Need
+from jobcast.waits.cluster.hidden import IS_STAND_IN
 from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
+from jobcast.waits.cluster.room import is_preemptible
 
 _RESOURCES = ("jobs", "cpus", "nodes", "memory_mb", "gpus")
 _NEED = ("queue", "constraint", "wants_gpus", "gpu_type", "wants_shards")
@@ -76,6 +78,8 @@ class Claims:
             pl.DataFrame(list(self._pools.values()), schema=POOL_SCHEMA, orient="row"),
             claims.group_by("job", "pool", maintain_order=True).sum(),
             pl.DataFrame(self._closures, schema=CLOSURE_SCHEMA, orient="row"),
+            jobs.filter(is_preemptible(self._cluster) | IS_STAND_IN)["job"],
+            self._cluster.hides_jobs,
         )
 
     def of(self, request: Request, job: Placement) -> dict[str, float]:

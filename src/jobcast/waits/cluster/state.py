@@ -16,6 +16,7 @@ from jobcast.waits.cluster.fit import Placement
 from jobcast.waits.cluster.hidden import IS_STAND_IN, stand_ins
 from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING, review_queue
+from jobcast.waits.cluster.room import NodeRoom
 
 _MIN_SUSPENDED_S, _MIN_SUSPENDED_SHARE = 2, 0.01
 
@@ -66,6 +67,10 @@ class ClusterState:
     @cached_property
     def claims(self) -> Claims | None:
         return Claims(self.index, self.queue) if self.cluster.nodes else None
+
+    @cached_property
+    def room(self) -> NodeRoom:
+        return NodeRoom(self.index, self.queue)
 
     def releasing(self, ids: list[str]) -> Self:
         """The queue alone, if these jobs were let go now."""

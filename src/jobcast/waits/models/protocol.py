@@ -57,5 +57,5 @@ class Model:
         return np.zeros(len(features), bool)
 
     def bounds_s(self, features: Features) -> tuple[Floats, Floats]:
-        """What no forecast may leave, however it is calibrated."""
-        return np.zeros(len(features)), np.full(len(features), np.inf)
+        """What no forecast may leave, however it is calibrated. The least has a column for each level, or one."""
+        return np.zeros((len(features), 1)), np.full(len(features), np.inf)

@@ -48,4 +48,4 @@ class DefaultRunTimes(Boosted):
     def bounds_s(self, features: Features) -> tuple[Floats, Floats]:
         """The limit binds, unless the job has shown that it does not."""
         left_s = self.column(features, "limit_left_s") + _KILL_DELAY_S
-        return np.zeros(len(features)), np.where(left_s > 0, left_s, np.inf)
+        return np.zeros((len(features), 1)), np.where(left_s > 0, left_s, np.inf)

@@ -11,6 +11,9 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 
+_MAX_PLANNING_STEPS = 300_000  # A plan takes about the square of its jobs.
+_ROUNDING_S = 1e-3
+
 
 class Demand(NamedTuple):
     """Row i is job i's claims, padded with amounts of zero. The running jobs come first."""
@@ -26,6 +29,28 @@ def plan_waits_s(
 ) -> Floats:
     """Seconds from now to the start of each job in `order`. If `alone`, each is planned as if no other were pending."""
     return _plan(*demand, durations_s, durations_s[:running_count].argsort(), order, alone)
+
+
+def replanned_waits_s(
+    demand: Demand, limits_s: Floats, runs_s: Floats, running_count: int, order: Indices, wanted: Indices
+) -> Floats:
+    """The waits of the `wanted` jobs if all run for `runs_s`, and the plan on time limits is made again at each end.
+
+    The longer the queue, the sooner that is given up for one last plan on the run times.
+    """
+    now_s, starts_s = 0.0, np.where(np.arange(len(runs_s)) < running_count, 0, np.inf)
+    for plans_left in range(_MAX_PLANNING_STEPS // len(runs_s) ** 2, -1, -1):
+        running = np.flatnonzero((starts_s <= now_s) & (starts_s + runs_s > now_s))
+        left_s = (limits_s if plans_left else runs_s) + np.minimum(starts_s - now_s, 0)
+        reservations = demand.reservations - (0, now_s, now_s, 0)
+        waits_s = _plan(*demand[:3], reservations, left_s, running[left_s[running].argsort()], order, False)
+        begins = (waits_s < _ROUNDING_S) | (plans_left == 0)
+        starts_s[order[begins]], order = now_s + waits_s[begins], order[~begins]
+        if np.isfinite(starts_s[wanted]).all():
+            break
+        ends_s = starts_s + runs_s
+        now_s = ends_s[ends_s > now_s].min(initial=now_s + waits_s[~begins].min())
+    return starts_s[wanted]
 
 
 @kernel

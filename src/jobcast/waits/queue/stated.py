@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from jobcast.core.constraints import Constraints
+from jobcast.core.constraints import Constraints, Room
 from jobcast.core.durations import DAY_S
 from jobcast.core.forecasts import Floats, Indices, Mask
 from jobcast.waits.queue.backfill import Demand
@@ -27,6 +27,9 @@ class StatedPools:
     rows: Indices  # Sorted, so the hypothetical job comes first.
     pools: Indices
     amounts: Floats
+    unsure_rows: Indices
+    hides_jobs: bool
+    room: Room  # For the hypothetical job.
 
     @classmethod
     def of(cls, constraints: Constraints, rows: Indices, ids: pl.Series, now: float) -> Self:
@@ -48,21 +51,24 @@ class StatedPools:
         reservations = np.array(spans.filter(pl.col("start") < pl.col("end")).to_numpy(), order="C")
         # One more pool than there are, since a claim of nothing needs one even where there is none.
         sizes, is_policy = np.append(pools["size"].to_numpy(), np.inf), np.append(pools["policy"].to_numpy(), False)
+        names, unsure = pools["pool"].to_list(), rows[ids.is_in(constraints.unsure.implode()).to_numpy()]
         rows = np.append(HYPOTHETICAL_ROW, rows)
-        return cls(pools["pool"].to_list(), sizes, is_policy, reservations, rows, numbers, amounts)
+        return cls(
+            names, sizes, is_policy, reservations, rows, numbers, amounts, unsure, constraints.hides_jobs, Room()
+        )
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.names)}
 
-    def supposing(self, claims: dict[str, float]) -> Self:
+    def supposing(self, claims: dict[str, float], room: Room) -> Self:
         """With the hypothetical job's claims. A pool that is not known has no other claims, and so has room."""
         known = sorted((self._numbers[name], amount) for name, amount in claims.items() if name in self._numbers)
         more = (0, 0), (0, max(len(known) - self.pools.shape[1], 0))
         pools, amounts = np.pad(self.pools, more), np.pad(self.amounts, more)
         for column, (number, amount) in enumerate(known):
             pools[0, column], amounts[0, column] = number, min(amount, self.sizes[number])
-        return replace(self, pools=pools, amounts=amounts)
+        return replace(self, pools=pools, amounts=amounts, room=room)
 
     def demand(self, rows: Indices) -> Demand:
         """Without the claims on limits that cannot bind. Most users are far from theirs."""
