@@ -78,7 +78,7 @@ def test_polled_or_pushed_a_waiting_job_starts_when_the_one_before_it_ends(clust
 
     assert_refused(push("pushed"), "cannot reach")
     assert list((tmp_path / "pushed").glob("*.report"))
-    with serving(tmp_path, f"--port={port}", toml=toml) as service:
+    with serving(tmp_path, f"--port={port}", toml=toml, PATH=cluster.path) as service:
         assert push("pushed").returncode == 0
         assert not list((tmp_path / "pushed").glob("*.report"))
         assert_refused(push("other"), "did not take a report (40")

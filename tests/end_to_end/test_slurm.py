@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
-from benchmarks.login_node import store_synthetic_history
+from benchmarks.login_node import synthetic_history
+from jobcast.core.jobs import job_table
 from jobcast.store.store import Blob, Store
 from jobcast.waits.forecaster import Forecaster
 from tests.support import slurm_cluster
@@ -191,16 +193,16 @@ def test_history_keeps_every_attempt_and_is_fetched_once(cluster, shell):
     assert shell.take_calls().count("sacct") == 1
 
 
-def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(once, cluster, shell, monkeypatch):
+def test_with_history_a_model_is_trained_once_and_replaced_if_it_cannot_be_read(once, cluster, shell):
     def saved_model():
         assert not shell.ask("wait")["jobs"][0]["from_plan"]
         return Forecaster.from_bytes(store.blob("loopback", "forecaster").data).fitted_at
 
-    monkeypatch.setenv("JOBCAST_CACHE", shell.variables["JOBCAST_CACHE"])
-    store_synthetic_history(1500)
+    shell.ask("wait")  # It makes the cache.
     occupy(cluster, "--nodes=2", "--exclusive")
     cluster.submit()
     with Store(f"{shell.variables['JOBCAST_CACHE']}/loopback.{socket.gethostname()}.sqlite") as store:
+        store.add_jobs("loopback", job_table(synthetic_history(1500).with_columns(pl.col("job").cast(pl.String))))
         first = saved_model()
         assert saved_model() == first
         store.save_blob("loopback", "forecaster", Blob(b"from another version", 0))

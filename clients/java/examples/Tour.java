@@ -42,7 +42,7 @@ public final class Tour {
 
     private static void showRanking(JobcastClient client, String[] labels) throws IOException {
         for (QueueForecast one : client.would(new HypotheticalJob(2, Duration.ofHours(1)).inLabelledGroups(labels))) {
-            print("would", one.system(), one.queue().orElse("-"), one.group().or(one::unavailable).orElseThrow());
+            print("would", one.system(), one.queue().orElse("-"), one.group().or(one::unavailable).orElse("-"));
         }
     }
 

@@ -162,9 +162,10 @@ def _explain_jobs(jobs: Sequence[JobAnswer], *, in_full: bool) -> None:
 def _said_once(jobs: Sequence[JobAnswer]) -> Iterator[str]:
     """Sentences that differ only in their amounts become one, with ranges."""
     alike: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
-    for job in jobs:
-        for pieces in map(_AMOUNT.split, job.reasons):
-            alike[(*pieces[::2],)][job.job] = pieces[1::2]
+    sentences = ((place, job.job, words) for job in jobs for place, words in enumerate(job.reasons))
+    for _, job, words in sorted(sentences, key=lambda sentence: sentence[0]):
+        pieces = _AMOUNT.split(words)
+        alike[(*pieces[::2],)][job] = pieces[1::2]
     for (first, *later), amounts in alike.items():
         ends = ((min(column, key=_size), max(column, key=_size)) for column in zip(*amounts.values(), strict=True))
         sentence = first + "".join(

@@ -1,15 +1,18 @@
 """Each command's line in the list of commands, and the examples at the foot of its own help."""
 
 _HELP = {
-    "wait": ("When your pending jobs will start.", ["", "4711 --by 17:00 --why"]),
-    "would": ("When a job would start in each partition.", ["--cpus 64 --time 4h", "job.sbatch --best"]),
-    "finish": ("When jobs will finish.", ["4711 --by 'tomorrow 9:00'"]),
+    "wait": ("When your pending jobs will start.", ["", "4711 --by 17:00 --why", "-A physics -p gpu"]),
+    "would": (
+        "When a job would start in each partition.",
+        ["--cpus 64 --time 4h", "--array 1-200%20 --gpus 1", "job.sbatch --best"],
+    ),
+    "finish": ("When jobs will finish.", ["", "4711 --by 'tomorrow 9:00'"]),
     "doctor": ("What jobcast can see on this cluster.", [""]),
     "backtest": (
         "How good the forecasts are on a job log.",
         ["jobs.txt --model default --model karnak --report waits.html"],
     ),
-    "stats": ("How long jobs have waited lately.", ["jobs.txt --timezone Europe/Oslo"]),
+    "stats": ("How long jobs have waited lately.", ["", "jobs.txt --timezone Europe/Oslo"]),
     "watch": (
         "Warn of stragglers, failures and limits in a running job.",
         ["4711 --fail-on failure", "spark:http://localhost:4040 --record run1", "- --json --events all < events.jsonl"],

@@ -128,6 +128,17 @@ def test_the_client_refuses_what_is_no_address(address):
         jobcast.Client(address)
 
 
+def test_the_client_takes_the_script_and_options_of_would(client, write):
+    script = write("#!/bin/sh\n#SBATCH -t 20 -G a100:1 -a 1-9%1\n")
+    (array,) = client.would(script, partition="gpu", locations="oak").queues
+    assert (array.queue, array.limit_s) == ("gpu", 1200)
+    assert array.start.time < array.last_start.time < array.finish.time
+    (refused,) = client.would(script, gpus="a100:99", locations=[("oak", "gpu")]).queues
+    assert "a100 GPUs" in refused.unavailable
+    with pytest.raises(jobcast.RefusedError, match="signed in"):
+        client.would(qos="normal")
+
+
 @pytest.mark.server
 def test_the_java_client_reads_what_the_python_one_does(client, url):
     tour, job = java_tour(url, "oak", PENDING, 'a "b"\\', "später"), client.job("oak", PENDING, confidence=0.8)
