@@ -22,8 +22,8 @@ from jobcast.io.parsing.files import Paths, describe, open_sources
 from jobcast.io.parsing.read_report import ReadReport
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.vocabulary import listed
-from jobcast.io.refusals import refusal
 from jobcast.io.traces.job_runs import JobRuns
+from jobcast.io.unrecognised import refusal
 
 __all__ = ["Paths", "Reading", "add_task_set", "check_one_cluster", "read_jobs", "read_tasks", "task_set_of"]
 

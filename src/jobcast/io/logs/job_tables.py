@@ -101,7 +101,7 @@ def table_jobs(source: Source) -> Iterator[pl.DataFrame]:
 
     for rows in table.batches(choose, shape_of):
         jobs = _jobs(Cells(rows, source, conventions))
-        header = source.report.header_lines(jobs[LINE])
+        header = source.report.header_lines(jobs[LINE]) if source.report.repeated_headers else pl.lit(0, pl.Int64)
         yield jobs.with_columns((header + (source.report.file_number << 32)).alias(EXPORT))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -37,8 +38,7 @@ class BucketRange:
         try:
             for table, bucket in self.files:
                 with (self.folder / f"{table}-{bucket}").open("rb") as file:
-                    while size := int.from_bytes(file.read(_SIZE_BYTES)):
-                        pieces[table].append(pl.read_ipc_stream(io.BytesIO(file.read(size))))
+                    pieces[table] += frames_in(file)
         except OSError as error:
             raise UnavailableError(
                 f"cannot read {self.folder} ({error.strerror}); set TMPDIR to a folder that the workers share"
@@ -94,7 +94,7 @@ class Buckets:
         ]
 
     def spill(self) -> Path:
-        with _disk_errors():
+        with scratch_errors():
             if self._folder is None:
                 self._cleanup.enter_context(exit_on_signals())
                 scratch = tempfile.TemporaryDirectory(prefix="jobcast-", ignore_cleanup_errors=True)
@@ -107,9 +107,8 @@ class Buckets:
                 self._blanks[table] = pl.concat([self._blanks.get(table, rows.clear()), rows.clear()], how="diagonal")
                 keyed = rows.with_columns((pl.col("job").hash() % _BUCKETS).alias(_BUCKET))
                 for (bucket,), piece in keyed.partition_by(_BUCKET, as_dict=True, include_key=False).items():
-                    data = piece.write_ipc_stream(None, compression="lz4").getvalue()
                     with (folder / f"{table}-{bucket}").open("ab") as file:
-                        file.write(len(data).to_bytes(_SIZE_BYTES) + data)
+                        append_frame(file, piece)
                     self._rows[table][bucket] += piece.height
         return folder
 
@@ -126,11 +125,23 @@ class Buckets:
         return list(map(range, firsts, [*firsts[1:], _BUCKETS]))
 
 
+def append_frame(file: IO[bytes], rows: pl.DataFrame) -> None:
+    data = rows.write_ipc_stream(None, compression="lz4").getvalue()
+    file.write(len(data).to_bytes(_SIZE_BYTES) + data)
+    file.flush()
+
+
+def frames_in(file: IO[bytes]) -> Iterator[pl.DataFrame]:
+    file.seek(0)
+    while size := int.from_bytes(file.read(_SIZE_BYTES)):
+        yield pl.read_ipc_stream(io.BytesIO(file.read(size)))
+
+
 @contextmanager
-def _disk_errors() -> Iterator[None]:
+def scratch_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UnavailableError(
-            f"cannot keep the trace's parts in {tempfile.gettempdir()} ({error.strerror}); set TMPDIR to another folder"
+            f"cannot keep the input's parts in {tempfile.gettempdir()} ({error.strerror}); set TMPDIR to another folder"
         ) from error

@@ -50,7 +50,7 @@ class Cells:
 
     def frame(self, **columns: pl.Series) -> pl.DataFrame:
         """Gather columns, without the rows that turned out to be bad."""
-        rows = pl.DataFrame({LINE: self.rows[LINE], **columns})
+        rows = pl.DataFrame({LINE: self.rows[LINE], **columns}).rechunk()
         return rows.filter(~pl.col(LINE).is_in(self._bad_lines.implode())) if len(self._bad_lines) else rows
 
     def text(self, name: str) -> pl.Series:
@@ -67,7 +67,7 @@ class Cells:
         if self.source.parquet or not texts.count():
             return texts
         # One missing value makes pandas write a whole column of ids as 12.0.
-        if name != "name" and all(part.str.contains(r"^\d+\.0$").all() for part in (texts.head(10), texts)):
+        if name != "name" and (texts[0] or ".0").endswith(".0") and texts.str.contains(r"^\d+\.0$").all():
             return texts.str.strip_suffix(".0")
         return unguarded(texts) if self.source.has_apostrophes else texts
 
@@ -107,7 +107,7 @@ class Cells:
     def duration_s(self, name: str, unit: str | None = None, *, essential: bool = False) -> pl.Series:
         """`unit` is that of plain numbers, unless the user has given another."""
         if name in self and self.rows[name].dtype == pl.Duration:
-            return scaled(self.rows[name].dt.total_microseconds().cast(pl.Float64), 1e-6)
+            return scaled(self.rows[name].dt.total_microseconds(), 1e-6)
         unit = self.unit(name, TIME_UNITS_S) or unit
         parse = partial(value_parsers.parse_duration_s, unit=unit)
         return self._quantity(name, TIME_UNITS_S[unit or "s"], parse, _A_DURATION, essential)

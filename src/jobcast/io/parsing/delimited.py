@@ -2,16 +2,15 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from jobcast.io.parsing import limits
-from jobcast.io.parsing.continuation_lines import MAX_RECORD_LINES, ContinuationLines
 from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import FREE_TEXT, ONE_LINE, Shape, realign
 from jobcast.io.parsing.source import Block, Source
@@ -20,6 +19,7 @@ _STAND_IN = "\x1f"
 _PADDING = " \t\xa0\0"
 _NUMBER = re.compile(r"-?[\d.]*")
 _STEPS_PER_ROW = 20
+_MAX_RECORD_LINES = 500
 _TOO_IRREGULAR = "too many stray delimiters, quotes or line breaks to find the columns; export with another delimiter"
 _RULE = re.compile(r"[\W_]*")
 
@@ -42,7 +42,7 @@ def split_rows(
 ) -> Iterator[pl.DataFrame]:
     """Yield the `wanted` columns under their new names: text without padding, or numbers, and null where empty."""
     splitter = _Splitter(source, layout, sorted(set(wanted.values())), shapes or [ONE_LINE] * len(layout.names))
-    for rows in splitter.continuations.joined(splitter.batches(), layout.delimiter):
+    for rows in splitter.batches():
         rows = rows.select(LINE, **{name: f"c{index}" for name, index in wanted.items()})
         is_empty = rows.select(pl.all_horizontal(pl.col(*wanted).is_null())).to_series()
         rows = _without_headers(rows.filter(~is_empty) if is_empty.any() else rows, source, layout, wanted)
@@ -75,7 +75,9 @@ class _Splitter:
     def __init__(self, source: Source, layout: TextLayout, columns: list[int], shapes: Sequence[Shape]) -> None:
         self.source, self.layout, self.columns, self.shapes = source, layout, columns, shapes
         self.separator = layout.delimiter if len(layout.delimiter.encode()) == 1 else _STAND_IN
-        self.continuations = ContinuationLines(shapes, self.separator, source.report)
+        # A line break in unquoted free text cuts lines off a row's end. If both ends are free, none can tell which.
+        free_ends = [end for end in (0, -1) if shapes[end] is FREE_TEXT and not layout.quoted]
+        self.free_end = free_ends[0] if len(free_ends) == 1 else None
         self.bytes_before = self.steps = 0
 
     def batches(self) -> Iterator[pl.DataFrame]:
@@ -111,9 +113,8 @@ class _Splitter:
     def _split(self, block: Block, *, is_last: bool) -> tuple[pl.DataFrame, Block | None]:
         has_quotes = self.layout.quoted and b'"' in block.data
         regular = self._regular_lines(block, has_quotes)
-        if regular.all():
-            rows = self._parsed_with_numbers(block, has_quotes).with_columns(block.numbers())
-            return _unpadded(rows) if has_quotes or self._has_padding(block.data) else rows, None
+        if self.free_end == -1:  # The line below may be the rest of its last value.
+            regular &= np.append(regular[1:], is_last)
         mended, carried, next_line = [], None, 0
         for index in np.flatnonzero(~regular).tolist():
             if index < next_line:
@@ -128,13 +129,14 @@ class _Splitter:
             if self.steps > limits.MENDING_FREE_STEPS + limits.MENDING_STEPS_PER_BYTE * bytes_read:
                 raise self.source.error(_TOO_IRREGULAR, block.first_line + index)
             if values:
-                mended.append([*self._chosen(values, block.first_line + index), block.first_line + index])
-        sizes = np.diff(block.line_ends, prepend=-1)
-        data = np.frombuffer(block.data, np.uint8)[np.repeat(regular, sizes)].tobytes()
-        rows = _read_columns(data, self.separator, self.columns, quoted=has_quotes)
-        rows = rows.with_columns(block.numbers().filter(regular))
-        rows = _unpadded(rows) if has_quotes or self._has_padding(data) else rows
-        return rows.merge_sorted(_unpadded(pl.DataFrame(mended, rows.schema, orient="row")), LINE), carried
+                mended.append([block.first_line + index, *self._chosen(values, block.first_line + index)])
+        rows = self._parsed(block.only(regular), has_quotes, as_text=bool(mended))
+        # Numbers that come in the same chunks as the other columns spare Polars a copy of them all.
+        lines = rows[LINE].cast(pl.Int64) + block.first_line if regular.all() else block.numbers().filter(regular)
+        rows = rows.with_columns(lines)
+        if mended:
+            rows = rows.merge_sorted(_unpadded(pl.DataFrame(mended, rows.schema, orient="row")), LINE)
+        return rows, carried
 
     def _regular_lines(self, block: Block, has_quotes: bool) -> NDArray[np.bool_]:
         gaps = len(self.layout.names) - 1
@@ -144,16 +146,19 @@ class _Splitter:
             return block.texts().str.contains(f"^(?:{value}{separator}){{{gaps}}}{value}$").to_numpy().copy()
         return np.asarray(block.counts(self.separator) == gaps)
 
-    def _parsed_with_numbers(self, block: Block, has_quotes: bool) -> pl.DataFrame:
+    def _parsed(self, data: bytes, has_quotes: bool, *, as_text: bool) -> pl.DataFrame:
         """Numbers are read far sooner without the detour through text, where every value of their column is one."""
         may_group_by_points = self.separator == ";" or self.source.options.decimal_mark == ","
         marks = {",", "." if may_group_by_points else ","} - {self.separator}
-        if not has_quotes and not any(mark.encode() in block.data for mark in marks):
-            first = block.line(0).split(self.separator)
+        numbers = []
+        if data and not (as_text or has_quotes or any(mark.encode() in data for mark in marks)):
+            first = data[: data.index(b"\n")].decode().split(self.separator)
             numbers = [at for at in self.columns if self.shapes[at].is_quantity and _NUMBER.fullmatch(first[at])]
-            with suppress(pl.exceptions.ComputeError):
-                return _read_columns(block.data, self.separator, self.columns, numbers=numbers)
-        return _read_columns(block.data, self.separator, self.columns, quoted=has_quotes)
+        try:
+            rows = _read_columns(data, self.separator, self.columns, quoted=has_quotes, numbers=numbers)
+        except pl.exceptions.ComputeError:
+            rows = _read_columns(data, self.separator, self.columns, quoted=has_quotes)
+        return _unpadded(rows) if has_quotes or self._has_padding(data) else rows
 
     def _has_padding(self, data: bytes) -> bool:
         if not data.isascii() and "\xa0".encode() in data:
@@ -185,14 +190,47 @@ class _Splitter:
             self.source.report.count("lines of comment", 1)
             return None, index + 1
         self.steps += _STEPS_PER_ROW
-        text, end = self._continued(block, index, is_last)
-        if realigned := self._realigned(text):
-            return realigned, end
-        if line.count(self.separator) >= width > line.rstrip(self.separator + " \t").count(self.separator):
-            return line.split(self.separator, width), end
-        if self.layout.quoted or not self.continuations.takes(block.first_line + index, line):
-            self.source.report.reject(f"not a row of {width} columns", block.first_line + index)
-        return None, index + 1
+        above, start = self._cut_off(block, index, is_last) if self.free_end == 0 else ([], index)
+        row, end = self._row(block, start, is_last) if start < len(block) else (None, start)
+        if row is None:
+            for bad in range(index, max(start, index + 1)):
+                self.source.report.reject(f"not a row of {width} columns", block.first_line + bad)
+            return None, bad + 1
+        below, end = self._cut_off(block, end, is_last) if self.free_end == -1 else ([], end)
+        if self.free_end is not None and (above or below):
+            side = "last value above" if below else "first value below"
+            self.source.report.count(f"lines that are no rows, taken as part of the {side} them", len(above + below))
+            row[self.free_end] = "\n".join([*above, row[self.free_end] or "", *below]).strip()
+        return row, end
+
+    def _row(self, block: Block, index: int, is_last: bool) -> tuple[list[str | None] | None, int]:
+        """A short line is joined with those after it, in case a value holds a line break. A sound row never is."""
+        lines, width = [block.line(index)], len(self.shapes)
+        if (gaps := lines[0].count(self.separator)) == width - 1:
+            return [*lines[0].split(self.separator)], index + 1
+        if 0 < gaps < width and FREE_TEXT in self.shapes:
+            for following in self._following(block, index + 1, is_last):
+                if self._realigned(following):
+                    break
+                lines.append(following)
+                if (gaps := gaps + following.count(self.separator)) >= width - 1:
+                    break
+        row = self._realigned("\n".join(lines))
+        if row is None and len(values := lines[0].split(self.separator)) > width:
+            row = None if "".join(values[width:]).strip(" \t") else [*values[:width]]
+        return row, index + len(lines)
+
+    def _cut_off(self, block: Block, index: int, is_last: bool) -> tuple[list[str], int]:
+        """The lines from here on that are neither rows nor their beginnings, and the index of the line after them."""
+        checked = 1 if self.free_end == 0 else 0
+
+        def is_piece(line: str) -> bool:
+            values = line.split(self.separator, len(self.shapes))
+            is_row = len(values) >= len(self.shapes) or (len(values) > 1 and self.shapes[checked].fits(values[checked]))
+            return not (is_row or line.startswith(("sacct: ", "#")))
+
+        lines = list(takewhile(is_piece, self._following(block, index, is_last)))
+        return [line for line in lines if not _RULE.fullmatch(line)], index + len(lines)
 
     def _realigned(self, text: str) -> list[str | None] | None:
         surplus = text.count(self.separator) + 1 - len(self.shapes)
@@ -211,24 +249,11 @@ class _Splitter:
         except (csv.Error, ValueError):
             return [], index + 1
 
-    def _continued(self, block: Block, index: int, is_last: bool) -> tuple[str, int]:
-        """Join a short line with those after it, in case a value holds a line break. A sound row is never joined."""
-        lines = [block.line(index)]
-        gaps, needed = lines[0].count(self.separator), len(self.layout.names) - 1
-        if 0 < gaps < needed and FREE_TEXT in self.shapes:
-            for following in self._following(block, index + 1, is_last):
-                if self._realigned(following):
-                    break
-                lines.append(following)
-                if (gaps := gaps + following.count(self.separator)) >= needed:
-                    break
-        return "\n".join(lines), index + len(lines)
-
     def _following(self, block: Block, index: int, is_last: bool) -> Iterator[str]:
-        for line in map(block.line, range(index, min(index + MAX_RECORD_LINES, len(block)))):
+        for line in map(block.line, range(index, min(index + _MAX_RECORD_LINES, len(block)))):
             self.steps += 1 + len(line) // 100
             yield line
-        if index + MAX_RECORD_LINES > len(block) and not is_last:
+        if index + _MAX_RECORD_LINES > len(block) and not is_last:
             raise _UnfinishedError
 
 
@@ -257,18 +282,23 @@ def _read_columns(
     columns: list[int],
     *,
     quoted: bool = False,
-    numbers: Iterable[int] = (),
+    numbers: Collection[int] = (),
     lenient: bool = False,
 ) -> pl.DataFrame:
-    """Give one row for each line, with column 3 named `c3`."""
-    header = separator.join(f"c{index}" for index in range(columns[-1] + 2))
+    """Give one row for each line, with its index in `LINE`, and with column 3 named `c3`."""
+    looks_packed = data.startswith(b"x")  # Polars would take `x^` for the start of zlib's format.
     return pl.read_csv(
-        f"{header}\n".encode() + data,
+        b"\n" + data if looks_packed else data,
+        skip_lines=int(looks_packed),
+        has_header=False,
         separator=separator,
         quote_char='"' if quoted else None,
-        infer_schema=False,
-        schema_overrides={f"c{index}": pl.Float64 for index in numbers},
-        ignore_errors=lenient,
+        schema={f"c{index}": pl.Float64 if index in numbers else pl.String for index in range(columns[-1] + 1)},
         columns=columns,
+        row_index_name=LINE,
+        ignore_errors=lenient,
+        missing_columns="insert",
+        extra_columns="ignore",
         truncate_ragged_lines=True,
+        raise_if_empty=False,
     )

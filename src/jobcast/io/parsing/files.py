@@ -64,15 +64,10 @@ def open_sources(
         name = describe(file)
         with _opened(file) as chunks:
             stream = Stream(name, reported(chunks))
-            expansion = Expansion(name, partial(_packed_bytes, stream, size))
+            expansion = Expansion(name, size, stream)
             unpacking = _Unpacking(options, report, expansion, alone=len(files) == 1, was_named=was_named)
             yield from unpacking.sources(stream, Path(file) if size and file != STANDARD_INPUT else None)
     progress("Reading", total, total)
-
-
-def _packed_bytes(stream: Stream, size: int) -> int:
-    """A zip file is read from the disk and not through its stream, so all of it counts."""
-    return stream.bytes_read or size
 
 
 def _files_at(name: str, report: ReadReport) -> list[str]:

@@ -65,6 +65,11 @@ class Block:
         start = self._start(lines)
         return Block(self.first_line + lines, self.data[start:], self.line_ends[lines:] - start)
 
+    def only(self, kept: NDArray[np.bool_]) -> bytes:
+        """The lines that are marked."""
+        edges = [self._start(index) for index in np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()]
+        return b"".join(self.data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
     def split(self, lines: int) -> Iterator["Block"]:
         for first in range(0, len(self), lines):
             start, ends = self._start(first), self.line_ends[first : first + lines]

@@ -87,7 +87,8 @@ class Expansion:
     """Watches how far one input grows as it is unpacked, through all of its layers."""
 
     name: str
-    packed_bytes: Callable[[], int]
+    file_bytes: int
+    stream: Stream | None = None
     unpacked_bytes: int = 0
 
     def unpacked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -102,7 +103,10 @@ class Expansion:
         yield from held
 
     def _is_too_fast(self) -> bool:
-        return self.unpacked_bytes > limits.UNPACKED_RATIO * self.packed_bytes()
+        """Zip and Parquet files are read from the disk and not through their stream, so all of them counts."""
+        return self.unpacked_bytes > limits.UNPACKED_RATIO * (
+            (self.stream and self.stream.bytes_read) or self.file_bytes
+        )
 
     def grow(self, size: int) -> None:
         self.unpacked_bytes += size

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, islice
 
 import polars as pl
@@ -42,12 +42,16 @@ def name_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class InputTable:
+    source: Source
     names: Sequence[str]
-    read: Callable[[Choice, Sequence[Shape]], Iterator[pl.DataFrame]]
+    layout: TextLayout | None = None
 
     def batches(self, choose: Choice, shape_of: Callable[[str], Shape] = lambda _: ONE_LINE) -> Iterator[pl.DataFrame]:
         """Yield the chosen columns. `shape_of` tells by a column's name how to mend rows with stray delimiters."""
-        return self.read(choose, [shape_of(name) for name in self.names])
+        if self.layout is None:
+            return (_parquet_batches if self.source.parquet else _json_batches)(self.source, self.names, choose)
+        wanted = {field: self.names.index(name) for field, name in choose(self.names).items()}
+        return split_rows(self.source, self.layout, wanted, [shape_of(name) for name in self.names])
 
 
 def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted: bool = True) -> InputTable | None:
@@ -56,15 +60,13 @@ def find_table(source: Source, fits: Callable[[Sequence[str]], bool], *, quoted:
     Without `quoted`, it is the output of a program that ends every line, and quotes count only if it looks like CSV.
     """
     if source.parquet or looks_like_json(source):
-        names, read = _field_names(source), _parquet_batches if source.parquet else _json_batches
-        return InputTable(names, lambda choose, _: read(source, names, choose)) if fits(names) else None
+        return InputTable(source, names) if fits(names := _field_names(source)) else None
     for layout in _layouts(tuple(source.head_lines), tuple(source.options.columns), source.options.delimiter):
         if fits(layout.names):
             header = source.head_lines[layout.lines_above - 1] if layout.lines_above else ""
             is_csv = layout.delimiter in ",;\t" or header.startswith('"')
             ends_lines = (not quoted and layout.delimiter not in ",;") or layout.names[:6] in _OWN_HEADERS
-            settled = replace(layout, quoted=quoted or is_csv, ends_lines=ends_lines)
-            return InputTable(layout.names, partial(_text_batches, source, settled))
+            return InputTable(source, layout.names, replace(layout, quoted=quoted or is_csv, ends_lines=ends_lines))
     return None
 
 
@@ -82,13 +84,6 @@ def find_headerless(source: Source, row: re.Pattern[str]) -> TextLayout | None:
                 if row.fullmatch(",".join(value.replace(",", ".").removesuffix(".0") for value in values)):
                     return TextLayout(("",) * len(values), delimiter, ends_lines=True)
     return None
-
-
-def _text_batches(
-    source: Source, layout: TextLayout, choose: Choice, shapes: Sequence[Shape]
-) -> Iterator[pl.DataFrame]:
-    wanted = {field: layout.names.index(name) for field, name in choose(layout.names).items()}
-    return split_rows(source, layout, wanted, shapes)
 
 
 @lru_cache(maxsize=1)
@@ -163,13 +158,13 @@ def _field_names(source: Source) -> list[str]:
         return list(pl.read_parquet_schema(source.parquet))
 
 
-def _parquet_batches(source: Source, names: list[str], choose: Choice) -> Iterator[pl.DataFrame]:
+def _parquet_batches(source: Source, names: Sequence[str], choose: Choice) -> Iterator[pl.DataFrame]:
     assert source.parquet is not None
     packed_bytes, step = source.parquet.stat().st_size, source.options.batch_rows
     with _parquet_errors(source):
         table = pl.scan_parquet(source.parquet, glob=False, hive_partitioning=False)
         rows, types = table.select(pl.len()).collect().item(), table.collect_schema()
-        Expansion(source.name, lambda: packed_bytes).grow(rows * _SMALLEST_ROW_BYTES)
+        Expansion(source.name, packed_bytes).grow(rows * _SMALLEST_ROW_BYTES)
         chosen = {field: name for field, name in choose(names).items() if not types[name].is_nested()}
         table = table.select(pl.nth(names.index(name)).alias(field) for field, name in chosen.items())
         for first in range(0, rows, step):
@@ -186,7 +181,7 @@ def _parquet_errors(source: Source) -> Iterator[None]:
         raise source.error("the Parquet file is cut short or damaged") from error
 
 
-def _json_batches(source: Source, first_names: list[str], choose: Choice) -> Iterator[pl.DataFrame]:
+def _json_batches(source: Source, first_names: Sequence[str], choose: Choice) -> Iterator[pl.DataFrame]:
     records, names = json_records(source, _JSON_LISTS), dict.fromkeys(first_names)
     while batch := list(islice(records, min(limits.BATCH_RECORDS, source.options.batch_rows))):
         # Records may leave out the fields that they have no value for.

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -27,6 +28,7 @@ _SPREADSHEET_DAYS = (32_874, 55_153)  # The years 1990 to 2050.
 _DIGITS_ONLY_DATES = (1970e10, 2100e10)  # Such as 20240131120000.
 _YEAR_FIRST = re.compile(r"\d{4}([/-])\d\d\1\d\d([T ])\d\d:\d\d(:\d\d)?(?:\.\d+)?(Z|[+-]\d\d:?\d\d)?")
 _YEAR_LAST = re.compile(r"\d\d?([/.-])\d\d?\1\d{4} \d\d?:\d\d(:\d\d)?")
+_DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[/.-]\d\d?[/.-]")
 _TIME_KINDS = pl.Struct({"number": pl.Float64, "fixed": pl.Float64, "local": pl.Float64})
 
 
@@ -68,20 +70,19 @@ def _reject_cut_time(cells: Cells, names: Sequence[str], line: int, text: str) -
 
 
 def _either(first: pl.Series, second: pl.Series) -> pl.Series:
-    return first.zip_with(first.is_not_null(), second) if second.count() else first
+    return first.fill_null(second) if first.count() and second.count() else max(first, second, key=pl.Series.count)
 
 
 def _learn_date_order(cells: Cells, names: Sequence[str]) -> None:
-    for name in names:
-        if cells.conventions.date_order or cells.rows[name].dtype != pl.String:
-            continue
-        texts = cells.rows[name]
-        if texts.drop_nulls().head(100).str.contains(r"^\d\d?[/.-]\d\d?[/.-]").any():
-            orders = [
-                value_parsers.date_order_of(date) for date in texts.str.extract(r"^([\d/.-]+)").drop_nulls().unique()
-            ]
-            if orders.count("dmy") != orders.count("mdy"):
-                cells.conventions.date_order = max(("dmy", "mdy"), key=orders.count)
+    for texts in (cells.rows[name] for name in names if cells.rows[name].dtype == pl.String):
+        if not cells.conventions.date_order and any(map(_DAY_OR_MONTH_FIRST.match, _first_values(texts))):
+            orders = Counter(map(value_parsers.date_order_of, texts.str.extract(r"^([\d/.-]+)").drop_nulls().unique()))
+            if orders["dmy"] != orders["mdy"]:
+                cells.conventions.date_order = max(("dmy", "mdy"), key=orders.__getitem__)
+
+
+def _first_values(texts: pl.Series) -> list[str]:
+    return texts.drop_nulls().head(100).to_list()
 
 
 def _by_kind(cells: Cells, name: str) -> dict[str, pl.Series]:
@@ -118,11 +119,11 @@ def _seconds(moment: datetime) -> float:
 
 
 def _epoch_s(times: pl.Series) -> pl.Series:
-    return scaled(times.dt.epoch("us").cast(pl.Float64), 1e-6)
+    return scaled(times.dt.epoch("us"), 1e-6)
 
 
 def _common_format(texts: pl.Series, date_order: str | None) -> str | None:
-    for text in texts.drop_nulls().head(100).to_list():
+    for text in _first_values(texts):
         if match := _YEAR_FIRST.fullmatch(text):
             dash, gap, seconds, zone = match.groups()
             fraction = "%.f" if "." in text else ""

@@ -71,8 +71,7 @@ class Vocabulary:
     def units(self, columns: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
         """The unit of each field that has one in its column's name, or from the user."""
         named = {field: _split_unit(name)[1] for field, name in columns.items() if field in self.measured}
-        named = {field: unit for field, unit in named.items() if unit}
-        return {field: str(unit) for field, unit in named.items()} | {
+        return {field: unit for field, unit in named.items() if unit} | {
             self.field(k): v.lower() for k, v in given.items()
         }
 

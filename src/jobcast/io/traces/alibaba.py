@@ -7,7 +7,6 @@ names of the paper's table 2.
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain
 
 import polars as pl
@@ -19,7 +18,7 @@ from jobcast.io.parsing.checks import with_final_samples
 from jobcast.io.parsing.delimited import split_rows
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import find_headerless
-from jobcast.io.traces.paper_subset import large_jobs
+from jobcast.io.traces.google import large_jobs
 
 _METRICS = ("ACPU", "MCPU", "AMEM", "MMEM")
 _STATES = {
@@ -30,28 +29,19 @@ _STATES = {
     "interrupted": TaskState.KILLED.value,
 }
 _STATUS = "(?i:Terminated|Running|Failed|Cancelled|Interrupted|Ready|Waiting)"
-
-
-@dataclass(frozen=True)
-class _Release:
-    row: re.Pattern[str]
-    names: tuple[str, ...]
-
-
-_RELEASES = (
-    _Release(
-        re.compile(rf"(?:-?[\d.]*,){{5}}{_STATUS}(?:,[-+\d.eE]*){{6}},?"),
-        ("start", "end", "job", "stage", "machine", "status", "", "", "MCPU", "ACPU", "MMEM", "AMEM"),
+# What a row of each release looks like, and its columns.
+_RELEASES = {
+    re.compile(rf"(?:-?[\d.]*,){{5}}{_STATUS}(?:,[-+\d.eE]*){{6}},?"): (
+        "start,end,job,stage,machine,status,,,MCPU,ACPU,MMEM,AMEM"
     ),
-    _Release(
-        re.compile(rf"(?:[^,]*,){{4}}{_STATUS},-?[\d.]*,-?[\d.]*,[^,]*(?:,[-+\d.eE]*){{6}},?"),
-        ("task", "stage", "job", "", "status", "start", "end", "machine", "", "", "ACPU", "MCPU", "AMEM", "MMEM"),
+    re.compile(rf"(?:[^,]*,){{4}}{_STATUS},-?[\d.]*,-?[\d.]*,[^,]*(?:,[-+\d.eE]*){{6}},?"): (
+        "task,stage,job,,status,start,end,machine,,,ACPU,MCPU,AMEM,MMEM"
     ),
-)
+}
 
 
 def is_alibaba(source: Source) -> bool:
-    return any(find_headerless(source, release.row) for release in _RELEASES)
+    return any(find_headerless(source, row) for row in _RELEASES)
 
 
 def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
@@ -72,8 +62,8 @@ def alibaba_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
 
 
 def _batches(source: Source) -> Iterator[pl.DataFrame]:
-    names, layout = next((each.names, found) for each in _RELEASES if (found := find_headerless(source, each.row)))
-    for rows in split_rows(source, layout, {name: index for index, name in enumerate(names) if name}):
+    names, layout = next((names, found) for row, names in _RELEASES.items() if (found := find_headerless(source, row)))
+    for rows in split_rows(source, layout, {name: index for index, name in enumerate(names.split(",")) if name}):
         yield _tasks(Cells(rows, source))
 
 

@@ -19,7 +19,6 @@ from jobcast.io.parsing.read_report import LINE
 from jobcast.io.parsing.realign import QUANTITY
 from jobcast.io.parsing.source import Source
 from jobcast.io.parsing.tables import find_headerless
-from jobcast.io.traces.paper_subset import large_jobs
 
 _EVENT_ROW = re.compile(r"\d+,[012]?,\d+,\d+,\d*,[0-8],[^,]*,\d?,\d\d?(?:,[-+\d.eE]*){4},?")
 _USAGE_ROW = re.compile(r"\d{9,},\d{9,},\d+,\d+,\d+(?:,[-+\d.eE]*){14,15},?")
@@ -38,6 +37,7 @@ _STATES = {
     _LOST: TaskState.FAILED.value,
 }
 _PRODUCTION_PRIORITY = 9
+_MIN_PAPER_TASKS = 100
 _AFTER_THE_TRACE_S = 9e12
 _IDS = ("job", "task")
 
@@ -70,6 +70,11 @@ def google_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
             raise source.error("the usage files of Google's trace need its task_events files beside them")
         for tables in buckets.groups():
             yield _task_set(tables["events"], tables.get("usage"), source)
+
+
+def large_jobs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Those that section 4.2 of the Agatha paper uses."""
+    return rows.filter(pl.col("task").n_unique().over("job") >= _MIN_PAPER_TASKS)
 
 
 def _task_set(events: pl.DataFrame, usage: pl.DataFrame | None, source: Source) -> TaskSet:
