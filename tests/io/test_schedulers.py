@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jobcast import InputError
-from jobcast.karnak.glue2.activities import parse_glue2_message
+from jobcast.karnak.glue2.archive import read_message
 from tests.support.samples import PBS, SWF, T0, glue2_activity, gridengine_row, json_lines, lsf_row
 
 TIMES = ("job", "submit", "start", "end", "state")
@@ -146,7 +146,11 @@ def snapshot(*activities):
     return {"ComputingActivity": list(activities), "PublisherInfo": []}
 
 
-def test_glue2_projections_are_not_believed():
+def parse_glue2_message(body):
+    return read_message("oak", body if isinstance(body, bytes) else body.encode(), T0 + 10**6)
+
+
+def test_glue2_projections_are_not_believed(caplog):
     message = parse_glue2_message(
         json.dumps(
             snapshot(
@@ -163,7 +167,9 @@ def test_glue2_projections_are_not_believed():
         (None, None, True, 7200),
         (None, T0 + 100, False, 7200),
     ]
-    assert message.notes.lines() == ["left out 1 row: the field LocalIDFromManager is missing (line 1)"]
+    assert [record.cause for record in caplog.records] == [
+        "left out 1 row: the field LocalIDFromManager is missing (line 1)"
+    ]
 
 
 def test_glue2_snapshot_of_an_empty_queue_and_events_are_told_apart():
@@ -181,7 +187,7 @@ def test_half_a_surrogate_pair_in_json_is_replaced(log_of):
 
 @pytest.mark.parametrize("body", [b"", b"<xml/>", b'{"a": 1}', b'{"LocalIDFromManager": ', b"[]"])
 def test_glue2_bad_message_is_refused(body):
-    with pytest.raises(InputError, match="not one snapshot or event"):
+    with pytest.raises(InputError, match=r"not one snapshot or event|LocalIDFromManager is missing"):
         parse_glue2_message(body)
 
 
@@ -197,6 +203,17 @@ def test_glue2_history_follows_creation_times_not_the_order_of_files(log_of):
         ("3", T0 + 60, T0 + 1000, "requeued"),
         ("3", None, None, "pending"),
     ]
+
+
+def test_glue2_job_that_is_seen_with_a_later_start_was_requeued(log_of):
+    runs = [glue2_activity("1", "running", at, StartTime=at) for at in ("22:14:20", "22:30:00")]
+    nameless = {name: value for name, value in runs[0].items() if name != "SubmissionTime"} | {"LocalIDFromManager": 2}
+    log = log_of(json_lines([*runs, nameless]))
+    assert log.jobs.select("start", "end", "state").rows() == [
+        (T0 + 60, T0 + 1000, "requeued"),
+        (T0 + 1000, None, "running"),
+    ]
+    assert log.notes.lines() == ["left out 1 row: the job has no submit time (line 3)"]
 
 
 @pytest.mark.parametrize(

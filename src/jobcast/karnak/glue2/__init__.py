@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 def _formats() -> "list[Format]":
     from jobcast.io.formats import Format
-    from jobcast.karnak.glue2.activities import glue2_jobs, is_glue2
+    from jobcast.karnak.glue2.history import glue2_jobs, is_glue2
 
     return [Format("GLUE2 computing activities", is_glue2, glue2_jobs)]
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jobcast.core.errors import InputError, UnavailableError
-from jobcast.karnak.glue2.archive import Activities, Message, archive_messages, read_message
+from jobcast.karnak.glue2.activities import Activities
+from jobcast.karnak.glue2.archive import Message, archive_messages, read_message
 from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.settings import Broker
 

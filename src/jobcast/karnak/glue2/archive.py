@@ -1,24 +1,25 @@
 """Folding GLUE2 messages into the stored jobs, in whatever order, and however often, they come.
 
-A file is read whole and sorted (`activities`). A feed cannot be, so each rule here compares a message's own time
-with the times that are stored.
+Each rule compares a message's own time with the times that are stored.
 """
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 import polars as pl
 
 from jobcast.core.durations import DAY_S
-from jobcast.core.errors import InputError, JobcastError
+from jobcast.core.errors import JobcastError
 from jobcast.core.jobs import JOB_SCHEMA, JobState
-from jobcast.karnak.glue2.activities import Observation, parse_glue2_message
-from jobcast.karnak.glue2.limits import parse_glue2_limits, published_at
+from jobcast.core.reading import ReadOptions
+from jobcast.io.parsing.json_records import json_records, looks_like_json
+from jobcast.io.parsing.source import Source
+from jobcast.karnak.glue2.activities import Activities, Observation, activities_of
+from jobcast.karnak.glue2.attempts import Attempt, merge
+from jobcast.karnak.glue2.limits import limits_of
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
 from jobcast.store.store import Blob, Change, Store
 from jobcast.store.sync import ended_unseen
@@ -26,41 +27,32 @@ from jobcast.store.sync import ended_unseen
 MAX_EARLY_EVENTS = 10_000
 
 _EARLY_EVENTS = "early events"
-_SLACK_S = 5  # An event's times come from a line in a log, and may be a little off.
 _MAX_ID_LENGTH = 200
-_LIVE = (JobState.PENDING, JobState.RUNNING)
-_DETAILS = ("user", "account", "queue", "name", "cpus", "limit_s")
-_Attempt = dict[str, Any]
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Activities:
-    time: float
-    is_snapshot: bool
-    observations: list[Observation]  # Each has its `seen_at`.
-
 
 Message = Activities | QueueLimits
 
 
 def read_message(system: str, body: bytes, arrived_at: float) -> Message:
     """Raises `InputError` for a message that is of no use."""
-    if b'"ComputingShare"' in body and (limits := parse_glue2_limits(body, arrived_at)):
-        return limits
-    message = parse_glue2_message(body)
-    for left_out in message.notes.left_out:
+    source = Source.of(body, "GLUE2 message", ReadOptions())
+    records = [record for _, record in json_records(source)] if looks_like_json(source) else []
+    if len(records) != 1:
+        raise source.error("not one snapshot or event of computing activities")
+    if records[0].get("ComputingShare") is not None:
+        return limits_of(source, records[0], arrived_at)
+    message = activities_of(source, 1, records[0])
+    time, sound = min(message.time or arrived_at, arrived_at), []
+    for one in message.observations:
+        if _is_sound(one, arrived_at):
+            sound.append(replace(one, seen_at=min(one.seen_at or time, arrived_at)))
+        else:
+            source.report.leave_out("it has an impossible id, time or limit", 1)
+    for left_out in source.report.notes().left_out:
+        if not sound:  # Which is not to say that the queue is empty.
+            raise source.error(f"none of its jobs can be read: {left_out.reason}")
         log.warning("jobs were left out of a message", extra={"system": system, "cause": str(left_out)})
-    stated = [one.seen_at for one in message.observations if one.seen_at] or [published_at(body) or arrived_at]
-    time = min(*stated, arrived_at)
-    observations = [replace(one, seen_at=min(one.seen_at or time, arrived_at)) for one in message.observations]
-    sound = [one for one in observations if _is_sound(one, arrived_at)]
-    if len(sound) < len(observations):
-        cause = f"{len(observations) - len(sound):,} with an impossible id, time or limit"
-        log.warning("jobs were left out of a message", extra={"system": system, "cause": cause})
-    if not sound and (observations or message.notes.left_out):
-        raise InputError("GLUE2 message", "none of its jobs can be read, which is not to say that the queue is empty")
     return Activities(time, message.is_snapshot, sound)
 
 
@@ -142,86 +134,20 @@ def _end_missing(change: Change, jobs: pl.DataFrame, listed: list[str], time: fl
 def _merge(change: Change, system: str, observations: list[Observation]) -> None:
     """An event without a time of submission is put by until its job is known."""
     early = unpacked(system, change.blob(_EARLY_EVENTS), list[Observation]) or []
-    ids = {one.job for one in observations}
-    stored = change.attempts_of(sorted(ids))
-    attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)
+    news: defaultdict[str, list[Observation]] = defaultdict(list)
+    for one in (*observations, *early):
+        news[one.job].append(one)
+    ids = sorted({one.job for one in observations})
+    stored = change.attempts_of(ids)
+    attempts: defaultdict[str, list[Attempt]] = defaultdict(list)
     for attempt in stored.sort("submit").iter_rows(named=True):
         attempts[attempt["job"]].append(attempt)
-    unplaced = [one for one in early if one.job not in ids]
-    for observation in sorted(
-        (*observations, *(one for one in early if one.job in ids)), key=lambda one: one.submit is None
-    ):
-        if found := _attempt_for(observation, attempts[observation.job]):
-            _apply(observation, _after_requeues(observation, found, attempts[observation.job]))
-        else:
-            unplaced.append(observation)
+    latest = [one for job in ids for one in merge(news.pop(job), attempts[job])]
+    unplaced = [*(one for one in early if one.job in news), *latest]
     if unplaced != early:
         unplaced = list(dict.fromkeys(unplaced))
         if (dropped := len(unplaced) - MAX_EARLY_EVENTS) > 0:
             log.warning("events of unknown jobs were dropped", extra={"system": system, "events": dropped})
         change.save_blob(_EARLY_EVENTS, Blob(msgspec.msgpack.encode(unplaced[-MAX_EARLY_EVENTS:]), 0))
-    merged = pl.DataFrame([one for of_job in attempts.values() for one in _one_at_a_time(of_job)], JOB_SCHEMA)
+    merged = pl.DataFrame([one for of_job in attempts.values() for one in of_job], JOB_SCHEMA)
     change.add_jobs(merged.join(stored, on=list(JOB_SCHEMA), how="anti", nulls_equal=True), overwrite=True)
-
-
-def _attempt_for(observation: Observation, attempts: list[_Attempt]) -> _Attempt | None:
-    if observation.submit is None:
-        return next((one for one in reversed(attempts) if one["submit"] <= (observation.seen_at or 0) + _SLACK_S), None)
-    for attempt in attempts:
-        if abs(attempt["submit"] - observation.submit) <= _SLACK_S:
-            return attempt
-    attempt = dict.fromkeys(JOB_SCHEMA) | {
-        "job": observation.job,
-        "submit": observation.submit,
-        "held": observation.held,
-    }
-    attempts.append(attempt)
-    attempts.sort(key=lambda one: one["submit"])
-    return attempt
-
-
-def _after_requeues(observation: Observation, attempt: _Attempt, attempts: list[_Attempt]) -> _Attempt:
-    """A requeued job may keep its time of submission. As in Slurm, its next attempt gets the time of the requeue."""
-    seen_at = observation.seen_at or 0
-    for later in attempts:
-        if attempt["state"] == JobState.REQUEUED and attempt["end"] == later["submit"] <= seen_at:
-            attempt = later
-    if observation.state != JobState.PENDING or attempt["start"] is None or seen_at <= attempt["start"] + _SLACK_S:
-        return attempt
-    if attempt["state"] == JobState.REQUEUED or any(other["submit"] > attempt["submit"] for other in attempts):
-        return attempt
-    attempts.append(dict.fromkeys(JOB_SCHEMA) | {"job": observation.job, "submit": seen_at, "held": observation.held})
-    attempt |= {"end": seen_at, "state": JobState.REQUEUED.value}
-    return attempts[-1]
-
-
-def _apply(observation: Observation, attempt: _Attempt) -> None:
-    seen_at, is_live = observation.seen_at or 0, observation.state in _LIVE
-    for name in _DETAILS:
-        if (value := getattr(observation, name)) is not None and (attempt[name] is None or attempt["end"] is None):
-            attempt[name] = value
-    if seen_at < (attempt["eligible"] or 0):
-        return  # It tells of the time before a release.
-    is_guess = attempt["state"] == JobState.UNKNOWN
-    if is_live and attempt["end"] is not None and seen_at > attempt["end"] + (0 if is_guess else _SLACK_S):
-        attempt["end"] = None
-    if observation.start is not None and (attempt["start"] is None or observation.start > attempt["start"] + _SLACK_S):
-        attempt["start"] = max(observation.start, attempt["submit"])
-    if attempt["held"] and not observation.held and (is_live or observation.start is not None):
-        attempt |= {"held": False, "eligible": min(seen_at, attempt["start"] or seen_at)}
-    elif observation.held and attempt["start"] is None and seen_at > (attempt["eligible"] or 0):
-        attempt["held"] = True
-    if observation.end is not None and (attempt["end"] is None or is_guess):
-        attempt |= {"end": observation.end, "state": observation.state.value}
-    if attempt["end"] is None:
-        attempt["state"] = (JobState.PENDING if attempt["start"] is None else JobState.RUNNING).value
-    else:
-        attempt["end"] = max(attempt["end"], attempt["start"] or attempt["submit"])
-
-
-def _one_at_a_time(attempts: list[_Attempt]) -> Iterable[_Attempt]:
-    """An attempt is over once its id has been submitted again."""
-    for attempt, following in pairwise(attempts):
-        if attempt["end"] is None:
-            attempt |= {"end": max(following["submit"], attempt["start"] or 0), "state": JobState.UNKNOWN.value}
-    return attempts

@@ -1,12 +1,14 @@
 """The limits of queues, from the GLUE2 description of a whole cluster (the exchange `glue2.compute`)."""
 
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 
 from jobcast.core.cluster import Partition
-from jobcast.core.errors import InputError
+from jobcast.io.parsing.json_records import Record, shaped
+from jobcast.io.parsing.source import Source
+from jobcast.karnak.glue2.activities import epoch_s
 from jobcast.service.archive.listings import QueueLimits
 
 
@@ -22,20 +24,14 @@ class _Entity(msgspec.Struct, rename="pascal"):
 
 
 class _Description(msgspec.Struct, rename="pascal"):
-    computing_share: list[_Entity] | None = None
+    computing_share: list[_Entity]
     computing_manager: list[_Entity] = []
     execution_environment: list[_Entity] = []
-    publisher_info: list[_Entity] = []
 
 
-def parse_glue2_limits(body: bytes, arrived_at: float) -> QueueLimits | None:
-    """None for a message of another kind."""
-    try:
-        found = msgspec.json.decode(body, type=_Description)
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-        raise InputError("GLUE2 message", str(error)[:200]) from None
-    if found.computing_share is None:
-        return None
+def limits_of(source: Source, record: Record, arrived_at: float) -> QueueLimits:
+    if (found := shaped(source, 1, record, _Description)) is None:
+        raise source.error(source.report.notes().left_out[0].reason)
     nodes = found.execution_environment
     total_cpus = _positive(sum((node.total_instances or 0) * (node.logical_cpus or 0) for node in nodes))
     # On Slurm the publisher gives the partition's limit in nodes as its limit in slots.
@@ -54,20 +50,8 @@ def parse_glue2_limits(body: bytes, arrived_at: float) -> QueueLimits | None:
         for share in found.computing_share
         if share.name
     }
-    return QueueLimits(min(_created_at(found.computing_share) or arrived_at, arrived_at), partitions, total_cpus)
-
-
-def published_at(body: bytes) -> float | None:
-    """The only time that a snapshot of an empty queue has."""
-    try:
-        return _created_at(msgspec.json.decode(body, type=_Description).publisher_info)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        return None
-
-
-def _created_at(entities: list[_Entity]) -> float | None:
-    times = (entity.creation_time for entity in entities if entity.creation_time)
-    return min((time.replace(tzinfo=time.tzinfo or UTC).timestamp() for time in times), default=None)
+    time = min([arrived_at, *filter(None, (epoch_s(share.creation_time) for share in found.computing_share))])
+    return QueueLimits(time, partitions, total_cpus)
 
 
 def _positive(value: float | None) -> float | None:
