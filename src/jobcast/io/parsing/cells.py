@@ -50,7 +50,7 @@ class Cells:
 
     def frame(self, **columns: pl.Series) -> pl.DataFrame:
         """Gather columns, without the rows that turned out to be bad."""
-        rows = pl.DataFrame({LINE: self.rows[LINE], **columns}).rechunk()
+        rows = pl.DataFrame({name: column.rechunk() for name, column in {LINE: self.rows[LINE], **columns}.items()})
         return rows.filter(~pl.col(LINE).is_in(self._bad_lines.implode())) if len(self._bad_lines) else rows
 
     def text(self, name: str) -> pl.Series:
