@@ -14,7 +14,8 @@ import jobcast
 from jobcast.core.durations import parse_duration_s
 from jobcast.core.watched import EVENTS_PATH
 from jobcast.service.read_model.model import ReadModel
-from jobcast.service.settings import ServiceSettings
+from jobcast.service.settings import ServiceSettings, WatchSettings
+from jobcast.service.watched.jobs import WatchedJobs
 from tests.support.readers import chromium, epoch
 from tests.support.watched import HANGING, SYNTHETIC, as_body, bearer
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, WATCH_TOKENS, serving
@@ -25,6 +26,7 @@ PAGES = [
     *(f"/systems/{system}{tab}" for system in ("oak", "new") for tab in ("", "/jobs", "/track-record")),
     *(f"/systems/oak/jobs/{job}" for job in (PENDING, RUNNING, HELD)),
 ]
+CLOCK = {"event": "clock", "job": "j", "time": 110}
 PHONE = {"viewport": {"width": 360, "height": 740}}
 LEAST_CONTRAST = """() => {
   const channels = colour => colour.match(/[\\d.]+/g).map(value => value * (colour.startsWith("color(") ? 255 : 1));
@@ -244,9 +246,21 @@ def test_a_watched_job_is_shown_to_the_holder_of_its_token_and_kept_up_to_date(b
         expect(page.get_by_role("list", name="still run")).to_contain_text("data skew")
         for plot in ("Causes of the flags", "How the forecast"):
             expect(page.get_by_role("img", name=plot)).to_be_visible()
+        page.locator("#progress .big").select_text()
+        expect(page.get_by_text("Updates are paused")).to_be_in_viewport()
+        page.get_by_role("heading", level=1).select_text()
+        expect(page.get_by_text("Updates are paused")).to_be_hidden()
+        advice = page.get_by_role("list", name="still run").locator(".soft").last.inner_text()
         watch(site, markup, lines)
         page.clock.fast_forward(20_000)
         expect(page.locator("#progress")).to_contain_text("60 of 60")
+        ended = page.get_by_role("list", name="that ended", include_hidden=True)
+        expect(ended).to_contain_text(re.compile(r"Succeeded after \d+ min, flagged after"))
+        expect(ended).to_contain_text(advice)
+        expect(page.get_by_role("list", name="Changes")).to_contain_text("Data skew")
+        assert page.locator("blink").count() == 0
+        page.get_by_role("link", name="The whole report").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"Where the time went in {markup}")
         assert page.locator("blink").count() == 0
         assert page.evaluate("document.cookie") == ""
     assert not any(token in url for token in WATCH_TOKENS.values() for url in requested)
@@ -270,9 +284,38 @@ def test_a_watched_job_is_shown_to_the_holder_of_its_token_and_kept_up_to_date(b
 def test_the_page_of_an_odd_job_is_shown(url, web, lines, request):
     path, nonce = watch(url, request.node.name, lines), web.get("/watched").cookies["jobcast_form"]
     web.post("/watched/session", data={"token": WATCH_TOKENS["ada"], "nonce": nonce})
-    assert "Tasks that succeeded" in web.get(path).text
+    html = web.get(path).text
+    assert "Tasks that succeeded" in html
+    assert not re.search(r'class="(big|whole)">0 s', html)
     for end in ("", "/flags", "/tasks"):
         assert web.get(f"/api/v1{path}{end}", headers=bearer("ada")).is_success
+
+
+@pytest.mark.parametrize(
+    ("lines", "silent_s", "state", "has_forecast"),
+    [
+        ([*HANGING, CLOCK], 0, "running", True),
+        ([*HANGING, CLOCK], 700, "contact lost", False),
+        (HANGING, 7200, "contact lost", False),
+        ([HANGING[0], *HANGING[2:]], 0, "waiting for tasks", False),
+        ([HANGING[0], *HANGING[2:]], 7200, "stopped", False),
+    ],
+)
+def test_a_watched_job_has_a_forecast_only_while_it_is_heard_to_run(
+    service, url, web, lines, silent_s, state, has_forecast
+):
+    earlier = WatchedJobs(WatchSettings(), service.store.database, lambda: time.time() - silent_s)
+    run = f"{len(lines)} lines, silent for {silent_s} s"
+    job_id = earlier.add("ada", run, as_body(lines)).ids["j"]
+    status = web.get(f"/api/v1/watched/{job_id}", headers=bearer("ada")).json()
+    assert (status["state"], status["finish"] is not None) == (state, has_forecast)
+    nonce = web.get("/watched").cookies["jobcast_form"]
+    web.post("/watched/session", data={"token": WATCH_TOKENS["ada"], "nonce": nonce})
+    html = web.get(f"/watched/{job_id}").text
+    assert (" left</" in html, f'"big">{state.capitalize()}<' in html) == (has_forecast, not has_forecast)
+    listing = "".join(web.get("/watched", params={"page": page}).text for page in (1, 99))
+    on_a_phone = re.sub(r'<td class="wide">.*?</td>', "", listing.partition(job_id)[2].partition("</tr>")[0])
+    assert (state in on_a_phone) != has_forecast
 
 
 def test_an_emptied_field_counts_as_zero_and_a_last_slash_is_forgiven(web):

@@ -1,7 +1,8 @@
 """A file of the task events that `jobcast watch -` reads, as a task set."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import polars as pl
@@ -37,6 +38,15 @@ def event_log_tasks(sources: Iterator[Source]) -> Iterator[TaskSet]:
             if tables.is_full:
                 yield tables.take(name)
     yield tables.take(name, with_running=True)
+
+
+def task_set_of(name: str, events: Iterable[Event]) -> TaskSet:
+    """For events in order of time, of which a monitor has already counted those that fit no task."""
+    tables = _Tables()
+    for event in events:
+        with suppress(ValueError):
+            tables.add(event)
+    return tables.take(name, with_running=True)
 
 
 class _Tables:

@@ -1,5 +1,6 @@
 """Watched jobs: taking their events, showing them to the holders of the token that posted them, and forgetting them."""
 
+import json
 import threading
 import time
 from collections import OrderedDict
@@ -8,7 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from jobcast.core.durations import DAY_S
+from jobcast.core.explanations import Explanation
 from jobcast.core.watched import MAX_JOBS
+from jobcast.io.events.event_lines import events_of
+from jobcast.io.traces.event_logs import task_set_of
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.settings import WatchSettings
 from jobcast.service.watched.playback import Picture, Playback
@@ -19,6 +23,7 @@ from jobcast.store.watched_jobs import StoredJob, WatchedTransaction
 
 PATIENCE_S = 3.0
 _MAX_HELD_JOBS, _MAX_HELD_BYTES = 64, 96 * 1024**2
+_MAX_HELD_EXPLANATIONS = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class WatchedJobs:
     def __init__(self, settings: WatchSettings, database: Database, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._database, self._clock = settings, database, clock
         self._playbacks: OrderedDict[str, tuple[Playback, int]] = OrderedDict()
+        self._explanations: dict[tuple[str, int], Explanation] = {}
         self._turn = threading.Lock()
 
     def add(self, holder: str, run: str, body: bytes) -> EventsReceipt:
@@ -83,6 +89,18 @@ class WatchedJobs:
         deadline = self.deadline() if deadline is None else deadline
         with self._turn:
             return self._picture(job, clock, deadline)
+
+    def explanation(self, job: StoredJob) -> Explanation:
+        """As `jobcast explain` gives it. It is worked out again only if there are new events."""
+        from jobcast.runs.explain import explain
+
+        key = job.id, job.events
+        if (found := self._explanations.get(key)) is None:
+            lines = sorted(watched_jobs.lines_of(self._database, job, 0), key=lambda line: line.time)
+            events = (event for line in lines for event in events_of(json.loads(line.text)))
+            found = explain(task_set_of(job.title or job.job, events))
+            self._explanations = dict([*self._explanations.items(), (key, found)][-_MAX_HELD_EXPLANATIONS:])
+        return found
 
     def _picture(self, job: StoredJob, clock: float, deadline: float) -> Picture:
         playback = self._playbacks.pop(job.id)[0] if job.id in self._playbacks else Playback(job.job)

@@ -16,6 +16,7 @@ from jobcast.core.statuses import HISTOGRAM_EDGES_S
 from jobcast.reports.plots import COLOURS, PHONE_SIZE_IN, plot
 from jobcast.reports.task_plots import radar
 from jobcast.service.watched.playback import PastForecast, Picture
+from jobcast.service.watched.standing import Standing
 
 
 def chance_of_starting(wait: Distributions, confidence: float) -> Markup:
@@ -59,19 +60,18 @@ def cause_radar(weights: Mapping[Cause, float]) -> Markup | None:
     return radar({"flags": weights}, "this job")
 
 
-def finish_forecasts(picture: Picture, began: float) -> Markup | None:
+def finish_forecasts(picture: Picture, standing: Standing, began: float) -> Markup | None:
     status, forecasts = picture.status, picture.forecasts
-    if status.finish and status.running:
+    if status.finish and standing.left_s:
         forecasts = [*forecasts, PastForecast(status.time, status.finish)]
     if len(forecasts) < 2:
         return None
     made_s, low_s, median_s, high_s = np.array([(one.time, *one.finish) for one in forecasts]).T - began
-    is_over = status.finish is not None and status.finish.high <= status.time
 
     def draw(axes: Axes) -> None:
         axes.fill_between(made_s, low_s, high_s, color=COLOURS[0], alpha=0.2, linewidth=0, label="90% interval")
         axes.plot(made_s, median_s, marker="o", markersize=3, label="forecast")
-        if is_over and status.finish:
+        if standing.is_over and status.finish:
             axes.axhline(status.finish.median - began, color=COLOURS[1], linestyle="--", label="actual")
         axes.set(xlabel="when it was forecast", ylabel="finish", xlim=(0, None), ylim=(0, None))
         for axis in (axes.xaxis, axes.yaxis):

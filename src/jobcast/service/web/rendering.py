@@ -48,8 +48,12 @@ def page(context: RequestContext, template: str, status: int = 200, **values: ob
         return f"{path}?{urlencode(given)}" if given else path
 
     site = {"settings": context.settings, "user": context.user, "link": link, "now": time.time()}
-    html = printable(_environment().get_template(template).render(site | values), keep="\n")
-    return HTMLResponse(html, status, {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"})
+    return as_page(_environment().get_template(template).render(site | values), status)
+
+
+def as_page(html: str, status: int = 200) -> HTMLResponse:
+    headers = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"}
+    return HTMLResponse(printable(html, keep="\n"), status, headers)
 
 
 @cache
@@ -70,6 +74,7 @@ def _environment() -> jinja2.Environment:
         "time": time_element,
         "count": lambda number: "-" if number is None else f"{number:,.0f}",
         "span": lambda seconds: "-" if seconds is None else format_duration(round(seconds)),
+        "took": lambda seconds: format_duration(seconds) if seconds >= 1 else "under a second",
         "window": lambda seconds: _WINDOWS.get(seconds) or format_duration(seconds),
         "percent": lambda share: f"{share * 100:.0f}%",
         "sentence": lambda words: f"{words[:1].upper()}{words[1:].removesuffix('.')}.",

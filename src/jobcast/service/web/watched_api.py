@@ -1,5 +1,6 @@
 """The JSON routes of watched jobs. Each needs a watch token, and knows only the jobs that this token posted."""
 
+import time
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from jobcast.core.flags import Action, Cause, Finding, flag_row
 from jobcast.core.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
+from jobcast.service.watched.standing import JobState, standing_of
 from jobcast.service.web import api
 from jobcast.service.web.context import Context, RequestContext, needs_token
 from jobcast.service.web.limits import MAX_NAME_LENGTH
@@ -48,6 +50,7 @@ class Finish:
 class WatchedStatus(WatchedJob):
     """`heard_at` is in epoch seconds, and the other times are on the events' own clock."""
 
+    state: JobState
     time: float
     expected: int | None
     running: int
@@ -119,8 +122,9 @@ async def watched_job(context: Context, id: str) -> Response:
     status = picture.status
     counts = ("time", "expected", "running", "suspended", "succeeded", "failed", "flagged", "too_small", "threshold_s")
     facts = vars(_summary(job)) | {name: getattr(status, name) for name in counts}
-    finish = Finish(*status.finish) if status.finish else None
-    return api.as_json(WatchedStatus(**facts, finish=finish, ignored=picture.ignored))
+    standing = standing_of(job, status, time.time())
+    finish = Finish(*status.finish) if status.finish and (standing.left_s or standing.is_over) else None
+    return api.as_json(WatchedStatus(**facts, state=standing.state, finish=finish, ignored=picture.ignored))
 
 
 @router.get("/{id}/flags", response_model=list[TaskFlag], openapi_extra=_SECURITY)

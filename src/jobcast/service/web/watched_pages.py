@@ -1,5 +1,6 @@
 """The pages of watched jobs, and the form on which a browser presents its token."""
 
+import math
 import time
 from contextlib import suppress
 from typing import Annotated, Any
@@ -8,12 +9,15 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.responses import RedirectResponse
 
+from jobcast.core.errors import InputError
 from jobcast.core.flags import Cause
+from jobcast.reports.explanation import Story, explanation_page
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.watched.playback import CatchingUpError, Picture
+from jobcast.service.watched.standing import Standing, standing_of
 from jobcast.service.web import session_cookie
 from jobcast.service.web.context import Context, RequestContext
-from jobcast.service.web.rendering import Pager, page
+from jobcast.service.web.rendering import Pager, as_page, page
 from jobcast.service.web.timeline import timeline
 from jobcast.store.watched_jobs import StoredJob
 
@@ -37,11 +41,11 @@ async def watched_jobs(
         return {"rows": [(job, _picture_by(context, job, deadline)) for job in shown], "pager": pager}
 
     shown = await context.limiters.playbacks.run(look)
-    return _with_form(request, context, "watched_jobs.html", 200, holder=holder, **shown)
+    return _with_form(request, context, "watched_jobs.html", 200, holder=holder, standing_of=standing_of, **shown)
 
 
 @router.get("/{job_id}")
-async def watched_job(request: Request, context: Context, job_id: str) -> Response:
+async def watched_job(request: Request, context: Context, job_id: str, report: bool = False) -> Response:
     if (holder := await _holder(request, context)) is None:
         return _token_form(request, context, 401, job_id=job_id)
     try:
@@ -49,11 +53,17 @@ async def watched_job(request: Request, context: Context, job_id: str) -> Respon
     except NotFoundError:
         complaint = f"the token “{holder}” has no such job. It was reported under another, or has been deleted"
         return _token_form(request, context, 404, job_id=job_id, complaint=complaint)
+    if report:
+        return await context.limiters.playbacks.run(lambda: as_page(explanation_page(context.watched.explanation(job))))
     picture = await context.limiters.playbacks.run(lambda: _picture_by(context, job, context.watched.deadline()))
     if picture is None:
         return page(context, "watched_job.html", job=job, picture=None)
+    standing, story = standing_of(job, picture.status, time.time()), None
+    if standing.is_over:
+        with suppress(InputError):  # No task has started.
+            story = Story(await context.limiters.playbacks.run(lambda: context.watched.explanation(job)))
     return await context.limiters.pages.run(
-        lambda: page(context, "watched_job.html", 200, job=job, **_parts(job, picture))
+        lambda: page(context, "watched_job.html", 200, job=job, story=story, **_parts(picture, standing))
     )
 
 
@@ -99,24 +109,28 @@ def _picture_by(context: RequestContext, job: StoredJob, deadline: float) -> Pic
     return None
 
 
-def _parts(job: StoredJob, picture: Picture) -> dict[str, object]:
+def _parts(picture: Picture, standing: Standing) -> dict[str, object]:
     from jobcast.service.web.plots import cause_radar, finish_forecasts
 
     current = sorted(picture.current_flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0)
     still_running = {flag.task for flag in current}
     past = [flag for flag in reversed(picture.flags) if flag.task not in still_running]
+    flagged_at = {flag.task: flag.time for flag in past}
+    ended = [one for one in picture.attempts if one.end is not None]
     weights = dict.fromkeys(Cause, 0.0)
     for finding in (finding for flag in (*current, *past) for finding in flag.causes):
         weights[finding.cause] += finding.weight
     began = min((attempt.start for attempt in picture.attempts), default=picture.status.time)
     return {
         "picture": picture,
+        "standing": standing,
+        "attempts": {one.task: one for one in ended if one.start <= flagged_at.get(one.task, -math.inf)},
         "began": began,
-        "ended": max((attempt.end for attempt in picture.attempts if attempt.end is not None), default=began),
+        "ended": max((one.end or 0 for one in ended), default=began),
         "current": current,
         "past": past,
         "most_flags": _MAX_FLAGS_SHOWN,
         "timeline": timeline(picture),
         "radar": cause_radar(weights) if any(weights.values()) else None,
-        "forecasts": finish_forecasts(picture, began),
+        "forecasts": finish_forecasts(picture, standing, began),
     }

@@ -18,13 +18,23 @@ function localise(page) {
   }
 }
 
+// Replacing the content would take the reader's place from them.
+function isPaused() {
+  const shown = document.getElementById("live");
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(shown, true);
+  const paused = isSelected || shown.querySelector(":focus-visible") !== null;
+  document.getElementById("paused").hidden = !paused;
+  return paused;
+}
+
 async function refresh() {
   const shown = document.getElementById("live");
   const reply = await fetch(location.href);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   const fresh = page.getElementById("live");
   if (!fresh) throw new Error("the reply is another page");
-  if (shown.querySelector(":focus-visible") || !getSelection().isCollapsed) return; // The reader would lose their place.
+  if (isPaused()) return;
   localise(page);
   for (const part of fresh.querySelectorAll("details")) part.open = document.getElementById(part.id)?.open ?? part.open;
   shown.replaceWith(fresh);
@@ -42,5 +52,6 @@ document.getElementById("zone").textContent = Intl.DateTimeFormat().resolvedOpti
 const refreshing = document.getElementById("refreshing");
 if (refreshing) {
   refreshing.hidden = false;
+  for (const change of ["selectionchange", "focusin", "focusout"]) document.addEventListener(change, isPaused);
   setTimeout(keepFresh, REFRESH_MS, refreshing);
 }
