@@ -7,6 +7,7 @@ from jobcast.core.scheduler import Scheduler, SchedulerOptions
 
 if TYPE_CHECKING:
     from jobcast.core.runs import Run
+    from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
     from jobcast.io.formats import Format
 
 
@@ -14,6 +15,14 @@ def _commands(options: SchedulerOptions) -> Scheduler:
     from jobcast.backends.pbs.scheduler import Pbs
 
     return Pbs(options)
+
+
+def _watch(target: str, options: "FeedOptions") -> "tuple[TaskFeed, Remedies]":
+    from jobcast.backends.arrays import ArrayFeed
+    from jobcast.backends.pbs.arrays import PbsArray
+
+    array = PbsArray(target)
+    return ArrayFeed(array, options), array
 
 
 def _run(target: str) -> "Run":
@@ -30,4 +39,6 @@ def _formats() -> "list[Format]":
     return [Format("a PBS accounting log", is_pbs, pbs_jobs, LOGGED_RUNS.arrays, LOGGED_RUNS.whole)]
 
 
-BACKEND = Backend(directive="#PBS", run=_run, formats=_formats, schedulers={"pbs": _commands})
+BACKEND = Backend(
+    directive="#PBS", watch=_watch, watch_targets=("JOBID",), run=_run, formats=_formats, schedulers={"pbs": _commands}
+)
