@@ -1,6 +1,6 @@
 """Forecasts for batch jobs: when they will start, which tasks will straggle, and when they will finish.
 
-The public Python API is `__all__` here, in `jobcast.replies` and in `jobcast.dask`. All other modules are private.
+The public Python API is `__all__` here, in `jobcast.replies`, `jobcast.ranks` and `jobcast.dask`. The rest is private.
 """
 
 import lazy_loader

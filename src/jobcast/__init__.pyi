@@ -1,4 +1,5 @@
 # The public names. Type checkers read this file, and so does `__init__.py`, to import each at its first use.
+from . import ranks as ranks
 from .client.remote import Client as Client
 from .client.remote import RefusedError as RefusedError
 from .core.alerts import Alert as Alert

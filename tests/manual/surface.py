@@ -84,6 +84,8 @@ def command_row(name, command):
 
 def listing():
     names = {name: getattr(jobcast, name) for name in jobcast.__all__}
+    del names["ranks"]
+    names |= {f"ranks.{name}": getattr(jobcast.ranks, name) for name in jobcast.ranks.__all__}
     names |= {f"dask.{name}": getattr(jobcast.dask, name) for name in jobcast.dask.__all__}
     names |= {f"replies.{name}": getattr(jobcast.replies, name) for name in jobcast.replies.__all__}
     methods = {}

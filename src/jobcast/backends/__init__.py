@@ -28,6 +28,7 @@ _BUILT_IN = {
     "pbs": "jobcast.backends.pbs:BACKEND",
     "nextflow": "jobcast.backends.nextflow:BACKEND",
     "dask": "jobcast.backends.dask:BACKEND",
+    "ranks": "jobcast.backends.ranks:BACKEND",
     "glue2": "jobcast.karnak.glue2:BACKEND",
 }
 _OTHER_DIRECTIVE = re.compile(r"^(#(?:BSUB|COBALT|FLUX|MSUB|OAR|PJM)\b|#\$(?= +-)|# ?@(?= *\w+ *=))", re.MULTILINE)

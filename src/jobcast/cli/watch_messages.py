@@ -62,9 +62,10 @@ def _kind_of(about: Flag | Alert) -> Hashable:
 def _message(notices: Sequence[Notice]) -> Message:
     last, names = notices[-1].about, list(dict.fromkeys(notice.name for notice in notices))
     machines = {notice.about.machine for notice in notices}
-    place = f" on {last.machine}" if len(machines) == 1 and last.machine else ""
+    place = f" on {last.machine}" if len(machines) == 1 and last.machine not in (None, last.task) else ""
     is_one = len(names) == 1
     who = f"task {names[0]}{place}" if is_one else f"{len(names):,} tasks{place} ({watch_text.listed(names)})"
+    who = who.removeprefix("task ") if names[0].startswith("rank ") else who
     # What holds for one task is said of the latest.
     whose = "" if is_one else f"task {notices[-1].name} "
     if isinstance(last, Flag):

@@ -9,7 +9,9 @@ from jobcast.core.task_feeds import FeedOptions, Remedies, TaskFeed
 
 
 def full_source(source: str) -> str:
-    """A job id alone is one of this host's scheduler."""
+    """A job id alone is one of this host's scheduler, and a folder may be a training job's."""
+    if Path(source).is_dir() and any(any(Path(source).glob(f"{above}rank-*-of-*.csv")) for above in ("", "*/")):
+        return f"ranks:{source}"
     is_job_id = re.fullmatch(r"[0-9]+(\[\])?(\.[\w.-]+)?", source)
     return f"{local_scheduler().name.lower()}:{source}" if is_job_id else source
 

@@ -28,6 +28,8 @@ def span(interval: Interval) -> str:
 
 def counts(status: JobStatus) -> str:
     parts = [f"{status.succeeded:,}{f' of {status.expected:,}' if status.expected else ''} done"]
+    if status.steps is not None:
+        parts = [f"{status.steps:,} steps of {status.expected:,} ranks"]
     states = ("running", "suspended", "failed", "flagged")
     parts += [f"{count:,} {state}" for state in states if (count := getattr(status, state))]
     return ", ".join(parts)
@@ -41,7 +43,7 @@ def finish_forecast(status: JobStatus) -> str:
     """Nothing once the job is over, unless it was too small for the lack of flags to mean anything."""
     if status.too_small and not status.flagged and (status.expected or 0) < MIN_TO_COMPARE:
         return f"too small to compare (under {MIN_TO_COMPARE} tasks)"
-    if is_over(status):
+    if is_over(status) or status.steps is not None:
         return ""
     if status.suspended:
         return "no finish forecast while tasks are suspended"

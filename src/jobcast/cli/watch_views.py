@@ -85,7 +85,8 @@ class PlainView:
         jobs = self._session.running_jobs[:_JOBS_SHOWN]
         self._told = {job: self._told.get(job, (None, now)) for job in jobs}
         for status in map(self._session.status, jobs):
-            tenths = 10 * status.succeeded // status.expected if status.expected else status.succeeded.bit_length()
+            done = status.succeeded if status.steps is None else status.steps
+            tenths = 10 * done // status.expected if status.expected and not status.steps else done.bit_length()
             told_stage, told_at = self._told[status.job]
             if (
                 stage := (tenths, status.finish is None, status.suspended > 0)

@@ -20,6 +20,8 @@ class FindingKind(StrEnum):
     TOO_FEW_TASKS = "too_few_tasks"
     DATA_SKEW = "data_skew"
     SLOW_MACHINE = "slow_machine"
+    UNEVEN_STAGES = "uneven_stages"
+    UNEVEN_BATCHES = "uneven_batches"
     STRAGGLERS = "stragglers"
     MEMORY = "memory"
     IO = "io"

@@ -136,3 +136,4 @@ class JobStatus:
     threshold_s: float | None
     finish: Interval | None  # On the events' clock. Without `expected`, it covers only the tasks seen so far.
     suspended: int = 0
+    steps: int | None = None  # Of a training job, whose tasks are its ranks.

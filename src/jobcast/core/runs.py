@@ -72,6 +72,8 @@ class Run:
     failed_jobs: int | None = None
     """Where the engine tells the outcome apart from that of the tasks."""
     incidents: Sequence[str] = ()
+    steps: pl.DataFrame | None = None
+    """Of a training job: `rank`, `host`, `stage`, `step`, `compute_s` and `work`."""
 
     def task_set(self) -> TaskSet:
         """The view that a predictor may see."""

@@ -24,6 +24,7 @@ from jobcast.runs.requests import sized_requests
 from jobcast.runs.simulator import Scenario, Simulator
 from jobcast.runs.stragglers import SLOW, blamed, machine_scores, slow_machines, with_stragglers
 from jobcast.runs.timeline import PATH_SCHEMA, Timeline
+from jobcast.runs.training import with_training_findings
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.watching.recorder import recorded_options
 
@@ -83,7 +84,7 @@ def explain(
     recorded = simulator.recorded_stages if simulator else 0
     slow = attempts.filter(SLOW).sort(RAN - pl.col("typical_s"), descending=True, maintain_order=True)
     spans = attempts.select(stage="job", start_s=pl.col("start") - line.origin, end_s=pl.col("end") - line.origin)
-    return Explanation(
+    explanation = Explanation(
         source=record.source,
         stage_words=(record.engine.stage_word, record.engine.stages_word),
         outcome=_outcome(record, attempts),
@@ -107,6 +108,7 @@ def explain(
         notes=(*_unknowns(record, attempts), *notes),
         timeline=spans if wall_s else spans.clear(),
     )
+    return explanation if record.steps is None else with_training_findings(explanation, record.steps, notes)
 
 
 def remarks_on(attempts: pl.DataFrame) -> Iterator[str]:

@@ -25,7 +25,7 @@ def watch(
         typer.Argument(
             metavar="SOURCE",
             help="A job array's id, spark:URL, dask:ADDRESS, nextflow:TRACE, nextflow:URL for its web log, "
-            "or - for JSON Lines.",
+            "ranks:DIR for a training job, or - for JSON Lines.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each flag.")] = False,
@@ -112,9 +112,11 @@ def watch(
     )
     hooks = [make(target) for make, target in ((command_hook, on_flag), (web_hook, webhook)) if target is not None]
     sender = EventSender(server, read_token(token_file), _run_label(source)) if server else None
+    if source.startswith("ranks:") and (record or server):
+        raise UsageError("ranks have no task events for --record or --server; their folder is their recording")
     feed, remedies = open_engine(source, options)
     if (mitigate or dry_run) and remedies is None:
-        raise UsageError("--mitigate cannot act on events from standard input; use --on-flag to act yourself")
+        raise UsageError("--mitigate cannot act on this source; use --on-flag to act yourself")
     if (mitigate or dry_run) and remedies and not remedies.can_act:
         say("--mitigate does nothing on this engine; each flag comes with the setting to change")
 

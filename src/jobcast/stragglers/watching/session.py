@@ -197,6 +197,9 @@ class WatchSession:
             self.outcomes.flag(flag)
             remedy = remedies.for_flag(flag, self.status(flag.job)) if remedies else None
             notices.append(Notice(flag, self.name(flag.job, flag.task), remedy.command if remedy else None))
+        for alert in engine_alerts:
+            if alert.event is Topic.FAILURE and alert.task:
+                self.outcomes.by_job[alert.job].failed[alert.task] = alert.kind
         for alert in (*self._monitor.take_alerts(), *engine_alerts):
             command = remedies.for_alert(alert) if remedies else None
             notices.append(Notice(alert, self.name(alert.job, alert.task or ""), command))
