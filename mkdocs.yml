@@ -21,6 +21,7 @@ nav:
       - Watching a running job: watch.md
       - Spark: spark.md
       - Dask: dask.md
+      - Training jobs: training.md
   - How it works:
       - Waits: waits.md
       - Stragglers: stragglers.md
