@@ -91,3 +91,9 @@ def test_pages_take_either_form_of_an_id(served, system):
                 reply = http.get(f"{root}/{system}{path}")
                 assert reply.status_code == 200, path
                 assert "slurm" not in reply.text.lower()
+
+
+def test_karnak_takes_either_form_of_an_id(served):
+    for job in ("8", "8.pbs1", "10[10]"):
+        reply = httpx.get(f"{served[1]}/karnak/system/polled/job/{job}/prediction/waittime.txt", trust_env=False)
+        assert reply.status_code == 200, reply.text
