@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jobcast.core.durations import format_duration, parse_duration_s, round_ticks
+from jobcast.core.durations import format_duration, format_span, parse_duration_s, round_ticks
 from jobcast.core.errors import UsageError
 
 
@@ -26,6 +26,10 @@ def test_refuses_what_is_no_clear_duration(text):
 )
 def test_writes_at_most_two_units(seconds, text):
     assert format_duration(seconds) == text
+
+
+def test_what_took_any_time_did_not_take_none():
+    assert [format_span(seconds) for seconds in (0, 0.02, 0.06)] == ["0 s", "under 0.1 s", "0.1 s"]
 
 
 @given(st.floats(0.01, 1e15))

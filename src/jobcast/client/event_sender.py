@@ -14,6 +14,7 @@ from jobcast.client.transport import Reply, Transport
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
 from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
 from jobcast.core.task_feeds import Poll
+from jobcast.core.text import counted
 from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_JOBS
 from jobcast.io.events.event_lines import LONGEST_NAME, line_of
 
@@ -71,7 +72,7 @@ class EventSender:
         self._thread.join(self._closing_s)
         with self._turn:
             if lost := self._dropped + len(self._backlog):
-                self._remarks.append(f"{lost:,} lines of events did not reach {self._transport.url}")
+                self._remarks.append(f"{counted(lost, 'line')} of events did not reach {self._transport.url}")
             self._backlog.clear()
 
     def send(self, poll: Poll) -> None:

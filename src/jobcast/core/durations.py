@@ -57,6 +57,8 @@ def format_duration(seconds: float) -> str:
 
 def format_span(seconds: float) -> str:
     """Like `format_duration`, for parts of a run, where seconds matter for longer."""
+    if 0 < seconds < 0.05:
+        return "under 0.1 s"
     return f"{seconds:.0f} s" if 10 <= seconds < 360 else format_duration(round(seconds, 1))
 
 

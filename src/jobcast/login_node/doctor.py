@@ -13,6 +13,7 @@ from jobcast.core.errors import JobcastError, UnavailableError
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reasons import ReasonKind
 from jobcast.core.requests import Request
+from jobcast.core.text import counted
 from jobcast.login_node.session import LoginNode, hidden_jobs_note
 from jobcast.runtime.libraries import explained_load_failures
 from jobcast.waits.answers.offers import answer_request
@@ -131,7 +132,9 @@ def _limits(node: LoginNode) -> Check:
 def _history(node: LoginNode, site: ClusterState) -> Check:
     ended, settings = site.jobs.drop_nulls("end"), node.cluster.settings
     age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
-    seen = f"{ended.height:,} jobs that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
+    seen = (
+        f"{counted(ended.height, 'job')} that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
+    )
     if not settings.has_accounting:
         cost = "There is no accounting, so jobcast learns only from the jobs that it sees in the queue when it is run."
     elif node.sync.accounting_failure:

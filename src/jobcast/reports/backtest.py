@@ -4,6 +4,7 @@ import polars as pl
 
 from jobcast.core.backtests import Backtest, KarnakExample, Moment, Target
 from jobcast.core.durations import MINUTE_S, format_duration
+from jobcast.core.text import counted
 from jobcast.reports.table import Table
 from jobcast.waits.scores import CONFIDENCES, MEANINGS
 
@@ -19,7 +20,7 @@ _COVERAGE_SLACK = 0.05
 
 
 def headline(result: Backtest) -> str:
-    what = f"{result.scores['jobs'][0]:,} {_TARGETS[result.target]}"
+    what = counted(result.scores["jobs"][0], _TARGETS[result.target].removesuffix("s"))
     return f"{what}, forecast {_MOMENTS[result.when]}, with {result.confidence * 100:g}% intervals"
 
 

@@ -19,7 +19,7 @@ SAVINGS_NOTE = (
 
 def headline(replay: Replay) -> str:
     jobs = len(replay.jobs)
-    return f"{replay.task_count:,} tasks in {jobs:,} {'job' if jobs == 1 else 'jobs'}, threshold {replay.threshold}"
+    return f"{counted(replay.task_count, 'task')} in {counted(jobs, 'job')}, threshold {replay.threshold}"
 
 
 def post_mortem_note(replay: Replay) -> str:

@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from jobcast.core.backtests import TreeNode
 from jobcast.core.durations import HOUR_S, format_duration
 from jobcast.core.forecasts import Floats
+from jobcast.core.text import counted
 from jobcast.reports.plots import COLOURS, GREY, INK, PHONE_SIZE_IN, label_durations, plot
 from jobcast.waits.scores import covered
 from jobcast.waits.statistics import WINDOWS_S, Exponentials
@@ -59,7 +60,7 @@ def coverage_over_time(forecasts: pl.DataFrame, confidence: float) -> Markup:
 
 def tree(root: TreeNode) -> Markup:
     def draw_node(axes: Axes, node: TreeNode, x: float, y: float, width: float) -> None:
-        lines = [f"{node.experiences:,} waits", f"mean {format_duration(node.mean_s)}"]
+        lines = [counted(node.experiences, "wait"), f"mean {format_duration(node.mean_s)}"]
         if node.feature:
             lines = [_condition(node.feature, node.threshold), ", ".join(lines)]
         box = {"boxstyle": "round,pad=0.4", "facecolor": (COLOURS[0 if node.feature else 2], 0.18), "edgecolor": GREY}

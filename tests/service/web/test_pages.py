@@ -198,6 +198,7 @@ def test_the_track_record_shows_quiet_systems_and_those_without_one(service, web
     elm, new, quiet = (" ".join(re.sub("<.*?>", "", note).split()) for note in notes)
     assert (elm, new) == ("elm has no record yet.", "new has no record yet: nothing has been heard from it.")
     assert quiet.startswith("quiet has no record yet: nothing has been heard from it since")
+    assert web.get("/track-record").text.count("<h2>The last") == 1  # The record is of 12 hours.
     later = ReadModel(service.settings, service.store, lambda: time.time() + 86400)
     with serving(replace(service, read_model=later)) as url:
         html = web.get(f"{url}/track-record").text

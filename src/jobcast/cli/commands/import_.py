@@ -10,6 +10,7 @@ from jobcast.cli.options import reads_job_logs
 from jobcast.cli.terminal import progress_bars, say, show
 from jobcast.core.reading import ReadOptions
 from jobcast.core.systems import check_system_name
+from jobcast.core.text import counted
 
 
 @reads_job_logs
@@ -33,6 +34,6 @@ def import_(
     for line in result.notes.lines():
         say(line)
     show(
-        f"Read {result.read:,} jobs: {result.added:,} new, {result.read - result.added:,} already known. "
+        f"Read {counted(result.read, 'job')}: {result.added:,} new, {result.read - result.added:,} already known. "
         f"{system} now has {result.stored:,} in {store.database.name}."
     )

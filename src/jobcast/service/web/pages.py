@@ -221,5 +221,10 @@ def _track_record(context: RequestContext, system: str) -> list[TrackRecord]:
 
 
 def _by_window(records: Sequence[tuple[object, TrackRecord]]) -> dict[int, list[tuple[object, TrackRecord]]]:
-    windows_s = sorted({record.window_s for _, record in records})
-    return {window_s: [row for row in records if row[1].window_s == window_s] for window_s in windows_s}
+    """A longer window that adds no job is left out, as it would pass a short record off as a long one."""
+    windows: dict[int, list[tuple[object, TrackRecord]]] = {}
+    for window_s in sorted({record.window_s for _, record in records}):
+        rows = [row for row in records if row[1].window_s == window_s]
+        if all(sum(one.jobs for _, one in rows) > sum(one.jobs for _, one in shorter) for shorter in windows.values()):
+            windows[window_s] = rows
+    return windows
