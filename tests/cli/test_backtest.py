@@ -5,12 +5,14 @@ import re
 import polars as pl
 import pytest
 
+from jobcast import JobLog, wait_statistics
 from jobcast.core.backtests import Backtest, Moment, Target
 from jobcast.core.durations import format_duration
 from jobcast.reports.backtest import verdict
+from jobcast.reports.wait_statistics import statistics_page
 from jobcast.synthetic.jobs import synthetic_jobs
 from tests.support.command import assert_refused, jobcast
-from tests.support.jobs import write_swf
+from tests.support.jobs import jobs_of, write_swf
 
 JOBS = synthetic_jobs(days=4).jobs
 
@@ -92,6 +94,13 @@ def test_an_empty_truncated_or_foreign_file_gets_one_line(log, damage):
 
 def test_the_log_is_never_overwritten(log):
     assert_refused(jobcast("backtest", log, "--forecasts", log), "already an input", exit_code=2)
+
+
+@pytest.mark.parametrize(("last_week_s", "words"), [(700, "steady enough"), (7200, "ranged from 10 min to 2 h")])
+def test_the_stats_report_says_whether_waits_were_steady(last_week_s, words):
+    days = [(day * 86400, last_week_s if day > 17 else 600) for day in range(21)]
+    log = JobLog("log", jobs_of(*({"submit": at - wait_s, "start": at} for at, wait_s in days)))
+    assert words in statistics_page(log, wait_statistics(log))
 
 
 def test_stats_shows_each_queue_and_draws_its_waits(log, tmp_path):

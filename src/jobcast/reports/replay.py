@@ -49,7 +49,7 @@ def score_note(replay: Replay) -> str:
 
 def savings_table(replay: Replay) -> Table:
     rows = [
-        [model, action, *(f"{row['cut']:.1%} for {row['extra_work']:+.1%}" for row in group.iter_rows(named=True))]
+        [model, action, *(f"{row['cut']:z.1%} for {row['extra_work']:+.1%}" for row in group.iter_rows(named=True))]
         for (model, action), group in replay.savings.partition_by("model", "action", as_dict=True).items()
     ]
     return Table(["model", "action", *replay.savings["assumption"].unique(maintain_order=True)], rows, left=(0, 1))

@@ -47,7 +47,7 @@ def statistics_page(log: JobLog, statistics: pl.DataFrame) -> str:
         title = ("All queues" if queue is None else f"Queue {queue}") + (f" of {cluster}" if has_several else "")
         if queue is None:
             summaries.append(
-                (cluster if has_several else None, now, windows.row(-1, named=True), _weekly_medians_s(jobs, now))
+                (cluster if has_several else None, now, windows.row(-1, named=True), _weekly_p90_s(jobs, now))
             )
         if (queue is not None or jobs["queue"].is_null().all()) and (cells := waits_by_size(jobs, now)):
             maps[title] = cells
@@ -58,6 +58,6 @@ def statistics_page(log: JobLog, statistics: pl.DataFrame) -> str:
     return render("wait_statistics.html", log=log, fit_note=FIT_NOTE, **shown)
 
 
-def _weekly_medians_s(jobs: pl.DataFrame, now: float) -> list[float]:
+def _weekly_p90_s(jobs: pl.DataFrame, now: float) -> list[float]:
     weeks = recent_waits(jobs, now, max(WINDOWS_S)).group_by((now - pl.col("start")) // WEEK_S)
-    return weeks.agg(pl.col("wait_s").median().round())["wait_s"].sort().to_list()
+    return weeks.agg(pl.col("wait_s").quantile(0.9).round())["wait_s"].sort().to_list()
