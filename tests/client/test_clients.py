@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import jobcast
-from jobcast.client.agent import Agent, open_spool, sender
+from jobcast.client.agent import open_spool, push, sender
 from jobcast.client.event_sender import EventSender
 from jobcast.client.feed_reports import Report, encode_report
 from jobcast.client.remote import Connection
@@ -84,5 +84,5 @@ def test_a_report_of_another_release_stays_in_the_spool(url, tmp_path):
     (tmp_path / "1.report").write_bytes(encode_report(Report(version=99)))
     with open_spool(tmp_path) as spool:
         with pytest.raises(UnavailableError, match="upgrade"):
-            Agent(AbsentScheduler(), spool, "oak", sender(url, "oak", TOKENS["oak"]), pytest.fail).push()
+            push(AbsentScheduler(), spool, "oak", sender(url, "oak", TOKENS["oak"]), pytest.fail)
         assert spool.waiting() == [tmp_path / "1.report"]

@@ -19,7 +19,6 @@ import pytest
 from jobcast.core.errors import UnavailableError
 from jobcast.core.jobs import job_table
 from jobcast.karnak.glue2.amqp_feed import AmqpFeed
-from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.settings import load_settings
 from jobcast.store.locks import CollectorLock
@@ -148,7 +147,7 @@ def test_a_wrong_password_or_an_unknown_certificate_is_a_clear_failure(broker, t
     (tmp_path / "a.toml").write_text(f'{broker.settings()}[systems.oak]\nfeed = "amqp"')
     settings = load_settings(tmp_path / "a.toml", amqp=change)
     with Store(":memory:") as store, pytest.raises(UnavailableError, match=words):
-        AmqpFeed(FeedContext("oak", settings, store, threading.Event())).collect()
+        AmqpFeed("oak", settings, store, threading.Event()).collect()
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from jobcast.core.errors import InputError
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.karnak.glue2.file_feed import FileFeed
-from jobcast.service.archive.sites import latest_site
-from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.archive.states import latest_state
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Blob, Store
 from tests.support import glue2
@@ -88,7 +87,7 @@ def test_a_held_job_waits_from_its_release(store):
 def test_the_site_has_the_snapshots_order_and_the_queues_limits(store):
     waiting = [{"job": name, "submit": T + age} for name, age in (("b", 2), ("c", 3), ("a", 1))]
     feed(store, glue2.limits(), glue2.snapshot(waiting, T + 10), glue2.event({"job": "d", "submit": T + 11}, T + 11))
-    site = latest_site(store, "oak")
+    site = latest_state(store, "oak")
     assert site.now == T + 11
     assert site.queue.sort("priority", descending=True)["job"].to_list() == ["b", "c", "a", "d"]
     batch = site.cluster.partitions["batch"]
@@ -125,15 +124,13 @@ def test_what_another_release_put_by_does_not_stop_the_feed(store, caplog):
     for name in ("early events", "queue limits"):
         store.save_blob("oak", name, Blob(b"\x01", 0))
     feed(store, glue2.event(JOBS[3], T + 650))
-    assert latest_site(store, "oak").queue["job"].to_list() == ["4.a"]
+    assert latest_state(store, "oak").queue["job"].to_list() == ["4.a"]
     assert ["cannot be read" in message for message in caplog.messages] == [True, True]
 
 
 def test_files_are_followed_as_they_grow_and_past_a_broken_event(store, tmp_path, caplog):
     files = FileFeed(
-        FeedContext(
-            "oak", ServiceSettings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event()
-        )
+        "oak", ServiceSettings(systems={"oak": {"feed": "files", "path": tmp_path}}), store, threading.Event()
     )
     first, *others = (body for *_, body in glue2.all_events(JOBS, T + 900))
     whole = first + b'\n{\n  "broken": ,\n}' + b"".join(others)

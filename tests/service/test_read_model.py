@@ -15,7 +15,7 @@ from jobcast.core.jobs import job_table
 from jobcast.core.requests import Request
 from jobcast.runtime import zstd
 from jobcast.service.archive.reports import archive
-from jobcast.service.archive.sites import bare_cluster, latest_site
+from jobcast.service.archive.states import bare_cluster, latest_state
 from jobcast.service.background.refresher import UNTRAINED_NOTE, Refresher
 from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.published import PUBLISHED
@@ -63,7 +63,7 @@ def snapshot(now, *rows):
 def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_model, folder):
     served = read_model.waiting("alder", limit=1000).jobs
     with Store(folder / "demo.sqlite") as store:
-        site = latest_site(store, "alder")
+        site = latest_state(store, "alder")
         made = forecast_starts(
             Outlook(site, SavedForecaster(store, "alder").observe(site)), [job.job for job in served]
         )
@@ -88,7 +88,7 @@ def test_reading_never_trains_or_reads_the_history(read_model, folder, monkeypat
 def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, user):
     request = Request(cpus=5, limit_s=5000, user=user)
     with Store(folder / "demo.sqlite") as store:
-        site = latest_site(store, "alder")
+        site = latest_state(store, "alder")
         outlook = Outlook(site, SavedForecaster(store, "alder").observe(site))
     served = read_model.answer_request("alder", request, ForecastOptions())
     assert served.offers == answer_request(outlook, request, ForecastOptions(), now=served.time).offers

@@ -11,7 +11,7 @@ import pytest
 import jobcast
 from jobcast.client.feed_reports import decode_report, encode_report
 from jobcast.runtime import zstd
-from jobcast.service.archive.sites import latest_site
+from jobcast.service.archive.states import latest_state
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.read_model.model import ReadModel
 from jobcast.service.settings import ServiceSettings, WatchSettings
@@ -80,7 +80,7 @@ def test_another_releases_snapshots_are_left_unread_and_its_model_is_rebuilt_fro
 def test_a_glue2_feed_goes_on_with_its_limits_its_order_and_its_early_events(store):
     make.tell_of_fir(store, glue2.event(make.HEARD_OF_EARLY, make.T + 20))
     assert store.jobs("fir").filter(job="c").select("job", "submit", "start", "end").to_dicts() == [make.HEARD_OF_EARLY]
-    site = latest_site(store, "fir")
+    site = latest_state(store, "fir")
     assert site.queue.sort("priority", descending=True)["job"].to_list() == ["b", "a"]
     assert (site.cluster.partitions["batch"].longest_s, site.cluster.settings.total_cpus) == (86400, 160)
 

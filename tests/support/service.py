@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 import httpx
 
-from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.background.feeds.synthetic import SyntheticFeed
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.read_model.model import ReadModel
@@ -27,7 +26,7 @@ def demo_read_model(folder, names=("alder",), **settings):
     settings = ServiceSettings(database=str(folder / "demo.sqlite"), systems=systems, **settings)
     store = Store(folder / "demo.sqlite")
     for name in set(names) - set(store.systems()):
-        SyntheticFeed(FeedContext(name, settings, store, threading.Event())).collect()
+        SyntheticFeed(name, settings, store, threading.Event()).collect()
         Refresher(store, name).refresh()
     now = time.time()
     return ReadModel(settings, store, lambda: now)

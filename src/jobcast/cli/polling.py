@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from jobcast.core.durations import DAY_S, parse_duration_s
-from jobcast.core.errors import InputError, UsageError
+from jobcast.core.errors import UsageError, file_errors
 
 _MIN_INTERVAL_S = 0.1
 
@@ -24,10 +24,8 @@ def parse_interval_s(text: str) -> float:
 
 
 def read_token(file: Path | None) -> str:
-    try:
+    with file_errors(file):
         token = (file.read_text(errors="replace") if file else os.environ.get("JOBCAST_TOKEN", "")).strip()
-    except OSError as error:
-        raise InputError(str(file), error.strerror or "cannot be read") from None
     if not re.fullmatch("[!-~]+", token):
         raise UsageError("give the token for the service, one word of ASCII, with --token-file or in JOBCAST_TOKEN")
     return token

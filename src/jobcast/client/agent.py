@@ -79,43 +79,34 @@ def open_spool(folder: Path) -> Iterator[Spool]:
         yield spool
 
 
-class Agent:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        spool: Spool,
-        system: str,
-        send: Callable[[bytes], None],
-        remark: Callable[[str], None],
-    ) -> None:
-        self._scheduler, self._spool, self._system, self._send, self._remark = scheduler, spool, system, send, remark
-
-    def push(self) -> None:
-        """One round. It gathers even if the service is away, and sends even if the scheduler is. Then it raises."""
-        cluster, failure = None, None
+def push(
+    scheduler: Scheduler, spool: Spool, system: str, send: Callable[[bytes], None], remark: Callable[[str], None]
+) -> None:
+    """One round. It gathers even if the service is away, and sends even if the scheduler is. Then it raises."""
+    cluster, failure = None, None
+    try:
+        sync = SchedulerSync(scheduler, scheduler.settings(), system)
+        cluster = sync.cluster(spool)
+        # Accounting trails the queue, and a snapshot that is never sent must not take ended jobs with it.
+        spool.add_jobs(system, cluster.queue.drop_nulls("end"))
+        sync.fetch_history(spool, cluster, HISTORY_REACH)
+        spool.forget_before(system, cluster.now - HISTORY_REACH.age_s)
+        if sync.accounting_failure:
+            remark(f"the accounting records cannot be read: {sync.accounting_failure}")
+    except OSError as error:
+        failure = JobcastError(f"cannot use the spool {spool.folder}: {error.strerror}")
+    except JobcastError as error:
+        failure = error
+    for path in spool.waiting():
         try:
-            sync = SchedulerSync(self._scheduler, self._scheduler.settings(), self._system)
-            cluster = sync.cluster(self._spool)
-            # Accounting trails the queue, and a snapshot that is never sent must not take ended jobs with it.
-            self._spool.add_jobs(self._system, cluster.queue.drop_nulls("end"))
-            sync.fetch_history(self._spool, cluster, HISTORY_REACH)
-            self._spool.forget_before(self._system, cluster.now - HISTORY_REACH.age_s)
-            if sync.accounting_failure:
-                self._remark(f"the accounting records cannot be read: {sync.accounting_failure}")
-        except OSError as error:
-            failure = JobcastError(f"cannot use the spool {self._spool.folder}: {error.strerror}")
-        except JobcastError as error:
-            failure = error
-        for path in self._spool.waiting():
-            try:
-                self._send(path.read_bytes())
-                path.unlink()
-            except BadReportError as error:
-                self._remark(f"{error}; it is kept as {path.rename(path.with_suffix('.refused'))}")
-        if cluster:
-            self._send(encode_report(Report(cluster)))
-        if failure:
-            raise failure
+            send(path.read_bytes())
+            path.unlink()
+        except BadReportError as error:
+            remark(f"{error}; it is kept as {path.rename(path.with_suffix('.refused'))}")
+    if cluster:
+        send(encode_report(Report(cluster)))
+    if failure:
+        raise failure
 
 
 def sender(server: str, system: str, token: str, ca_file: Path | None = None) -> Callable[[bytes], None]:

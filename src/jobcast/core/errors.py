@@ -1,5 +1,8 @@
 """Every failure that jobcast expects. The message is one line, fit to show to a user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class JobcastError(Exception):
     """The base of all of jobcast's errors."""
@@ -25,3 +28,11 @@ class InputError(JobcastError):
 
 class UnavailableError(JobcastError):
     """A scheduler, database, server or library that the work needs is missing or does not answer."""
+
+
+@contextmanager
+def file_errors(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(str(path), error.strerror or "cannot be read") from None

@@ -37,9 +37,9 @@ class _Parser(argparse.ArgumentParser):
             self.add_argument(f"-{name[0]}", f"--{name}", dest="form", action="store_const", const=suffix, help=means)
         self.set_defaults(form="txt")
 
-    def read(self, fewest: int, most: int) -> argparse.Namespace:
+    def read(self, min_words: int, max_words: int) -> argparse.Namespace:
         given = self.parse_intermixed_args()
-        if not fewest <= len(given.words) <= most:
+        if not min_words <= len(given.words) <= max_words:
             self.print_usage()
             sys.exit(1)
         return given

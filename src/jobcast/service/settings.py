@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from jobcast.core.backtests import Target
-from jobcast.core.errors import InputError, UsageError
+from jobcast.core.errors import InputError, UsageError, file_errors
 from jobcast.core.reading import ReadOptions
 from jobcast.core.systems import SYSTEM_NAME
 from jobcast.service.extensions import feed_kinds
@@ -214,8 +214,7 @@ def _load(kind: type[Loaded], path: Path | None, flags: dict[str, Any]) -> Loade
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(str(path), error.strerror or "cannot be read") from None
+        with file_errors(path):
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(str(path), f"this is not TOML: {error}") from None

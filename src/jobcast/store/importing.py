@@ -12,7 +12,7 @@ from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.core.systems import check_system_name
 from jobcast.io.parsing.checks import of_cluster
 from jobcast.io.read import Paths, Reading, check_one_cluster
-from jobcast.store.store import Blob, Change, Store
+from jobcast.store.store import Blob, Store, SystemTransaction
 
 _ZONES = "import timezones"
 _NEEDS_ZONE = "its times have no zone, so nothing was stored; give the cluster's, as in --timezone Europe/Oslo or UTC"
@@ -63,7 +63,7 @@ def _with_distinct_ids(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(job=pl.when(number > 1).then(pl.format("{}#{}", "job", number)).otherwise("job"))
 
 
-def _note_zone(change: Change, zone: str | None, *, has_jobs: bool) -> set[str]:
+def _note_zone(change: SystemTransaction, zone: str | None, *, has_jobs: bool) -> set[str]:
     """Gives the other zones in which stored jobs may have been read. Without a record of them, that is UTC."""
     saved = change.blob(_ZONES)
     zones = set(saved.data.decode().split() if saved else ["UTC"] if has_jobs else [])

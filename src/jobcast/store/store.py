@@ -29,7 +29,7 @@ class Blob:
     saved_at: float
 
 
-class Change:
+class SystemTransaction:
     """One transaction on one system. It sees its own writes, and the system's other writers wait for it."""
 
     def __init__(self, connection: sa.Connection, system: str) -> None:
@@ -104,10 +104,10 @@ class Store:
             change.add_jobs(jobs, fetched=fetched)
 
     @contextmanager
-    def changing(self, system: str) -> Iterator[Change]:
+    def changing(self, system: str) -> Iterator[SystemTransaction]:
         """Store news of a system, all or nothing."""
         with self.database.writing() as connection:
-            yield Change(connection, system)
+            yield SystemTransaction(connection, system)
             systems = tables.systems
             connection.execute(systems.update().filter_by(name=system).values(revision=systems.c.revision + 1))
 

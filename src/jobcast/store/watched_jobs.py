@@ -92,7 +92,7 @@ class WatchedTransaction:
         job.size_bytes += sum(line.size_bytes for line in lines)
         self._connection.execute(watched_jobs.update().filter_by(id=job.id), asdict(job))
 
-    def keep_only(self, *, heard_since: float, most_jobs: int, most_bytes: int) -> int:
+    def keep_only(self, *, heard_since: float, max_jobs: int, max_bytes: int) -> int:
         """Delete the jobs that were heard from longest ago, and say how many."""
         columns = watched_jobs.c
         query = sa.select(columns.id, columns.heard_at, columns.size_bytes).filter_by(holder=self._holder)
@@ -100,7 +100,7 @@ class WatchedTransaction:
         total_bytes, doomed = 0, []
         for place, row in enumerate(rows):
             total_bytes += row.size_bytes
-            if row.heard_at < heard_since or place >= most_jobs or total_bytes > most_bytes:
+            if row.heard_at < heard_since or place >= max_jobs or total_bytes > max_bytes:
                 doomed.append(row.id)
         for chunk in in_chunks(doomed):
             self._connection.execute(watched_events.delete().where(watched_events.c.job_id.in_(chunk)))

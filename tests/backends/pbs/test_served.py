@@ -6,7 +6,6 @@ import threading
 import httpx
 import pytest
 
-from jobcast.service.background.feeds.protocol import FeedContext
 from jobcast.service.background.feeds.scheduler import SchedulerFeed
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.read_model.model import ReadModel
@@ -33,7 +32,7 @@ def served(tmp_path_factory):
     assert imported.returncode == 0, imported.stderr
     with Store(database) as store, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", site.variables["PATH"])
-        SchedulerFeed(FeedContext("polled", settings, store, threading.Event())).collect()
+        SchedulerFeed("polled", settings, store, threading.Event()).collect()
         service = PlantedService(settings, store, ReadModel(settings, store, lambda: NOW), b"")
         with serving(service, systems=SYSTEMS) as url:
             push = ("--system", "pushed", "--spool", folder / "spool", "--token-file", folder / "token", "--once")

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -29,16 +30,16 @@ def agent(
     token, interval_s = read_token(token_file), parse_interval_s(interval)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     from jobcast.backends import local_scheduler
-    from jobcast.client.agent import Agent, open_spool, sender
+    from jobcast.client.agent import open_spool, push, sender
 
     send = sender(server, system, token, ca_file)
     with open_spool(spool) as opened:
-        pusher = Agent(local_scheduler(), opened, system, send, say)
+        one_round = partial(push, local_scheduler(), opened, system, send, say)
         if once:
-            pusher.push()
+            one_round()
         while not once:
             try:
-                pusher.push()
+                one_round()
             except JobcastError as error:
                 say(f"{error}; trying again in {format_duration(interval_s)}")
             time.sleep(interval_s)

@@ -5,16 +5,16 @@ import logging
 import ssl
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+import aio_pika
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotFoundEntity
 
 from jobcast.core.errors import InputError, UnavailableError
 from jobcast.karnak.glue2.activities import Activities
 from jobcast.karnak.glue2.archive import Message, archive_messages, read_message
-from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.background.feeds import Feed
 from jobcast.service.settings import Broker
-
-if TYPE_CHECKING:
-    from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 
 BINDINGS = {"glue2.computing_activities": "{}", "glue2.computing_activity": "*.*.#.{}", "glue2.compute": "{}"}
 MAX_MESSAGE_BYTES = 128 * 1024**2
@@ -24,34 +24,27 @@ _PATIENCE_S = 15
 log = logging.getLogger(__name__)
 
 
-class AmqpFeed:
-    def __init__(self, context: FeedContext) -> None:
-        assert context.settings.amqp is not None
-        self._context, self._broker = context, context.settings.amqp
-        self._queue = f"{self._broker.queue_prefix}.{context.system}"
-
+class AmqpFeed(Feed):
     def collect(self) -> None:
         """On any failure the connection is dropped, and the broker delivers again what was not acknowledged."""
-        from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
-
+        broker = self.settings.amqp
+        assert broker is not None
         try:
-            asyncio.run(self._listen())
+            asyncio.run(self._listen(broker))
         except (AMQPError, ChannelInvalidStateError, OSError, asyncio.CancelledError) as error:
-            raise UnavailableError(
-                f"cannot use the broker {self._broker.host}: {error or type(error).__name__}"
-            ) from None
+            raise UnavailableError(f"cannot use the broker {broker.host}: {error or type(error).__name__}") from None
 
-    async def _listen(self) -> None:
-        async with await _connect(self._broker) as connection:
+    async def _listen(self, broker: Broker) -> None:
+        async with await _connect(broker) as connection:
             channel = await connection.channel()
             await channel.set_qos(prefetch_count=_UNACKNOWLEDGED)
-            queue = await channel.declare_queue(self._queue, durable=True)
-            await self._bind(connection)
+            queue = await channel.declare_queue(f"{broker.queue_prefix}.{self.system}", durable=True)
+            await self._bind(connection, queue.name)
             inbox: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
             tag = await queue.consume(inbox.put)
             consumers = (await channel.get_underlay_channel()).consumers  # type: ignore[attr-defined]
-            log.info("listening to the broker", extra={"system": self._context.system, "queue": self._queue})
-            while not self._context.stop.is_set():
+            log.info("listening to the broker", extra={"system": self.system, "queue": queue.name})
+            while not self.stop.is_set():
                 if channel.is_closed or tag not in consumers:
                     raise ConnectionError("it has closed the connection or deleted the queue")
                 try:
@@ -62,26 +55,22 @@ class AmqpFeed:
                 await asyncio.to_thread(self._archive, batch)
                 await batch[-1].ack(multiple=True)
 
-    async def _bind(self, connection: "AbstractConnection") -> None:
+    async def _bind(self, connection: AbstractConnection, queue: str) -> None:
         """The exchanges are the publisher's, and not every broker has all three."""
-        from aio_pika.exceptions import ChannelNotFoundEntity
-
         missing = []
         for exchange, key in BINDINGS.items():
             try:
                 async with connection.channel() as channel:
-                    await (await channel.get_queue(self._queue)).bind(exchange, key.format(self._context.system))
+                    await (await channel.get_queue(queue)).bind(exchange, key.format(self.system))
             except ChannelNotFoundEntity:
                 missing.append(exchange)
         if len(missing) == len(BINDINGS):
             raise ConnectionError(f"it has none of the exchanges {', '.join(BINDINGS)}")
         if missing:
-            log.warning(
-                "the broker lacks exchanges", extra={"system": self._context.system, "cause": ", ".join(missing)}
-            )
+            log.warning("the broker lacks exchanges", extra={"system": self.system, "cause": ", ".join(missing)})
 
-    def _archive(self, batch: Sequence["AbstractIncomingMessage"]) -> None:
-        system, events = self._context.system, list[Message]()
+    def _archive(self, batch: Sequence[AbstractIncomingMessage]) -> None:
+        system, events = self.system, list[Message]()
         for delivery in batch:
             try:
                 if len(delivery.body) > MAX_MESSAGE_BYTES:
@@ -93,20 +82,17 @@ class AmqpFeed:
             if not self._is_anothers(delivery.routing_key or "", message):
                 events.append(message)
         if events:
-            archive_messages(self._context.store, system, events)
+            archive_messages(self.store, system, events)
 
     def _is_anothers(self, routing_key: str, message: Message) -> bool:
         """An event's key is JOB.USER.SYSTEM, and all three may hold dots, so `oak.org` also hears `gpu.oak.org`."""
-        system = self._context.system
         if not isinstance(message, Activities) or message.is_snapshot:
             return False
         named = message.observations[0].system
-        return named != system and len(named) > len(system) and routing_key.endswith(f".{named}")
+        return len(named) > len(self.system) and routing_key.endswith(f".{named}")
 
 
-async def _connect(broker: Broker) -> "AbstractConnection":
-    import aio_pika
-
+async def _connect(broker: Broker) -> AbstractConnection:
     context = None
     if broker.tls:
         context = ssl.create_default_context(cafile=broker.ca_file)

@@ -21,7 +21,7 @@ from jobcast.karnak.glue2.activities import Activities, Observation, activities_
 from jobcast.karnak.glue2.attempts import Attempt, merge
 from jobcast.karnak.glue2.limits import limits_of
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
-from jobcast.store.store import Blob, Change, Store
+from jobcast.store.store import Blob, Store, SystemTransaction
 from jobcast.store.sync import ended_unseen
 
 MAX_EARLY_EVENTS = 10_000
@@ -91,12 +91,12 @@ def _archive_together(store: Store, system: str, messages: Sequence[Message]) ->
             _keep_if_newer(change, HEARD, None, max(message.time for message in activities))
 
 
-def _keep_if_newer(change: Change, name: str, value: object, time: float) -> None:
+def _keep_if_newer(change: SystemTransaction, name: str, value: object, time: float) -> None:
     if (kept := change.blob(name)) is None or kept.saved_at <= time:
         change.save_blob(name, Blob(msgspec.msgpack.encode(value), time))
 
 
-def _archive_activities(change: Change, system: str, message: Activities) -> None:
+def _archive_activities(change: SystemTransaction, system: str, message: Activities) -> None:
     order = change.blob(QUEUE_ORDER)
     last_snapshot = order.saved_at if order else None
     observations = message.observations
@@ -115,7 +115,7 @@ def _archive_activities(change: Change, system: str, message: Activities) -> Non
         _end_missing(change, late, msgspec.msgpack.decode(order.data), order.saved_at, message.time)
 
 
-def _with_submissions(change: Change, observations: list[Observation]) -> list[Observation]:
+def _with_submissions(change: SystemTransaction, observations: list[Observation]) -> list[Observation]:
     known = set(change.attempts_of([one.job for one in observations if one.submit is None])["job"])
     return [
         replace(one, submit=one.seen_at)
@@ -125,13 +125,15 @@ def _with_submissions(change: Change, observations: list[Observation]) -> list[O
     ]
 
 
-def _end_missing(change: Change, jobs: pl.DataFrame, listed: list[str], time: float, seen_at: float | None) -> None:
+def _end_missing(
+    change: SystemTransaction, jobs: pl.DataFrame, listed: list[str], time: float, seen_at: float | None
+) -> None:
     # A job that was submitted or started as the snapshot was being taken may be missing from it.
     was_there = pl.max_horizontal("submit", "start") < time
     change.add_jobs(ended_unseen(jobs.filter(was_there, ~pl.col("job").is_in(listed)), time, seen_at))
 
 
-def _merge(change: Change, system: str, observations: list[Observation]) -> None:
+def _merge(change: SystemTransaction, system: str, observations: list[Observation]) -> None:
     """An event without a time of submission is put by until its job is known."""
     early = unpacked(system, change.blob(_EARLY_EVENTS), list[Observation]) or []
     news: defaultdict[str, list[Observation]] = defaultdict(list)

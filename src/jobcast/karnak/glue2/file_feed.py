@@ -6,12 +6,12 @@ import re
 import time
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobcast.core.errors import InputError
 from jobcast.karnak.glue2.archive import Message, archive_messages, read_message
-from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.background.feeds import Feed
 
 MAX_FILE_BYTES = 256 * 1024**2
 _MESSAGES_PER_TRANSACTION = 200
@@ -29,13 +29,12 @@ class _Mark:
     checksum: int = 0
 
 
-class FileFeed:
-    def __init__(self, context: FeedContext) -> None:
-        self._context = context
-        self._marks: dict[Path, _Mark] = {}
+@dataclass
+class FileFeed(Feed):
+    _marks: dict[Path, _Mark] = field(default_factory=dict)
 
     def collect(self) -> None:
-        place = self._context.own.path or Path()
+        place = self.settings.systems[self.system].path or Path()
         if not place.exists():
             raise InputError(str(place), "there is no such file or folder")
         paths = sorted(place.glob("*.json")) if place.is_dir() else [place]
@@ -58,24 +57,20 @@ class FileFeed:
         batch: list[Message] = []
         for first, done in _documents(text, done):  # noqa: B020
             try:
-                batch.append(
-                    read_message(self._context.system, text[first:done].encode(), min(status.st_mtime, time.time()))
-                )
+                batch.append(read_message(self.system, text[first:done].encode(), min(status.st_mtime, time.time())))
             except InputError as error:
                 self._complain(path, f"line {text.count(chr(10), 0, first) + 1}: {error.cause}")
             if len(batch) == _MESSAGES_PER_TRANSACTION or done - first > 2**20:
-                archive_messages(self._context.store, self._context.system, batch)
+                archive_messages(self.store, self.system, batch)
                 batch.clear()
         if batch:
-            archive_messages(self._context.store, self._context.system, batch)
+            archive_messages(self.store, self.system, batch)
         if text[done:].strip():
             self._complain(path, "it ends in something that is not JSON, or not whole yet")
         return _Mark(version, done, zlib.crc32(text[:done].encode()))
 
     def _complain(self, path: Path, cause: str) -> None:
-        log.warning(
-            "a file cannot be used in full", extra={"system": self._context.system, "file": path, "cause": cause}
-        )
+        log.warning("a file cannot be used in full", extra={"system": self.system, "file": path, "cause": cause})
 
 
 def _documents(text: str, at: int) -> Iterator[tuple[int, int]]:

@@ -9,7 +9,7 @@ from jobcast.core.cluster import Cluster
 from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.errors import InputError
 from jobcast.core.jobs import JOB_SCHEMA
-from jobcast.store.store import Blob, Change, Store
+from jobcast.store.store import Blob, Store, SystemTransaction
 from jobcast.store.sync import ended_unseen
 
 SNAPSHOT = "snapshot"
@@ -31,7 +31,7 @@ def archive(store: Store, system: str, report: Report) -> int:
     return (0 if report.ended is None else report.ended.height) + (report.cluster.queue.height if report.cluster else 0)
 
 
-def _archive_snapshot(change: Change, cluster: Cluster) -> None:
+def _archive_snapshot(change: SystemTransaction, cluster: Cluster) -> None:
     jobs, before = cluster.queue.select(*JOB_SCHEMA), change.blob(SNAPSHOT)
     if before and before.saved_at >= cluster.now:
         change.add_jobs(jobs.drop_nulls("end"))

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 
 from jobcast.core.durations import DAY_S, HOUR_S
 from jobcast.core.errors import JobcastError
-from jobcast.service.background.feeds.protocol import Feed, FeedContext
+from jobcast.service.background.feeds import Feed
 from jobcast.service.background.refresher import Refresher
 from jobcast.service.extensions import feed_kinds
 from jobcast.service.settings import ServiceSettings
@@ -65,8 +65,8 @@ class Collector:
         return self._states[system]
 
     def _feed(self, system: str, kind: type[Feed], state: _SystemState) -> None:
-        context, retry_s = FeedContext(system, self._settings, self._store, self._stop), _TICK_S
-        feed, poll_s = kind(context), context.own.poll_s
+        feed = kind(system, self._settings, self._store, self._stop)
+        poll_s, retry_s = self._settings.system(system).poll_s, _TICK_S
         while not self._stop.is_set():
             began, succeeded = time.monotonic(), False
             with _logged("the feed failed", system):

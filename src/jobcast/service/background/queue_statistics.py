@@ -18,16 +18,16 @@ COLUMNS = ("queue", "submit", "eligible", "start", "end", "cpus", "gpus", "nodes
 _KARNAK_WINDOWS_S = (HOUR_S, 4 * HOUR_S, DAY_S, WEEK_S)
 
 
-def queue_statuses(site: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
+def queue_statuses(state: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
     """The whole system, and then each visible queue. `jobs` has `COLUMNS`, and reaches back eight weeks."""
-    now, statuses = site.now, []
-    for partition in (None, *(one for _, one in sorted(site.cluster.partitions.items()) if not one.hidden)):
+    now, statuses = state.now, []
+    for partition in (None, *(one for _, one in sorted(state.cluster.partitions.items()) if not one.hidden)):
         name = partition.name if partition else None
         own = jobs.filter(queue=name) if partition else jobs
-        queue = site.queue.filter(~IS_STAND_IN, pl.col("queue") == name if partition else True)
+        queue = state.queue.filter(~IS_STAND_IN, pl.col("queue") == name if partition else True)
         running = queue.filter(IS_RUNNING)
         most_cpus = (
-            min(partition.most_cpus, total_cpus(site, name) or math.inf) if partition else total_cpus(site, None)
+            min(partition.most_cpus, total_cpus(state, name) or math.inf) if partition else total_cpus(state, None)
         )
         statuses.append(
             QueueStatus(
@@ -44,9 +44,9 @@ def queue_statuses(site: ClusterState, jobs: pl.DataFrame) -> list[QueueStatus]:
     return statuses
 
 
-def total_cpus(site: ClusterState, queue: str | None) -> float | None:
-    groups = site.index.groups if queue is None else site.index.groups_in(queue)
-    return _finite(sum(group.hardware.cpus * len(group.nodes) for group in groups) or site.cluster.settings.total_cpus)
+def total_cpus(state: ClusterState, queue: str | None) -> float | None:
+    groups = state.index.groups if queue is None else state.index.groups_in(queue)
+    return _finite(sum(group.hardware.cpus * len(group.nodes) for group in groups) or state.cluster.settings.total_cpus)
 
 
 def _job_statistics(jobs: pl.DataFrame, since: float, until: float) -> JobStatistics:

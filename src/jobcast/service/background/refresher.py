@@ -14,7 +14,7 @@ from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.forecasts import LEVELS
 from jobcast.core.statuses import TrackRecord
 from jobcast.login_node.session import hidden_jobs_note
-from jobcast.service.archive.sites import UNNAMED_QUEUE, latest_site
+from jobcast.service.archive.states import UNNAMED_QUEUE, latest_state
 from jobcast.service.background import queue_statistics
 from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
@@ -70,31 +70,31 @@ class Refresher:
         """Forecasts of a queue that is already stale stay out of the track record, as nobody could have used them."""
         store, system = self.store, self.system
         saved, self._saved = self._saved or SavedForecaster(store, system, self.model), None  # Lost if this fails.
-        if (site := latest_site(store, system, saved.forecaster.now)) is None:
+        if (state := latest_state(store, system, saved.forecaster.now)) is None:
             return None
-        if saved.forecaster.now == -math.inf and site.jobs.height > _SLOW_TO_LEARN_JOBS:
+        if saved.forecaster.now == -math.inf and state.jobs.height > _SLOW_TO_LEARN_JOBS:
             untrained = Forecaster()
-            untrained.observe(ClusterState(site.cluster))
-            self._publish(Outlook(site, untrained, (UNTRAINED_NOTE,)), stale_after_s)
-        published = self._publish(Outlook(site, saved.observe(site)), stale_after_s)
+            untrained.observe(ClusterState(state.cluster))
+            self._publish(Outlook(state, untrained, (UNTRAINED_NOTE,)), stale_after_s)
+        published = self._publish(Outlook(state, saved.observe(state)), stale_after_s)
         self._saved = saved
         return published
 
     def _publish(self, outlook: Outlook, stale_after_s: float) -> PublishedSnapshot:
-        store, system, site = self.store, self.system, outlook.site
-        pending, starts = self.forecast_pending(outlook, keep=time.time() - site.now <= stale_after_s)
-        running = site.queue.filter(IS_RUNNING, ~IS_STAND_IN)
+        store, system, state = self.store, self.system, outlook.site
+        pending, starts = self.forecast_pending(outlook, keep=time.time() - state.now <= stale_after_s)
+        running = state.queue.filter(IS_RUNNING, ~IS_STAND_IN)
         jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
         published = PublishedSnapshot(
-            site.cluster,
+            state.cluster,
             outlook.forecaster.fitted_at,
-            queue_statistics.total_cpus(site, None),
-            outlook.notes + (hidden_jobs_note(site.cluster),) * site.cluster.hides_jobs,
-            queue_statistics.queue_statuses(site, self._eight_weeks(site)),
-            self._track_record.get(lambda: track_record(store, system, site.now)),
+            queue_statistics.total_cpus(state, None),
+            outlook.notes + (hidden_jobs_note(state.cluster),) * state.cluster.hides_jobs,
+            queue_statistics.queue_statuses(state, self._eight_weeks(state)),
+            self._track_record.get(lambda: track_record(store, system, state.now)),
             outlook.forecaster.to_bytes(only_to_forecast=True),
-            Habits.of(site.jobs, site.now),
-            pl.concat([_in_public_words(jobs), conform(_ended_lately(site), jobs.schema)], rechunk=True),
+            Habits.of(state.jobs, state.now),
+            pl.concat([_in_public_words(jobs), conform(_ended_lately(state), jobs.schema)], rechunk=True),
         )
         store.save_blob(system, PUBLISHED, Blob(published.to_bytes(), time.time()))
         return published
@@ -114,10 +114,10 @@ class Refresher:
             self._judged = pending.filter(~pl.col("held")).select("job", "submit")
         return pending, starts
 
-    def _eight_weeks(self, site: ClusterState) -> pl.DataFrame:
+    def _eight_weeks(self, state: ClusterState) -> pl.DataFrame:
         """The forecasts of a busy system rest on fewer jobs than its statistics cover."""
-        columns, since = queue_statistics.COLUMNS, site.now - max(WINDOWS_S)
-        recent = site.real_jobs.select(columns)
+        columns, since = queue_statistics.COLUMNS, state.now - max(WINDOWS_S)
+        recent = state.real_jobs.select(columns)
         if recent["end"].count() < RECENT_REACH.jobs // 2:
             return recent
         # Jobs that ended in the very first second may be only partly among the recent ones.
@@ -148,7 +148,7 @@ def _in_public_words(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(words="public_words", reason=code)
 
 
-def _ended_lately(site: ClusterState) -> pl.DataFrame:
-    live = site.queue.filter(pl.col("end").is_null())
-    ended = site.real_jobs.filter(pl.col("end") > site.now - DAY_S).join(live, on="job", how="anti")
+def _ended_lately(state: ClusterState) -> pl.DataFrame:
+    live = state.queue.filter(pl.col("end").is_null())
+    ended = state.real_jobs.filter(pl.col("end") > state.now - DAY_S).join(live, on="job", how="anti")
     return ended.sort("end", "submit").unique("job", keep="last", maintain_order=True).tail(MAX_ENDED_JOBS)

@@ -47,14 +47,14 @@ class WatchedJobs:
     def add(self, holder: str, run: str, body: bytes) -> EventsReceipt:
         """All of a post's usable lines are stored, or none."""
         post, stored, no_room = read_post(body, names_run=bool(run)), 0, 0
-        most_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
+        max_bytes = min(self._settings.job_bytes, self._settings.token_bytes // 2)
         with watched_jobs.transaction_of(self._database, holder) as transaction:
             now, forgotten = self._clock(), self._tidy(transaction)
             ids = {}
             for current in transaction.jobs(run, list(post.jobs), now):
                 for news in post.jobs[current.job]:
                     job = current if run else job_for_run(transaction, current, news, now)
-                    added, refused = store_news(transaction, job, news, now, most_bytes)
+                    added, refused = store_news(transaction, job, news, now, max_bytes)
                     stored, no_room, ids[job.job] = stored + added, no_room + refused, job.id
                     current = job if job.run == run else current
             forgotten += self._tidy(transaction)
@@ -121,5 +121,5 @@ class WatchedJobs:
 
     def _tidy(self, transaction: WatchedTransaction) -> int:
         return transaction.keep_only(
-            heard_since=self._kept_since(), most_jobs=MAX_JOBS, most_bytes=self._settings.token_bytes
+            heard_since=self._kept_since(), max_jobs=MAX_JOBS, max_bytes=self._settings.token_bytes
         )

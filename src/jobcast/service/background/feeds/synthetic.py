@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,8 @@ from jobcast.core.durations import DAY_S, HOUR_S
 from jobcast.core.jobs import JobState
 from jobcast.service.archive.listings import QueueLimits
 from jobcast.service.archive.reports import archive
-from jobcast.service.archive.sites import bare_cluster
-from jobcast.service.background.feeds.protocol import FeedContext
+from jobcast.service.archive.states import bare_cluster
+from jobcast.service.background.feeds import Feed
 from jobcast.service.settings import SystemSettings
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
@@ -31,28 +32,20 @@ _REPLAYED_S, _REPLAYED_POLLS = 8 * HOUR_S, 16
 _OPENED = "opened"
 
 
-class SyntheticFeed:
-    def __init__(self, context: FeedContext) -> None:
-        self._context = context
-        self._jobs: pl.DataFrame | None = None
-        self._told_until = 0.0
+class SyntheticFeed(Feed):
+    _told_until = 0.0
 
     def collect(self) -> None:
         now = time.time()
-        if self._jobs is None:
-            self._jobs = self._open(now)
         if now > self._jobs.select(pl.col("submit").max()).item():
             return  # The workload is over, and the system goes stale.
-        site = self._site(self._jobs, now)
-        archive(
-            self._context.store,
-            self._context.system,
-            Report(site.cluster, self._jobs.filter(pl.col("end").is_between(self._told_until, now))),
-        )
+        ended = self._jobs.filter(pl.col("end").is_between(self._told_until, now))
+        archive(self.store, self.system, Report(self._state(self._jobs, now).cluster, ended))
         self._told_until = now
 
-    def _open(self, now: float) -> pl.DataFrame:
-        store, system = self._context.store, self._context.system
+    @cached_property
+    def _jobs(self) -> pl.DataFrame:
+        store, system, now = self.store, self.system, time.time()
         opened = store.blob(system, _OPENED)
         at = opened.saved_at if opened else now
         times = (pl.col("submit", "start", "end") - FIRST_MONDAY - _PAST_DAYS * DAY_S) / _PACE + at
@@ -68,13 +61,13 @@ class SyntheticFeed:
         from jobcast.service.background.refresher import Refresher
         from jobcast.waits.answers.saved_forecaster import SavedForecaster
 
-        store, system = self._context.store, self._context.system
+        store, system = self.store, self.system
         refresher, saved = Refresher(store, system), SavedForecaster(store, system)
         for then in np.linspace(now - _REPLAYED_S, now, _REPLAYED_POLLS, endpoint=False).tolist():
-            site = self._site(jobs, then)
-            refresher.forecast_pending(Outlook(site, saved.observe(site)), keep=True)
+            state = self._state(jobs, then)
+            refresher.forecast_pending(Outlook(state, saved.observe(state)), keep=True)
 
-    def _site(self, jobs: pl.DataFrame, now: float) -> ClusterState:
+    def _state(self, jobs: pl.DataFrame, now: float) -> ClusterState:
         known = jobs.filter(pl.col("submit") <= now).with_columns(
             pl.when(pl.col(name) <= now).then(name) for name in ("start", "end")
         )
@@ -87,6 +80,4 @@ class SyntheticFeed:
             for name, limit_s, cpus in largest.iter_rows()
         }
         order = known.filter(pl.col("start").is_null()).sort("submit", maintain_order=True)["job"].to_list()
-        return ClusterState(
-            bare_cluster(self._context.system, now, known, order, QueueLimits(now, partitions, None)), known
-        )
+        return ClusterState(bare_cluster(self.system, now, known, order, QueueLimits(now, partitions, None)), known)

@@ -18,7 +18,7 @@ from jobcast.waits.cluster.state import ClusterState
 UNNAMED_QUEUE = "default"
 
 
-def latest_site(store: Store, system: str, known_until: float = math.inf) -> ClusterState | None:
+def latest_state(store: Store, system: str, known_until: float = math.inf) -> ClusterState | None:
     """None if nothing is known. A system that was only imported stands as it did at the end of its log.
 
     Its history reaches back to `known_until`, the last update of the forecaster that it is for.
