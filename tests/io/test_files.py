@@ -284,3 +284,8 @@ def test_damaged_input_is_read_soundly_or_refused(write, name, edits):
         at = int(place * len(text))
         text = text[:at] + noise + text[at + length :]
     assert_sound_or_refused(write(text))
+
+
+def test_a_file_without_a_usable_row_is_refused_for_its_commonest_fault(log_of):
+    with pytest.raises(InputError, match="holds no jobs; left out 2 rows: the job starts before"):
+        log_of("job,submit,start\n1,soon,2\n2,9,3\n3,9,3\n")

@@ -142,5 +142,5 @@ class Reading:
         if self._passed_over and not self.format_names:
             return self._passed_over[0]
         notes = self.report.notes()
-        causes = [*map(str, notes.left_out), *notes.remarks[-1:]]
+        causes = [*map(str, sorted(notes.left_out, key=lambda left: -left.rows)), *notes.remarks[-1:]]
         return InputError(self.name, "; ".join([f"it holds no {what}", *causes[:1]]))

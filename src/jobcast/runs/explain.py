@@ -23,7 +23,7 @@ from jobcast.runs.findings import IO_SHARE, Findings, held_core_s, io_wait_s
 from jobcast.runs.requests import sized_requests
 from jobcast.runs.simulator import Scenario, Simulator
 from jobcast.runs.stragglers import SLOW, blamed, machine_scores, slow_machines, with_stragglers
-from jobcast.runs.timeline import PATH_SCHEMA, Timeline
+from jobcast.runs.timeline import PATH_SCHEMA, RunTimeline
 from jobcast.runs.training import with_training_findings
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.watching.recorder import recorded_options
@@ -53,13 +53,15 @@ def explain(
     scores = machine_scores(attempts)
     machines = slow_machines(scores)
     attempts = blamed(attempts, machines)
-    line = Timeline(record, attempts)
+    line = RunTimeline(record, attempts)
     stages, wall_s = _stages(record, attempts, line)
     comparison = simulator = None
     if baseline is not None:
         earlier, _ = _read(baseline, glossary, reading or ReadOptions(), progress)
         earlier_attempts = attempt_table(earlier)
-        comparison = compared(stages, wall_s, *_stages(earlier, earlier_attempts, Timeline(earlier, earlier_attempts)))
+        comparison = compared(
+            stages, wall_s, *_stages(earlier, earlier_attempts, RunTimeline(earlier, earlier_attempts))
+        )
     simulated_s = {}
     if wall_s:
         simulator = Simulator(record, line, line.rows.select(SLOW | FAILED).to_series().to_numpy())
@@ -184,7 +186,7 @@ def _totals(attempts: pl.DataFrame) -> dict[str, pl.Expr]:
     }
 
 
-def _stages(run: Run, attempts: pl.DataFrame, line: Timeline) -> tuple[pl.DataFrame, float | None]:
+def _stages(run: Run, attempts: pl.DataFrame, line: RunTimeline) -> tuple[pl.DataFrame, float | None]:
     """Those with most task time first, and the run's length."""
     has_clock, start = run.attempts["start"].count() > 0, pl.col("start").min()
     rows = attempts.group_by("job", maintain_order=True).agg(
@@ -200,7 +202,7 @@ def _stages(run: Run, attempts: pl.DataFrame, line: Timeline) -> tuple[pl.DataFr
     return rows, line.wall_s if has_clock else None
 
 
-def _usage(run: Run, attempts: pl.DataFrame, line: Timeline) -> dict[str, float | None]:
+def _usage(run: Run, attempts: pl.DataFrame, line: RunTimeline) -> dict[str, float | None]:
     wait_s = attempts.with_columns(wait_s=io_wait_s(attempts, run.engine))["wait_s"]
     held_s, busy_s = held_core_s(run, line), attempts.select((_USED * pl.col("cores")).sum()).item()
     return attempts.select(**_totals(attempts)).row(0, named=True) | {

@@ -16,7 +16,7 @@ from jobcast.runs.attempts import FAILED, METRIC, RAN, SUCCEEDED, metric
 from jobcast.runs.requests import slowdown
 from jobcast.runs.simulator import Scenario, Simulator
 from jobcast.runs.stragglers import CAUSE, ON_SLOW_MACHINE, SLOW, TYPICAL
-from jobcast.runs.timeline import Floats, Timeline
+from jobcast.runs.timeline import Floats, RunTimeline
 from jobcast.stragglers.metrics import WARM_UP
 
 MIN_GAIN = 0.02
@@ -83,7 +83,7 @@ class _Candidate:
 
 
 class Findings:
-    def __init__(self, run: Run, timeline: Timeline, simulator: Simulator | None) -> None:
+    def __init__(self, run: Run, timeline: RunTimeline, simulator: Simulator | None) -> None:
         """Without clock times there is no simulator, and only gains in core time can be told."""
         self._engine, self._line, self._simulator = run.engine, timeline, simulator
         sites = run.stages.select("job", site="call_site")
@@ -304,7 +304,7 @@ class Findings:
             yield _Candidate(trouble, evidence, Scenario(pieces=self._values(pieces, chosen)), _LIKELY)
 
 
-def held_core_s(run: Run, timeline: Timeline) -> float | None:
+def held_core_s(run: Run, timeline: RunTimeline) -> float | None:
     """By the run's own workers, whether busy or not."""
     end = timeline.origin + timeline.wall_s
     alive_s = pl.col("removed").fill_null(end).clip(None, end) - pl.col("added").fill_null(timeline.origin)

@@ -23,7 +23,7 @@ from jobcast.runs.stragglers import (
     slow_machines,
     with_stragglers,
 )
-from jobcast.runs.timeline import Timeline
+from jobcast.runs.timeline import RunTimeline
 from jobcast.stragglers.metrics import Glossary
 from jobcast.stragglers.settings import MonitorSettings
 
@@ -93,7 +93,7 @@ def post_mortem(of_runs: Sequence[Review], of_tables: Review, runs: Sequence[Run
     jobs = pl.concat([*(each.jobs for each in of_runs), of_tables.jobs.update(first, on="job")])
     jobs = jobs.sort("lost_s", "delay_s", "excess_s", descending=True, nulls_last=True, maintain_order=True)
     cold = sum(each.cold for each in (*of_runs, of_tables))
-    lengths_s = [Timeline(run, attempt_table(run)).wall_s for run in runs if not run.engine.has_queue]
+    lengths_s = [RunTimeline(run, attempt_table(run)).wall_s for run in runs if not run.engine.has_queue]
     return PostMortem(
         jobs,
         conform(jobs.select("job").join(stragglers, on="job", maintain_order="left_right"), STRAGGLER_SCHEMA),
@@ -102,12 +102,12 @@ def post_mortem(of_runs: Sequence[Review], of_tables: Review, runs: Sequence[Run
     )
 
 
-def _simulator(run: Run, attempts: pl.DataFrame) -> tuple[Simulator, Timeline]:
-    line = Timeline(run, attempts)
+def _simulator(run: Run, attempts: pl.DataFrame) -> tuple[Simulator, RunTimeline]:
+    line = RunTimeline(run, attempts)
     return Simulator(run, line, line.rows["slow"].to_numpy()), line
 
 
-def _gain_s(simulator: Simulator, line: Timeline, job: object) -> float:
+def _gain_s(simulator: Simulator, line: RunTimeline, job: object) -> float:
     """Had the job's stragglers taken the median."""
     run_time = pl.when(SLOW & (pl.col("job") == job)).then(TYPICAL / RAN).otherwise(1.0)
     return max(round(simulator.gain_s(Scenario(run_time=line.rows.select(run_time).to_series().to_numpy())), 3), 0)

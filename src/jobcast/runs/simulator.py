@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobcast.core.runs import Run
-from jobcast.runs.timeline import Floats, Indices, Timeline
+from jobcast.runs.timeline import Floats, Indices, RunTimeline
 
 _MAX_TASKS = 2_000
 """Beyond about this many, like tasks of a stage are simulated in bundles."""
@@ -44,7 +44,7 @@ class Scenario:
 
 
 class Simulator:
-    def __init__(self, run: Run, timeline: Timeline, odd: NDArray[np.bool_]) -> None:
+    def __init__(self, run: Run, timeline: RunTimeline, odd: NDArray[np.bool_]) -> None:
         """The `odd` attempts are never bundled with the others."""
         self._line, rows = timeline, timeline.rows
         self._stage = rows["job"].rank("dense").to_numpy().astype(np.int64) - 1

@@ -14,7 +14,7 @@ PATH_SCHEMA = pl.Schema(
 _NOTICED_WITHIN_S, _NOTICED_WITHIN_SHARE = 60.0, 0.02
 
 
-class Timeline:
+class RunTimeline:
     """Of the attempts that are no copies. Its times count from the run's start."""
 
     def __init__(self, run: Run, attempts: pl.DataFrame) -> None:

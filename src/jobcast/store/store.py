@@ -95,8 +95,7 @@ class Store:
         self.database.close()
 
     def systems(self) -> list[str]:
-        with self.database.reading() as connection:
-            return sorted(connection.scalars(sa.select(tables.systems.c.name)))
+        return sorted(self.revisions())
 
     def add_jobs(self, system: str, jobs: pl.DataFrame, *, fetched: Span | None = None) -> None:
         """Add jobs or bring them up to date. With `fetched`, they include every job that ended in that span."""

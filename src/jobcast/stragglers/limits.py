@@ -33,7 +33,7 @@ class _Limited:
     """The age and the memory in use, the last times that it rose."""
 
 
-class Limits:
+class LimitWatcher:
     """Follows the running tasks of one job that have a limit. Each is warned of once for each."""
 
     def __init__(self, job: JobTasks) -> None:

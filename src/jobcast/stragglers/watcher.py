@@ -11,7 +11,7 @@ from jobcast.stragglers.diagnosis.advice import advise
 from jobcast.stragglers.diagnosis.causes import Siblings, first_evidence
 from jobcast.stragglers.diagnosis.evidence import Findings
 from jobcast.stragglers.job import JobTasks
-from jobcast.stragglers.limits import ADVICE, Limits, needed
+from jobcast.stragglers.limits import ADVICE, LimitWatcher, needed
 from jobcast.stragglers.metrics import WARM_UP
 from jobcast.stragglers.predictors.base import Checkpoint, Predictor, SelfExplaining
 from jobcast.stragglers.rows import AT_START, Indices, median
@@ -36,7 +36,7 @@ class JobWatcher:
         """The next checkpoint. There is none while no running task could be flagged or warned of."""
         self.items: dict[str, str] = {}
         """By running task."""
-        self._limits = Limits(job)
+        self._limits = LimitWatcher(job)
         self._upstream_ratios: dict[str, float] = {}
         self._predictor = predictor
         self._settings = settings

@@ -40,7 +40,7 @@ CLOCK_SLACK_S = MINUTE_S
 
 
 @dataclass(frozen=True)
-class JobForecasts:
+class JobDistributions:
     """A row for each job, in seconds from now. The wait and finish of a job that is held back are NaN."""
 
     wait: Distributions
@@ -120,19 +120,19 @@ class Forecaster:
             columns |= {f"{prefix}low": low_s, name: forecast.median(), f"{prefix}high": high_s}
         return first.hstack(pl.DataFrame({**columns, "guess": found.is_guess})).fill_nan(None)
 
-    def forecast(self, ids: list[str], *, released: bool = False, explained: bool = True) -> JobForecasts:
+    def forecast(self, ids: list[str], *, released: bool = False, explained: bool = True) -> JobDistributions:
         """Whole distributions, in one pass over the queue. With `released`, as if nothing held these jobs back."""
         with self._turn:
             timeline = self._as_served(self.site.releasing(ids)) if released and self.site else self._served
             return self._forecast(timeline.state, timeline.rows_of(ids), explained)
 
-    def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobForecasts:
+    def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobDistributions:
         """In a queue that is made from the last snapshot's, and teaches nothing."""
         with self._turn:
             timeline = self._as_served(site)
             return self._forecast(timeline.state, timeline.rows_of(ids), explained=False)
 
-    def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobForecasts:
+    def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobDistributions:
         """A row for each placement, if the request alone were submitted there now."""
         return self._forecast_requests(request, [(JobRequest.placed(request, one), one) for one in placements])
 
@@ -215,7 +215,7 @@ class Forecaster:
         timeline.state_pools(site.claims.constraints if site.claims else None)
         return timeline
 
-    def _forecast(self, state: QueueState, rows: Indices, explained: bool) -> JobForecasts:
+    def _forecast(self, state: QueueState, rows: Indices, explained: bool) -> JobDistributions:
         rows, places = np.unique(rows, return_inverse=True)
         stages = np.where(rows == HYPOTHETICAL_ROW, PENDING, state.jobs["stage"][rows])
         found = self._learner.forecast(state, rows)
@@ -229,9 +229,9 @@ class Forecaster:
             forecast.quantiles_s[stages == ENDED] = 0
             forecast.quantiles_s[(stages == OUTSIDE) & (target is not Target.RUN)] = np.nan
         wait, run, finish = (found.distributions[target][places] for target in Target)
-        return JobForecasts(wait, run, finish, found.is_guess[places], [reasons[place] for place in places])
+        return JobDistributions(wait, run, finish, found.is_guess[places], [reasons[place] for place in places])
 
-    def _forecast_requests(self, request: Request, jobs: list[tuple[JobRequest, Placement | None]]) -> JobForecasts:
+    def _forecast_requests(self, request: Request, jobs: list[tuple[JobRequest, Placement | None]]) -> JobDistributions:
         found = []
         with self._turn:
             state, site = self._served.state, self.site
@@ -243,11 +243,11 @@ class Forecaster:
         wait, run, finish = (
             Distributions(np.concatenate([getattr(one, target).quantiles_s for one in found])) for target in Target
         )
-        return JobForecasts(
+        return JobDistributions(
             wait, run, finish, np.array([one.is_guess[0] for one in found]), [one.reasons[0] for one in found]
         )
 
-    def _predict_request(self, request: Request) -> tuple[list[str | None], JobForecasts]:
+    def _predict_request(self, request: Request) -> tuple[list[str | None], JobDistributions]:
         if self.site:
             check_request(self.site.cluster, request)
             outcomes = place_everywhere(self.site.index, request)

@@ -18,7 +18,7 @@ from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.state import ClusterState
-from jobcast.waits.forecaster import JobForecasts
+from jobcast.waits.forecaster import JobDistributions
 from tests.support.clusters import HOUR, NODES, NOW, cluster, pending, running
 
 FRESH_S = 360
@@ -50,7 +50,7 @@ class Certain:
     def _forecasts(self, waits_s):
         count, waits = len(waits_s), certain(waits_s)
         runs = certain([self._run_s] * count)
-        return JobForecasts(waits, runs, waits.shifted(self._run_s), np.zeros(count, bool), [["So."]] * count)
+        return JobDistributions(waits, runs, waits.shifted(self._run_s), np.zeros(count, bool), [["So."]] * count)
 
 
 def outlook(*jobs, history=(), run_s=1000):

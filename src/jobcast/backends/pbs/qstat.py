@@ -54,7 +54,7 @@ Job: Any = msgspec.defstruct(
 """What is read of a job. All else, such as its environment, is skipped in the decoding and never held."""
 
 
-class Listing(msgspec.Struct, rename={"jobs": "Jobs"}):
+class QstatReply(msgspec.Struct, rename={"jobs": "Jobs"}):
     timestamp: float
     jobs: dict[str, Job] = {}
 
@@ -67,7 +67,7 @@ def written_time(text: Any) -> float:
     return float(calendar.timegm((int(year), number, int(day), *map(int, clock.split(":")))))
 
 
-def zone_offset_s(listing: Listing) -> float | None:
+def zone_offset_s(listing: QstatReply) -> float | None:
     """PBS is asked for UTC, but a cache in front of it answers in its own zone. Its jobs give that away."""
     with suppress(ValueError, TypeError):
         jobs = listing.jobs.values()
@@ -84,7 +84,7 @@ def zone_offset_s(listing: Listing) -> float | None:
 
 @dataclass
 class JobReader:
-    listing: Listing
+    listing: QstatReply
     offset_s: float
     hosts: Mapping[str, Node] = field(default_factory=dict)  # By the names of their vnodes.
     reservations: Mapping[str, float] = field(default_factory=dict)  # Their starts, by their queues.

@@ -163,12 +163,12 @@ class Pbs:
         return replace(log, jobs=jobs.unique(["job", "submit"], keep="last", maintain_order=True))
 
     def pending_ids(self) -> list[str]:
-        from jobcast.backends.pbs.qstat import Listing
+        from jobcast.backends.pbs.qstat import QstatReply
 
         owner = f"{pwd.getpwuid(os.geteuid()).pw_name}@"
         return [
             name
-            for name, job in self._commands.json(Listing, "qstat", "-f", "-F", "json").jobs.items()
+            for name, job in self._commands.json(QstatReply, "qstat", "-f", "-F", "json").jobs.items()
             if str(job.Job_Owner).startswith(owner)
             and (job.job_state in ("Q", "H", "W", "T") or (job.job_state == "B" and job.array_indices_remaining != "-"))
         ]
@@ -213,9 +213,9 @@ class Pbs:
         return is_on and int(self._server.get("total_jobs", 0)) <= MAX_HISTORY_JOBS
 
     def _listing(self, *ids: str, history: bool = False) -> Any:
-        from jobcast.backends.pbs.qstat import Listing, zone_offset_s
+        from jobcast.backends.pbs.qstat import QstatReply, zone_offset_s
 
-        listing = self._commands.json(Listing, "qstat", *["-x"] * history, "-f", "-t", "-F", "json", *ids)
+        listing = self._commands.json(QstatReply, "qstat", *["-x"] * history, "-f", "-t", "-F", "json", *ids)
         if (offset_s := zone_offset_s(listing)) is not None:
             self._offset_s = offset_s
         return listing

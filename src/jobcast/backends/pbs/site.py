@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from jobcast.backends.pbs import fields
-from jobcast.backends.pbs.qstat import Listing, written_time
+from jobcast.backends.pbs.qstat import QstatReply, written_time
 from jobcast.core.cluster import Access, Hardware, Limits, Node, Partition, Reservation
 from jobcast.core.node_features import OTHER_KEYS
 
@@ -78,7 +78,7 @@ def parse_site(
     queues: Mapping[str, Attributes],
     vnodes: Mapping[str, Attributes],
     reservations: Mapping[str, Reservation],
-    listing: Listing,
+    listing: QstatReply,
 ) -> tuple[dict[str, Partition], dict[str, Node]]:
     """The queues, and the host of each vnode."""
     chosen: dict[str, set[str]] = defaultdict(set)

@@ -49,7 +49,7 @@ def read_timestamps(cells: Cells, names: Sequence[str], elapsed_s: pl.Series | N
         elapsed_s = elapsed_s if present[-2:] == list(names[-2:]) else None
         if zone not in (None, "UTC"):
             _localize(columns, str(zone), elapsed_s)
-        elif elapsed_s is not None:
+        elif elapsed_s is not None and elapsed_s.count():
             # Where the clocks changed in between, the two times differ from the elapsed time by an hour.
             start, end = (columns[name]["local"] for name in names[-2:])
             is_bent = (((end - start - elapsed_s).abs() - TIME_UNITS_S["h"]).abs() < 1).fill_null(False)
@@ -82,7 +82,7 @@ def _learn_date_order(cells: Cells, names: Sequence[str]) -> None:
 
 
 def _first_values(texts: pl.Series) -> list[str]:
-    return texts.drop_nulls().head(100).to_list()
+    return (texts.drop_nulls() if texts.has_nulls() else texts).head(100).to_list()
 
 
 def _by_kind(cells: Cells, name: str) -> dict[str, pl.Series]:

@@ -27,7 +27,7 @@ class BadLine:
 
 
 @dataclass
-class News:
+class PostedRun:
     """What one post says of one run of a job."""
 
     lines: list[EventLine] = field(default_factory=list)
@@ -40,7 +40,7 @@ class News:
 @dataclass
 class Post:
     names_run: bool
-    jobs: defaultdict[str, list[News]] = field(default_factory=lambda: defaultdict(lambda: [News()]))
+    jobs: defaultdict[str, list[PostedRun]] = field(default_factory=lambda: defaultdict(lambda: [PostedRun()]))
     """Several runs of a job only where the post names none."""
     reruns: defaultdict[str, Reruns] = field(default_factory=lambda: defaultdict(Reruns))
     bad_lines: list[BadLine] = field(default_factory=list)
@@ -64,7 +64,7 @@ def read_post(body: bytes, *, names_run: bool = False) -> Post:
     return post
 
 
-def job_for_run(transaction: WatchedTransaction, job: StoredJob, news: News, now: float) -> StoredJob:
+def job_for_run(transaction: WatchedTransaction, job: StoredJob, news: PostedRun, now: float) -> StoredJob:
     """Where the news of a job without a `run` belongs. If it begins a new run, the stored one is set aside."""
     if not (job.events and news.starts):
         return job
@@ -81,7 +81,7 @@ def job_for_run(transaction: WatchedTransaction, job: StoredJob, news: News, now
     return transaction.jobs("", [job.job], now)[0]
 
 
-def _begins_run(transaction: WatchedTransaction, job: StoredJob, news: News, unseen: set[EventLine]) -> bool:
+def _begins_run(transaction: WatchedTransaction, job: StoredJob, news: PostedRun, unseen: set[EventLine]) -> bool:
     starts, ends = (transaction.count(job, f'{{"event":"{kind}"') for kind in ("start", "end"))
     if news.expected is None and starts > ends:
         return False
@@ -97,7 +97,7 @@ def _begins_run(transaction: WatchedTransaction, job: StoredJob, news: News, uns
 
 
 def store_news(
-    transaction: WatchedTransaction, job: StoredJob, news: News, now: float, most_bytes: int
+    transaction: WatchedTransaction, job: StoredJob, news: PostedRun, now: float, most_bytes: int
 ) -> tuple[int, int]:
     """Gives the number of task events that were stored, and of those that found no room."""
     unseen = transaction.unseen(job, news.lines)
@@ -145,7 +145,7 @@ def _take(post: Post, record: object) -> None:
             raise ValueError(f"tasks must be at most {_MAX_TASKS:,}")
         runs = post.jobs[event.job]
         for number, each in [(1, event)] if post.names_run else post.reruns[event.job].take(event):
-            runs += [News()] * (number > len(runs))
+            runs += [PostedRun()] * (number > len(runs))
             news = runs[number - 1]
             if isinstance(each, JobSize):
                 news.expected = each.tasks

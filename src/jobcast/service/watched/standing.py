@@ -12,7 +12,7 @@ _LOST_AFTER_TYPICAL_TASKS = 5
 """A sender that keeps no clock may have nothing to say for as long as its tasks run."""
 
 
-class JobState(StrEnum):
+class WatchedState(StrEnum):
     RUNNING = "running"
     SUSPENDED = "suspended"
     WAITING = "waiting for tasks"
@@ -24,28 +24,28 @@ class JobState(StrEnum):
 
 
 class Standing(NamedTuple):
-    state: JobState
+    state: WatchedState
     left_s: Interval | None = None  # From now. None unless a forecast holds.
 
     @property
     def is_over(self) -> bool:
-        return self.state in (JobState.IDLE, JobState.ENDED)
+        return self.state in (WatchedState.IDLE, WatchedState.ENDED)
 
 
 def standing_of(job: StoredJob, status: JobStatus, now: float) -> Standing:
     silent_s, keeps_clock = max(now - job.heard_at, 0), job.seen_until is not None
     if job.is_full:
-        return Standing(JobState.FULL)
+        return Standing(WatchedState.FULL)
     if not (status.running or status.suspended):
         if status.succeeded + status.failed >= (status.expected or 1):
-            return Standing(JobState.ENDED if status.expected else JobState.IDLE)
-        return Standing(JobState.STOPPED if silent_s > _STOPPED_AFTER_S else JobState.WAITING)
+            return Standing(WatchedState.ENDED if status.expected else WatchedState.IDLE)
+        return Standing(WatchedState.STOPPED if silent_s > _STOPPED_AFTER_S else WatchedState.WAITING)
     usual_silence_s = 0 if keeps_clock else _LOST_AFTER_TYPICAL_TASKS * (status.typical_s or silent_s)
     if not status.running:
-        return Standing(JobState.SUSPENDED)
+        return Standing(WatchedState.SUSPENDED)
     if silent_s > max(_LOST_AFTER_S, usual_silence_s):
-        return Standing(JobState.LOST)
+        return Standing(WatchedState.LOST)
     unseen_s = silent_s * keeps_clock
     if status.finish is None or status.finish.high - status.time + MINUTE_S < unseen_s:
-        return Standing(JobState.RUNNING)
-    return Standing(JobState.RUNNING, Interval(*(max(end - status.time - unseen_s, 0) for end in status.finish)))
+        return Standing(WatchedState.RUNNING)
+    return Standing(WatchedState.RUNNING, Interval(*(max(end - status.time - unseen_s, 0) for end in status.finish)))

@@ -11,7 +11,7 @@ from jobcast.core.flags import Action, Cause, Finding, flag_row
 from jobcast.core.tasks import TaskState
 from jobcast.service.watched.jobs import EventsReceipt
 from jobcast.service.watched.playback import Picture
-from jobcast.service.watched.standing import JobState, standing_of
+from jobcast.service.watched.standing import WatchedState, standing_of
 from jobcast.service.web import api
 from jobcast.service.web.context import Context, RequestContext, needs_token
 from jobcast.service.web.limits import MAX_NAME_LENGTH
@@ -50,7 +50,7 @@ class Finish:
 class WatchedStatus(WatchedJob):
     """`heard_at` is in epoch seconds, and the other times are on the events' own clock."""
 
-    state: JobState
+    state: WatchedState
     time: float
     expected: int | None
     running: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jobcast.core.errors import UsageError
 from jobcast.stragglers.predictors.base import FinishedJob, Predictor
 from jobcast.stragglers.predictors.default import DefaultPredictor
-from jobcast.stragglers.predictors.rules import Clock, SparkRule, Timeout
+from jobcast.stragglers.predictors.rules import LateByMedian, SparkRule, Timeout
 from jobcast.stragglers.settings import DEFAULT_LEARNER, DEFAULT_MODEL, MonitorSettings
 
 Builder = Callable[[MonitorSettings, FinishedJob | None], Predictor]
@@ -54,7 +54,7 @@ MODELS = {
     "nurd": _online("nurd"),
     "spark3": StragglerModel(lambda *_: SparkRule(quantile=0.75, multiplier=1.5)),
     "spark4": StragglerModel(lambda *_: SparkRule(quantile=0.9, multiplier=3.0)),
-    "clock": StragglerModel(lambda settings, _: Clock(settings)),
+    "clock": StragglerModel(lambda settings, _: LateByMedian(settings)),
     "timeout": StragglerModel(lambda *_: Timeout(TIMEOUT_SHARE)),
     "wrangler": StragglerModel(_wrangler, needs_hindsight=True),
     "oversample-1/6": _offline("correlation", folds=6, trained_on=1),

@@ -25,7 +25,7 @@ class Timeout:
         return checkpoint.ages_s >= self._share * checkpoint.threshold_s
 
 
-class Clock:
+class LateByMedian:
     """Flag a task once it is late by the Kaplan-Meier median of its job so far."""
 
     def __init__(self, settings: MonitorSettings) -> None:
