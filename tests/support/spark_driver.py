@@ -40,11 +40,12 @@ def skewed_join(spark, seed, tasks, rounds, hot_keys=2, times=4):
     consume(orders.join(names.hint("merge"), "customer").select(digest(sql.concat("order", "name"), rounds)))
 
 
-def wide_sort(spark, seed, tasks, rounds, wide=(), repeats=300):
+def wide_sort(spark, seed, tasks, rounds, wide=(), repeats=300, partitions=None):
     """Every task sorts as many rows, but those of the `wide` partitions do not fit in memory."""
     rows = spark.range(0, tasks * ROWS_PER_TASK, numPartitions=tasks)
     rows = rows.select(digest(sql.col("id") + seed, rounds).alias("key"))
     rows = rows.withColumn("copies", sql.when(sql.spark_partition_id().isin(*wide, -1), repeats).otherwise(1))
+    rows = rows.repartition(partitions) if partitions else rows
     consume(rows.select("key", sql.expr("repeat(key, copies)")).sortWithinPartitions("key"))
 
 
@@ -64,6 +65,25 @@ def sleeping(spark, seconds, failing=(), hanging=()):
     spark.sparkContext.parallelize([], len(seconds)).mapPartitionsWithIndex(work).count()
 
 
+def paced(spark, rows, row_s, partitions=None, fails_once=False):
+    """Each row takes `row_s`. Task n reads `rows[n]` from a shuffle, unless they are spread over `partitions`."""
+
+    def work(index, part):
+        from pyspark import TaskContext
+
+        time.sleep(row_s * len(list(part)))
+        if fails_once and not index and not TaskContext.get().attemptNumber():
+            raise OSError("planted failure")
+        return []
+
+    keys = [task for task, count in enumerate(rows) for _ in range(count)]
+    pairs = spark.createDataFrame(list(enumerate(keys)), "row long, key long").coalesce(1)
+    spread = (
+        pairs.repartition(partitions) if partitions else pairs.repartitionById(len(rows), sql.col("key").cast("int"))
+    )
+    spread.rdd.mapPartitionsWithIndex(work).count()
+
+
 def configure(spark, settings):
     for name, value in settings.items():
         spark.conf.set(name, value)
@@ -73,7 +93,7 @@ def main():
     builder = SparkSession.builder.appName("jobcast test")
     for name, value in json.loads(sys.argv[1]).items():
         builder = builder.config(name, str(value))
-    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping, configure)}
+    workloads = {work.__name__: work for work in (hashing, skewed_join, wide_sort, sleeping, paced, configure)}
     with builder.getOrCreate() as spark:
         print(json.dumps(spark.sparkContext.applicationId), flush=True)
         for line in sys.stdin:

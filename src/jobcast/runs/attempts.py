@@ -66,20 +66,29 @@ def attempt_table(run: Run, horizon: float | None = None) -> pl.DataFrame:
         run.stages.select("job", "completed"), on="job", how="left", maintain_order="left"
     )
     horizon = horizon or rows.select(pl.max_horizontal(_START.max(), _END.max(), run.end)).item()
-    rows = rows.with_columns(end=pl.coalesce(_END, _START.shift(-1).over(_TASK), horizon))
-    won = _END.filter(SUCCEEDED).min().over(_TASK)
+    # Most tasks have one attempt, and windows over so many groups are slow.
+    keys = {f"same {key}": pl.struct("job", key).hash() for key in ("task", "name")}
+    rows = rows.with_columns(pl.when(key.is_duplicated()).then(key).alias(name) for name, key in keys.items())
+
+    def among(key: str, value: pl.Expr) -> pl.Expr:
+        return pl.when(pl.col(f"same {key}").is_not_null()).then(value.over(f"same {key}"))
+
     rows = rows.with_columns(
-        used_s=_END - _START - pl.col("suspended_s").fill_null(0).replace(float("inf"), 0).clip(0, _END - _START),
+        end=pl.coalesce(_END, among("task", _START.shift(-1)), horizon), won=among("task", _END.filter(SUCCEEDED).min())
+    )
+    won, suspended_s = pl.col("won"), pl.col("suspended_s").fill_null(0)
+    rows = rows.with_columns(
+        used_s=_END - _START - suspended_s.replace(float("inf"), 0).clip(0, _END - _START),
         end=pl.min_horizontal(_END, "completed", pl.when(won > _START).then(won)).clip(_START),
         failure=_failures(rows),
     )
-    earlier = ("job", "name")
     rows = rows.with_columns(
-        ran_s=(_END - _START - pl.col("suspended_s").fill_null(0)).clip(0),
+        ran_s=(_END - _START - suspended_s).clip(0),
         released=pl.max_horizontal("released", _END, _START + _INSTANT_S / 100),
-        is_copy=((_START.shift(-1) < _END) & ~FAILED).shift().over(_TASK).fill_null(False),
-        retries_at=pl.when(FAILED).then(_END).shift().over(earlier),
-        is_final=FAILED & (pl.int_range(pl.len()) == pl.len() - 1).over(earlier) & won.is_null(),
+        is_copy=among("task", ((_START.shift(-1) < _END) & ~FAILED).shift()).fill_null(False),
+        retries_at=among("name", pl.when(FAILED).then(_END).shift()),
+        was_done=among("name", SUCCEEDED.any()).fill_null(SUCCEEDED),
+        is_final=FAILED & among("name", pl.int_range(pl.len()) == pl.len() - 1).fill_null(True) & won.is_null(),
     )
     submit = pl.when(pl.col("submit").is_not_null()).then(pl.max_horizontal("submit", "retries_at").clip(None, _START))
     shares = pl.coalesce(metric(rows, "cpu_pct") / 100, metric(rows, "cpu_share"))

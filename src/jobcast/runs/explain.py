@@ -21,7 +21,7 @@ from jobcast.runs.attempts import FAILED, RAN, SUCCEEDED, attempt_table, metric,
 from jobcast.runs.comparison import compared
 from jobcast.runs.findings import IO_SHARE, Findings, held_core_s, io_wait_s
 from jobcast.runs.requests import sized_requests
-from jobcast.runs.simulator import Scenario, Simulator
+from jobcast.runs.simulator import HALF_SLOTS, TWICE_SLOTS, Simulator
 from jobcast.runs.stragglers import SLOW, blamed, machine_scores, slow_machines, with_stragglers
 from jobcast.runs.timeline import PATH_SCHEMA, RunTimeline
 from jobcast.runs.training import with_training_findings
@@ -66,9 +66,9 @@ def explain(
     if wall_s:
         simulator = Simulator(record, line, line.rows.select(SLOW | FAILED).to_series().to_numpy())
         simulated_s["as_run"] = simulator.as_run_s
-        for name, slots in (("half_slots", 0.5), ("twice_slots", 2.0)):
-            gain_s = simulator.gain_s(Scenario(slots=slots))
-            simulated_s[name] = wall_s - (max(gain_s, 0) if slots > 1 else min(gain_s, 0))
+        for name, change in (("half_slots", HALF_SLOTS), ("twice_slots", TWICE_SLOTS)):
+            gain_s = simulator.gain_s(change)
+            simulated_s[name] = wall_s - (max(gain_s, 0) if change.slots > 1 else min(gain_s, 0))
         if abs(error := simulator.as_run_s / wall_s - 1) > _TRUSTED_ERROR:
             notes.append(f"the simulator is {error:+.0%} off this run's length, so the gains in time are rough")
     failures = _failures(record, attempts)
@@ -227,7 +227,7 @@ def _failures(run: Run, attempts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _outcome(run: Run, attempts: pl.DataFrame) -> str:
-    ended_well = SUCCEEDED.any().over("job", "name") | pl.col("is_copy") | FAILED
+    ended_well = pl.col("was_done") | pl.col("is_copy") | FAILED
     failed, running, killed = attempts.select(
         pl.col("is_final").sum(),
         running=(~ended_well & (pl.col("state") == TaskState.RUNNING.value)).sum(),

@@ -14,7 +14,7 @@ from jobcast.core.runs import Engine, Run
 from jobcast.core.text import counted
 from jobcast.runs.attempts import FAILED, METRIC, RAN, SUCCEEDED, metric
 from jobcast.runs.requests import slowdown
-from jobcast.runs.simulator import Scenario, Simulator
+from jobcast.runs.simulator import TWICE_SLOTS, Scenario, Simulator
 from jobcast.runs.stragglers import CAUSE, ON_SLOW_MACHINE, SLOW, TYPICAL
 from jobcast.runs.timeline import Floats, RunTimeline
 from jobcast.stragglers.metrics import WARM_UP
@@ -219,7 +219,7 @@ class Findings:
             mended = Scenario(run_time=self._values(pl.lit(1 / ratio), pl.col("machine") == machine))
             others = 1 - 1 / self._rows["machine"].drop_nulls().n_unique()
             left_out = replace(mended, slots=others, keeps_spare_slots=self._engine.has_queue)
-            candidate = _Candidate(Trouble(FindingKind.SLOW_MACHINE, machine=machine), evidence, left_out, _SURE)
+            candidate = _Candidate(Trouble(FindingKind.SLOW_MACHINE, machine=machine), evidence, left_out, _LIKELY)
             if self._simulator and self._simulator.gain_s(left_out) < MIN_GAIN * self._line.wall_s:
                 change = Change(f"have {machine} repaired or replaced; the run would end no sooner without it")
                 candidate = replace(candidate, scenario=mended, change=change)
@@ -237,9 +237,8 @@ class Findings:
         )
         lacks_memory = (CAUSE.eq_missing(Cause.MEMORY.value) & pressed).fill_null(False)
         # A task that used more CPU time had more to do, and would take as long again.
-        has_more_work = (pl.col("cpu_s") > 1.5 * pl.col("cpu_s").filter(SUCCEEDED).median().over("job")).fill_null(
-            False
-        )
+        more_cpu_s = pl.col("cpu_s") - pl.col("cpu_s").filter(SUCCEEDED).median().over("job")
+        has_more_work = (more_cpu_s > (RAN - TYPICAL) / 2).fill_null(False)
         is_unlucky = ~is_skewed & ~lacks_memory & ~has_more_work & (RAN > _COPY_ENDS_AFTER * TYPICAL)
         kinds = {FindingKind.DATA_SKEW: is_skewed, FindingKind.MEMORY: lacks_memory, FindingKind.STRAGGLERS: is_unlucky}
         for kind, where in kinds.items():
@@ -280,7 +279,7 @@ class Findings:
         )
         trouble = Trouble(FindingKind.QUEUEING, slots=2 * most)
         change = self._engine.change_for(trouble) or Change("let twice as many tasks run at once")
-        yield _Candidate(trouble, evidence, Scenario(slots=2), _SURE._replace(low=0.5), change=change)
+        yield _Candidate(trouble, evidence, TWICE_SLOTS, _SURE._replace(low=0.5), change=change)
 
     def _few_tasks(self, simulator: Simulator) -> Iterator[_Candidate]:
         """Where tasks take turns on the run's own workers, a stage of few leaves the other cores idle."""

@@ -8,7 +8,7 @@ import heapq
 from bisect import insort
 from collections import deque
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
@@ -17,9 +17,11 @@ from numpy.typing import NDArray
 from jobcast.core.runs import Run
 from jobcast.runs.timeline import Floats, Indices, RunTimeline
 
-_MAX_TASKS = 2_000
-"""Beyond about this many, like tasks of a stage are simulated in bundles."""
-_MIN_BUNDLES = 16
+_MAX_TASKS, _BUNDLES = 4_000, 500
+"""Beyond this many, like tasks of a stage are simulated in bundles."""
+_MIN_BUNDLES, _BUNDLES_AT_ONCE = 16, 8
+_BUNDLE_SHARE = 0.005
+"""Of the run's length, the most that tasks are strung together for."""
 _BACKFILL_STAGES = 50
 _LEAST_BYTES_PER_CORE = 2**31
 _AT_ONCE_S = 1.0
@@ -27,7 +29,7 @@ _TELLING_WAIT_SHARE = 0.02
 _START_UP_S, _BETWEEN_STAGES_S = 10.0, 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Scenario:
     """A change to the run. An array has a value for each row of the timeline."""
 
@@ -43,6 +45,9 @@ class Scenario:
     without_outside_queue: bool = False
 
 
+HALF_SLOTS, TWICE_SLOTS = Scenario(slots=0.5), Scenario(slots=2)
+
+
 class Simulator:
     def __init__(self, run: Run, timeline: RunTimeline, odd: NDArray[np.bool_]) -> None:
         """The `odd` attempts are never bundled with the others."""
@@ -56,10 +61,13 @@ class Simulator:
         self._bundle = self._bundles(odd)
         self._members = np.bincount(self._bundle)
         self._link(run)
+        self._gains_s: dict[Scenario, float] = {}
         self.as_run_s = self.length_s(Scenario())
 
     def gain_s(self, scenario: Scenario) -> float:
-        return (1 - self.length_s(scenario) / self.as_run_s) * self._line.wall_s
+        if scenario not in self._gains_s:
+            self._gains_s[scenario] = (1 - self.length_s(scenario) / self.as_run_s) * self._line.wall_s
+        return self._gains_s[scenario]
 
     def length_s(self, change: Scenario) -> float:
         line, mean = self._line, self._mean
@@ -70,14 +78,20 @@ class Simulator:
         share = np.where(self._is_limited | (not change.keeps_spare_slots), change.slots, 1)
         slots, room_bytes = mean(self.slots * share), mean(self._memory_bytes * share)
         pieces = np.bincount(self._bundle, np.broadcast_to(change.pieces, len(held_s)))
-        pieces = np.where(self._members > 1, np.fmin(pieces, slots / cores / 4), pieces).clip(1).astype(int)
+        pieces = (
+            np.where(self._members > 1, np.fmin(pieces, slots / cores / _BUNDLES_AT_ONCE), pieces).clip(1).astype(int)
+        )
         lags_s = self._lags_s - change.without_idle * self._idle_lags_s + self._latency_s
         lags_s += mean(self._outside_s) * (
             not (change.without_outside_queue if line.has_queue else change.without_idle)
         )
         lags_s *= mean(np.where(self._before >= 0, is_kept[self._before], 1))
-        run_s = np.bincount(self._bundle, held_s) / pieces
-        columns = (mean(self._stage).round(), lags_s, run_s, pieces, cores, memory, slots, room_bytes)
+        # A bundle starts as one, as soon as there is room for half of it.
+        width = np.where(self._members > 1, np.fmax(slots / cores / np.fmax(slots / cores // pieces, 1), 1), 1)
+        slots, room_bytes = slots + (width - 1) * cores / 2, room_bytes + (width - 1) * memory / 2
+        pieces, cores, memory = np.where(self._members > 1, 1, pieces), cores * width, memory * width
+        run_s = np.bincount(self._bundle, held_s) / pieces / width
+        columns = (mean(self._stage).round(), lags_s, run_s, pieces, cores, memory, slots, room_bytes, self._goes_first)
         end_s = _schedule(list(zip(*(each.tolist() for each in columns), strict=True)), self._children)
         return end_s + self._tail_s - change.without_idle * self._idle_tail_s
 
@@ -124,7 +138,7 @@ class Simulator:
         value, weight = pl.col("value"), pl.col("weight")
         harmonic = weight.sum() / (weight / value).sum()
         held_bytes = line.in_use(self._memory, settled).clip(1)
-        cores, memory = (self._by_stage(harmonic, each, np.sqrt(wait_s) + 1e-9) for each in (in_use, held_bytes))
+        cores, memory = (self._by_stage(harmonic, each, (wait_s > 0) + 1e-9) for each in (in_use, held_bytes))
         most_bytes = max(held_bytes.max(), _LEAST_BYTES_PER_CORE * in_use.max())
         lacked_memory = memory / most_bytes > cores / in_use.max() + 1e-6
         self.slots = np.where(
@@ -145,7 +159,10 @@ class Simulator:
         """A stage's longest attempt and its last stay single, as its length hangs on them."""
         line = self._line
         rows = pl.DataFrame({"stage": self._stage, "odd": odd, "ran": line.end - line.start, "end": line.released})
-        size = (pl.len() // _MIN_BUNDLES).clip(1, len(rows) // _MAX_TASKS or 1)
+        size = (pl.len() // _MIN_BUNDLES).clip(1, len(rows) // _BUNDLES if len(rows) > _MAX_TASKS else 1)
+        in_turn = np.fmax(_BUNDLE_SHARE * line.wall_s / self._typical_s, 1)
+        rows = rows.with_columns(most=(in_turn * np.fmax(self.slots / self.cores / _BUNDLES_AT_ONCE, 1)).clip(0, 1e9))
+        size = pl.min_horizontal(size, pl.col("most").min().cast(int))
         place = (pl.int_range(pl.len()) // size).over("stage", "odd")
         longest, last = ((pl.int_range(pl.len()) == pl.col(name).arg_max()).over("stage") for name in ("ran", "end"))
         rows = rows.with_row_index().with_columns(place=pl.when(longest).then(-1).when(last).then(-2).otherwise(place))
@@ -166,8 +183,9 @@ class Simulator:
         edges = [(np.arange(count), stage_ends[stage]), (stage_ends[order], all_ends), (all_ends[:-1], all_ends[1:])]
         times = np.concatenate([ended, done, done[order], [0.0]])
         stages = np.concatenate([[-1], all_ends])[done[order].searchsorted(submit, "right")]
-        mates = line.same_sample(self._submit)
+        mates = line.mates if line.has_queue and not np.isnan(line.submit).any() else line.same_sample(self._submit)
         self._before = np.where(line.rows["retries_at"].is_not_null().to_numpy(), mates, -1)
+        self._goes_first = (self._before[first_row] >= 0) & (not line.has_queue)
         mate = np.where((mates[first_row] >= 0) & (self._members == 1), self._bundle[mates[first_row]], -1)
         mate = np.where(times[mate] <= submit, mate, -1)
         spread_s = self._by_stage(pl.col("value").quantile(0.75) - pl.col("value").min(), self._submit)
@@ -201,14 +219,12 @@ def _known(amounts: pl.Series) -> Floats:
 
 
 def _schedule(
-    tasks: list[tuple[float, float, float, int, float, float, float, float]], children: list[list[int]]
+    tasks: list[tuple[float, float, float, int, float, float, float, float, bool]], children: list[list[int]]
 ) -> float:
     """When the last task ends. Each has its stage, its lag once its parents have ended, the run time and number of its
-    pieces, their cores and memory, and how much of both its stage has. Further nodes take no time. Tasks start in the
-    order in which they became ready, but one that does not fit holds up only its own stage."""
-    parents = [0] * len(children)
-    for child in (child for each in children for child in each):
-        parents[child] += 1
+    pieces, their cores and memory, how much of both its stage has, and whether it goes first, as an engine's retries
+    do. Further nodes take no time. Tasks start as they became ready; one that does not fit holds up only its stage."""
+    parents = np.bincount(list(chain.from_iterable(children)), minlength=len(children)).tolist()
     unstarted, unended = [task[3] for task in tasks], [task[3] for task in tasks]
     events = sorted((task[1], node, 0) for node, task in enumerate(tasks) if not parents[node])
     queues: dict[float, deque[tuple[float, int]]] = {}
@@ -219,17 +235,21 @@ def _schedule(
         if count:
             used_cores, used_bytes = used_cores - count * tasks[node][4], used_bytes - count * tasks[node][5]
             unended[node] -= count
+        elif node < len(tasks) and tasks[node][8]:
+            queues.setdefault(tasks[node][0], deque()).appendleft((0, node))
         elif node < len(tasks):
             queues.setdefault(tasks[node][0], deque()).append((now, node))
         for child in children[node] if node >= len(tasks) or not unended[node] else ():
             parents[child] -= 1
             if not parents[child]:
                 heapq.heappush(events, (now + (tasks[child][1] if child < len(tasks) else 0), child, 0))
-        if events and events[0][0] <= now:
+        if not queues or (events and events[0][0] <= now):
             continue
-        heads = sorted(queue[0] for queue in islice(queues.values(), _BACKFILL_STAGES))
+        heads = sorted([queue[0] for queue in islice(queues.values(), _BACKFILL_STAGES)])
         while heads and used_cores < most_slots:
-            stage, _, run_s, _, cores, memory, slots, memory_bytes = tasks[node := heads.pop(0)[1]]
+            stage, _, run_s, _, cores, memory, slots, memory_bytes, _ = tasks[node := heads.pop(0)[1]]
+            if used_cores + cores > slots + 1e-3 and used_cores > 1e-6:
+                continue
             room = min((slots - used_cores) / cores, (memory_bytes - used_bytes) / memory if memory else np.inf)
             if count := min(max(int(room + 1e-3), used_cores < 1e-6), unstarted[node]):
                 used_cores, used_bytes = used_cores + count * cores, used_bytes + count * memory

@@ -1,5 +1,7 @@
 """What a run's recorded times show: when nothing ran, how much ran at once, and the critical path."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -27,6 +29,7 @@ class RunTimeline:
         self.submit, self.start, self.end, self.released = (
             self.rows[name].to_numpy() - self.origin for name in ("submit", "start", "end", "released")
         )
+        self._ready = np.fmin(self.submit, self.start) if self.has_queue else self.start
         self._by_release = np.argsort(self.released, kind="stable")
         self._busy_until = np.maximum.accumulate(self.released)
         before = np.concatenate([[0.0], self._busy_until])
@@ -59,6 +62,10 @@ class RunTimeline:
         rows: Indices = np.append(-1, self._by_release)[place]
         return rows
 
+    @cached_property
+    def mates(self) -> Indices:
+        return self.same_sample(self._ready)
+
     def same_sample(self, times: Floats) -> Indices:
         """The attempt that each is a retry of, or else one that ended just before it with the same tag, as in
         `ALIGN (s1)`, in a stage that many of its siblings follow too. Otherwise -1."""
@@ -83,8 +90,7 @@ class RunTimeline:
 
     def critical_path(self) -> pl.DataFrame:
         """Walk back from the end, from each attempt to the one that it waited for, be it for data or for a slot."""
-        ready = np.fmin(self.submit, self.start) if self.has_queue else self.start
-        mates = self.same_sample(ready)
+        ready, mates = self._ready, self.mates
         before = np.where(mates >= 0, mates, self.last_ended(ready))
         # Of those that started before each, the one that runs on longest.
         longest = np.maximum.accumulate(np.where(self.released == self._busy_until, np.arange(len(ready)), 0))

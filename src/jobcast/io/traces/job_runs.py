@@ -83,7 +83,8 @@ class JobRuns:
             name=_JOB,
             end=pl.when(_STATE.ne_missing(JobState.RUNNING.value)).then("end"),
             state=_STATE.replace_strict(TASK_STATES, default=None, return_dtype=pl.String),
-            submit=QUEUED_AT,
+            # Slurm makes a task eligible only once the array's throttle lets it run.
+            submit=pl.when(_ARRAY.is_null()).then(QUEUED_AT).otherwise(QUEUED_AT.min().over("stage")),
             message=pl.coalesce("message", _STATE),
             cores=pl.coalesce("allocated_cpus", "cpus"),
             gpus=pl.coalesce("allocated_gpus", "gpus"),
