@@ -18,6 +18,7 @@ nav:
       - Pages, API and security: api.md
       - Moving from Karnak: karnak-clients.md
   - Shortening a long tail:
+      - Explaining a finished run: explain.md
       - Watching a running job: watch.md
       - Spark: spark.md
       - Dask: dask.md

@@ -13,6 +13,10 @@ from polars import col
 import jobcast
 from benchmarks.processes import JOBCAST, measure
 from benchmarks.tables import print_table
+from jobcast.io.read import Reading
+from jobcast.runs.attempts import attempt_table
+from jobcast.runs.stragglers import machine_scores, slow_machines, with_stragglers
+from jobcast.stragglers.metrics import Glossary
 from jobcast.synthetic.pipeline import synthetic_pipeline
 
 SHUFFLES = 20
@@ -24,24 +28,22 @@ def runs_in(data):
     return [*(path for each in folders for path in sorted((data / each).iterdir())), *data.glob("formats/*/*failures*")]
 
 
-def blamed(task_set, tasks, samples=None):
-    changed = replace(task_set, tasks=tasks, samples=task_set.samples if samples is None else samples)
-    machines = jobcast.explain(changed).slow_machines
-    return [] if machines is None else machines["machine"].to_list()
+def blamed(run, **changes):
+    """The machines that `explain` names. This leaves out the rest of its work."""
+    attempts = with_stragglers(attempt_table(replace(run, **changes)), Glossary({}))
+    return slow_machines(machine_scores(attempts))["machine"].to_list()
 
 
-def slowed(task_set, host):
+def slowed(run, host):
     """The host's tasks run 1.5 times as long, on the same CPU time."""
-    ratio = pl.when(machine=host).then(1.5).otherwise(1.0)
-    tasks = task_set.tasks.with_columns(time="end", later=col("start") + ratio * col("duration"), ratio=ratio)
-    samples = task_set.samples.join(tasks.select("job", "task", "time", "later", "ratio"), on=["job", "task", "time"])
-    samples = samples.with_columns(col("cpu_pct") / col("ratio"), time="later").drop("later", "ratio")
-    tasks = tasks.with_columns(end="later", duration=ratio * col("duration")).drop("time", "later", "ratio")
-    return blamed(task_set, tasks, samples)
+    ratio = pl.lit(1 + 0.5 * (run.attempts["machine"] == host).fill_null(False))
+    attempts = run.attempts.with_columns(end=col("start") + ratio * col("duration"))
+    metrics = run.metrics.with_columns(col("cpu_pct") / ratio)
+    return blamed(run, attempts=attempts, metrics=metrics, stages=run.stages.clear())
 
 
 def run_row(path):
-    found, task_set = jobcast.explain(path), jobcast.read_tasks(path)
+    found, (run,) = jobcast.explain(path), Reading(path).traces()
     row = [
         path.name.partition(".")[0],
         f"{found.wall_s:,.0f} s",
@@ -49,10 +51,10 @@ def run_row(path):
     ]
     if found.slow_machines is None:
         return [*row, *"---"]
-    shuffled = (task_set.tasks.with_columns(col("machine").shuffle(seed)) for seed in range(SHUFFLES))
-    false = sum(bool(blamed(task_set, tasks)) for tasks in shuffled)
-    hosts = task_set.tasks["machine"].drop_nulls().unique()
-    caught = sum(host in slowed(task_set, host) for host in hosts)
+    shuffled = (run.attempts.with_columns(col("machine").shuffle(seed)) for seed in range(SHUFFLES))
+    false = sum(bool(blamed(run, attempts=each)) for each in shuffled)
+    hosts = run.attempts["machine"].drop_nulls().unique()
+    caught = sum(host in slowed(run, host) for host in hosts)
     return [*row, len(found.slow_machines), f"{false} of {SHUFFLES}", f"{caught} of {len(hosts)}"]
 
 
@@ -120,7 +122,7 @@ def speed_rows(data, scratch):
         files[-1].write_bytes(gzip.compress(synthetic_pipeline(samples, slots=600).encode(), 1))
     for path in files:
         commands = ("convert", path, scratch / "tasks.csv", "--force"), ("explain", path)
-        turns = [[measure(*JOBCAST, *command).cpu_s for command in commands] for _ in range(5)]
+        turns = [[measure(*JOBCAST, *command).cpu_s for command in commands] for _ in range(2)]
         convert_s, explain_s = map(min, zip(*turns, strict=True))
         yield [path.name.partition(".")[0], f"{convert_s:.2f} s", f"{explain_s:.2f} s", f"{explain_s / convert_s:.2f}"]
 

@@ -105,6 +105,14 @@ def dask_cases():
         client.gather((mapper or client).map(dask_task, items, pure=False, **options))
         return time.monotonic() - began
 
+    def is_recording(record):
+        client.submit(time.sleep, 0.5, pure=False).result()
+        return record.exists()
+
+    def is_whole(events, ended):
+        starts, ends = (events.read_text().count(f'"{event}"') for event in ("start", "end"))
+        return starts == ends and time.time() > ended + 5
+
     def without_worker(client, finding):
         client.retire_workers(names=[finding.machine])
         return mapped(client, [2] * 20, slow_worker="w0")
@@ -127,9 +135,9 @@ def dask_cases():
         for trouble, (kind, troubled, mended) in cases.items():
             record = cluster.folder / kind
             with Watching(f"dask:{cluster.address}", "--json", "--record", record) as watch:
-                wait_until(lambda: all(client.run(lambda dask_worker: "jobcast" in dask_worker.plugins).values()), "it")
+                wait_until(partial(is_recording, record), "the watch", 240)
                 before_s = troubled(client)
-                time.sleep(3)
+                wait_until(partial(is_whole, record / "events.jsonl", time.time()), "the recording")
                 watch.end(signal.SIGINT)
             finding = finding_of(jobcast.explain(record), kind)
             yield trouble, finding, before_s, finding and mended(client, finding)

@@ -235,3 +235,19 @@ def test_the_doctor_finds_a_sound_cluster_sound(cluster, shell):
     assert findings["Nodes"]["seen"] == "4 of 4 up, with 32 CPUs and 6 GPUs"
     assert shell.run("wait").stdout == "You have no pending jobs.\n"
     assert_refused(shell.run("wait", "999999"), "no job 999999")
+
+
+def test_explain_sizes_a_throttled_array_and_tells_how_much_sooner_that_would_start(cluster, shell):
+    array = cluster.submit("--array=1-4%2", "--cpus-per-task=8", "--mem=8G", "--time=30", run_s=2)
+    states = ("sacct", "-nXP", f"--jobs={array}", "--format=State")
+    wait_until(lambda: cluster.run(*states).split() == ["COMPLETED"] * 4, "the array to end")
+    for _ in range(2):
+        blocker = cluster.submit("--cpus-per-task=6", "--time=30", user="news", run_s=1800)
+    cluster.wait_for_state(blocker, "RUNNING")
+    found = shell.ask("explain", f"slurm:{array}")
+    assert (found["stages"][0]["attempts"], found["outcome"]) == (4, "it succeeded")
+    assert found["stages"][0]["queued_s"] >= 4
+    (request,) = found["requests"]
+    assert request["cpus"] == 1
+    assert request["starts_sooner_s"] > 60
+    assert "#SBATCH --cpus-per-task=1" in found["config"]

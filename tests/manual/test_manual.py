@@ -22,7 +22,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 # The others need a server or take long, and their own tests run the like of them.
-ON_FILES = re.compile(r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|replay TRACE|watch - )")
+ON_FILES = re.compile(
+    r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|replay TRACE|explain trace.txt --report|watch - )"
+)
 NEEDS_A_SERVER = re.compile(r"jobcast\.(Client|wait)|dask|postgresql:|--scheduler|scheduler=")
 
 

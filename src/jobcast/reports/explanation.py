@@ -16,7 +16,7 @@ from jobcast.core.text import counted, format_bytes
 from jobcast.reports.table import Table
 
 _PARTS = {"idle": "with no task running", "retries": "in attempts that failed"}
-_ROWS_LISTED, _STAGES_DRAWN, _BINS = 200, 60, 250
+_ROWS_LISTED, _STAGES_DRAWN, _BINS = 200, 40, 250
 
 
 class Story:
@@ -196,7 +196,7 @@ class Story:
         extra_s = (run.stragglers["ran_s"] - run.stragglers["typical_s"]).sum()
         count = len(run.stragglers)
         yield (
-            f"{counted(count, 'task')} took {format_total(float(extra_s))} more than the median." if count else "None."
+            f"{counted(count, 'task')} took {self._total(float(extra_s))} more than the median." if count else "None."
         )
         if (machines := run.slow_machines) is not None:
             yield f"Slow machines: {'; '.join(machines['evidence'])}." if len(machines) else "No machine is slow."

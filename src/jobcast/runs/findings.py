@@ -239,7 +239,9 @@ class Findings:
         # A task that used more CPU time had more to do, and would take as long again.
         more_cpu_s = pl.col("cpu_s") - pl.col("cpu_s").filter(SUCCEEDED).median().over("job")
         has_more_work = (more_cpu_s > (RAN - TYPICAL) / 2).fill_null(False)
-        is_unlucky = ~is_skewed & ~lacks_memory & ~has_more_work & (RAN > _COPY_ENDS_AFTER * TYPICAL)
+        is_unlucky = (
+            ~is_skewed & CAUSE.ne_missing(Cause.MEMORY.value) & ~has_more_work & (RAN > _COPY_ENDS_AFTER * TYPICAL)
+        )
         kinds = {FindingKind.DATA_SKEW: is_skewed, FindingKind.MEMORY: lacks_memory, FindingKind.STRAGGLERS: is_unlucky}
         for kind, where in kinds.items():
             for chosen, tasks in self._costliest(slow & where, RAN - TYPICAL):
