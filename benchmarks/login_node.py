@@ -62,6 +62,8 @@ class Release:
         if commit:
             archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True)
             subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+            uv = Path(sys.executable).with_name("uv")
+            subprocess.run([uv, "pip", "install", "--quiet", "--target", folder / "src", "zstandard"], check=True)
         else:
             shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "src"], check=True)
