@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobcast.core.forecasts import Floats, Indices
+from jobcast.core.forecasts import Floats, Indices, Mask
 from jobcast.runtime.compiled import kernel
 
 _MAX_PLANNING_STEPS = 300_000  # A plan takes about the square of its jobs.
@@ -53,7 +53,6 @@ def replanned_waits_s(
     return starts_s[wanted]
 
 
-@kernel
 def _plan(
     pools: Indices,
     amounts: Floats,
@@ -64,22 +63,34 @@ def _plan(
     order: Indices,
     alone: bool,
 ) -> Floats:
-    # Each pool's free amount is a step function, held in its own part of `times` and `free`.
-    wanted, steps = np.zeros(len(sizes)), np.ones(len(sizes), np.int64)
-    for jobs in (running, order):
-        for job in jobs:
-            for claim in range(pools.shape[1]):
-                wanted[pools[job, claim]] += amounts[job, claim]
-                steps[pools[job, claim]] += 2 * (amounts[job, claim] > 0)
-    for reservation in reservations:
-        wanted[int(reservation[0])] += reservation[3]
-        steps[int(reservation[0])] += 2
-    scarce = wanted > sizes
-    first = np.cumsum(steps) - steps
-    last = first.copy()
-    times, free = np.zeros(steps.sum()), np.zeros(steps.sum())
-    for pool, size in enumerate(sizes):
-        free[first[pool]] = size
+    """Each pool's free amount is a step function, held in its own part of `times` and `free`."""
+    claimed = np.append(pools, reservations[:, 0].astype(np.int64))
+    scarce = np.bincount(claimed, np.append(amounts, reservations[:, 3]), len(sizes)) > sizes
+    last = (2 * np.bincount(claimed, minlength=len(sizes)) + 1).cumsum()
+    (times, free), first, waits_s = np.zeros((2, last[-1])), np.append(0, last[:-1]), np.empty(len(order))
+    free[first] = sizes
+    jobs = pools, amounts, np.ascontiguousarray(durations_s), running, order
+    _fill_plan(*jobs, sizes, scarce, reservations, first, first.copy(), times, free, alone, waits_s)
+    return waits_s
+
+
+@kernel
+def _fill_plan(
+    pools: Indices,
+    amounts: Floats,
+    durations_s: Floats,
+    running: Indices,
+    order: Indices,
+    sizes: Floats,
+    scarce: Mask,
+    reservations: Floats,
+    first: Indices,
+    last: Indices,
+    times: Floats,
+    free: Floats,
+    alone: bool,
+    waits_s: Floats,
+) -> None:
     for job in running:
         for claim in range(pools.shape[1]):
             free[first[pools[job, claim]]] -= amounts[job, claim]
@@ -98,9 +109,8 @@ def _plan(
                 times, free, first[pool], last[pool], max(reservation[1], 0.0), reservation[2], reservation[3]
             )
 
-    waits_s = np.empty(len(order))
-    for turn, job in enumerate(order):
-        start_s = 0.0
+    for turn in range(len(order)):
+        job, start_s = order[turn], 0.0
         if turn and _same_request(pools, amounts, durations_s, job, order[turn - 1]):
             start_s = waits_s[turn - 1]  # It cannot fit sooner than an identical job did, which makes arrays cheap.
         claim, agreeing = 0, 0
@@ -119,7 +129,6 @@ def _plan(
             if scarce[pool] and amounts[job, claim] > 0:
                 amount, end_s = min(amounts[job, claim], sizes[pool]), start_s + durations_s[job]
                 last[pool] = _take(times, free, first[pool], last[pool], start_s, end_s, amount)
-    return waits_s
 
 
 @kernel
