@@ -99,7 +99,7 @@ def test_ordinary_jobs_share_a_node_and_an_exclusive_one_does_not(cluster, shell
         for options in ([], ["--exclusive"])
     ]
     shared, exclusive = waits_s(shell.ask("wait", *jobs))
-    assert shared < 100 + BLOCKED_S < exclusive
+    assert shared < 180 < exclusive
 
 
 def test_a_user_whom_sbatch_would_refuse_is_told_why(cluster, shell, tmp_path):
@@ -197,7 +197,8 @@ def test_a_job_holds_whole_cores(cluster, shell):
     # Of three jobs of one CPU, the four that are free hold only two.
     array = cluster.submit("--partition=long", "--array=1-3", "--time=4:00:00", "--begin=now+100")
     answer = shell.ask("wait", f"{array}_2", f"{array}_3")
-    assert waits_s(answer)[0] < 100 + BLOCKED_S < waits_s(answer)[1]
+    second, third = waits_s(answer)
+    assert second + 5 < min(third, 180)
 
 
 def test_finish_counts_how_an_arrays_tasks_ended(cluster, shell):

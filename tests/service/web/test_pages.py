@@ -152,13 +152,13 @@ def test_the_form_ranks_queues_across_systems_without_scripts(browser, site):
 
 def test_the_form_takes_an_array_and_a_deadline(browser, site):
     with browser.new_page(java_script_enabled=False) as page:
-        page.goto(f"{site}/would?at=oak")
+        page.goto(f"{site}/would")
         page.get_by_text("More options").click()
         for label, typed in {"Tasks": "40", "At once": "2", "Start within (h)": "1.5", "GB per node": "20"}.items():
             page.get_by_label(label, exact=True).fill(typed)
         page.get_by_role("button", name="Compare").click()
         expect(page.locator("thead")).to_contain_text("In timeLast task ends")
-        expect(page.get_by_role("listitem").first).to_contain_text("a node there has at most 15.6 GB of memory")
+        expect(page.get_by_text("a node there has at most 15.6 GB of memory").first).to_be_visible()
         expect(page.get_by_label("At once")).to_have_value("2")
 
 

@@ -91,11 +91,7 @@ def _last_task_start(
 def _cautions(index: ClusterIndex, request: Request, placement: Placement) -> list[Reason]:
     cluster, groups = index.cluster, index.groups_in(placement.partition)
     partition, qos = cluster.partitions[placement.partition], cluster.policies.qos.get(placement.qos or "")
-    tiers = (
-        cluster.partitions[name].tier or 0 for one in groups for name in one.partitions & cluster.partitions.keys()
-    )
-    is_outranked = partition.tier is None or partition.tier < max(tiers, default=0)
-    preempts = partition.preempts and is_outranked and (qos is None or qos.preemptible)
+    preempts = index.may_preempt(partition.name) and (qos is None or qos.preemptible)
     has_gpus = {bool(group.hardware.gpus) for group in groups}
     # A default partition with nodes of both kinds is where the site wants plain jobs to go.
     wants_gpus = placement.gpus or request.shards_per_node

@@ -78,7 +78,7 @@ class Claims:
             pl.DataFrame(list(self._pools.values()), schema=POOL_SCHEMA, orient="row"),
             claims.group_by("job", "pool", maintain_order=True).sum(),
             pl.DataFrame(self._closures, schema=CLOSURE_SCHEMA, orient="row"),
-            jobs.filter(is_preemptible(self._cluster) | IS_STAND_IN)["job"],
+            jobs.filter(is_preemptible(self._index) | IS_STAND_IN)["job"],
             self._cluster.hides_jobs,
         )
 

@@ -43,6 +43,13 @@ class ClusterIndex:
             counts.update({quota.holder: count for quota in quotas if quota.resource == "submitted"})
         return counts
 
+    def may_preempt(self, name: str) -> bool:
+        """Whether its jobs may be preempted. Where tiers decide, a higher one must share its nodes."""
+        partitions = self.cluster.partitions
+        own, sharing = partitions[name], {other for group in self.groups_in(name) for other in group.partitions}
+        top = max((partitions[other].tier or 0 for other in sharing & partitions.keys()), default=0)
+        return own.preempts and (own.tier is None or own.tier < top)
+
     def _groups_in(self, partition: str, constraint: str | None = None) -> tuple[NodeGroup, ...]:
         return tuple(
             group

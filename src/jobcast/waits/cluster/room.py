@@ -5,7 +5,7 @@ from operator import le, sub
 
 import polars as pl
 
-from jobcast.core.cluster import Cluster, Node
+from jobcast.core.cluster import Node
 from jobcast.core.constraints import Room
 from jobcast.core.durations import DAY_S
 from jobcast.core.requests import Request
@@ -15,8 +15,8 @@ from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 
 
-def is_preemptible(cluster: Cluster) -> pl.Expr:
-    return pl.col("queue").is_in([name for name, partition in cluster.partitions.items() if partition.preempts])
+def is_preemptible(index: ClusterIndex) -> pl.Expr:
+    return pl.col("queue").is_in(list(filter(index.may_preempt, index.cluster.partitions)))
 
 
 class NodeRoom:
@@ -25,7 +25,7 @@ class NodeRoom:
         left_s = (pl.col("start") + pl.col("limit_s") - cluster.now).replace(math.inf, None).fill_null(DAY_S)
         ends = queue.filter(IS_RUNNING).select(
             "hosts",
-            pl.when(is_preemptible(cluster)).then(0).otherwise(left_s).alias("left_s"),
+            pl.when(is_preemptible(index)).then(0).otherwise(left_s).alias("left_s"),
             pl.col(RESOURCES).fill_null(0) / pl.col("hosts").list.len(),
         )
         self._ends = ends.explode("hosts").sort("left_s").rows_by_key("hosts")
