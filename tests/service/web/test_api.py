@@ -229,7 +229,7 @@ def test_generated_requests_get_no_server_error_and_replies_match_the_descriptio
         options += [f"--header={protocol.HEADER}: {protocol.VERSION}"]
         result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"Tested: 17\b", result.stdout), result.stdout
+    assert re.search(r"Tested: 18\b", result.stdout), result.stdout
 
 
 @pytest.mark.parametrize(
