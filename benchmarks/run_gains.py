@@ -1,8 +1,7 @@
 """Is the gain that `jobcast explain` promises the one that a change brings, on real Spark, Dask and Slurm?
 
 Each case is run with planted trouble, explained, and run again with the change that the finding of its kind names.
-Tasks sleep in proportion to their input, so that a small host can stand in for a cluster. Only those of the skewed join
-and the spill compute.
+Tasks sleep in proportion to their input, so that a small host can stand in for a cluster.
 """
 
 import argparse
@@ -19,7 +18,6 @@ from unittest.mock import patch
 from distributed import Client, get_worker
 
 import jobcast
-from benchmarks import spark_troubles
 from benchmarks.tables import print_table
 from jobcast.dask import Speculative
 from tests.support.dask_cluster import DaskCluster
@@ -65,26 +63,6 @@ def spark_cases():
                 before_s = troubled(application)
                 finding = finding_of(jobcast.explain(application.event_log), kind)
                 yield trouble, finding, before_s, finding and mended(application, finding)
-
-
-def computing_spark_cases():
-    """Executors take turns, so that each is like a machine of its own."""
-    troubles = {spark_troubles.SKEW: "data_skew", spark_troubles.MEMORY: "memory"}
-    with SparkCluster(spark_home(4), spark_troubles.WORKERS) as cluster:
-        for trouble, kind in troubles.items():
-            workload = spark_troubles.WORKLOADS[trouble]
-            size = {"hot_keys": 1, "times": 12} if kind == "data_skew" else {"wide": [3], "repeats": 1200}
-            with cluster.application(spark_troubles.SETTINGS | {"spark.eventLog.compress": "false"}) as application:
-                run = partial(application.run, workload, seed=0, tasks=spark_troubles.TASKS, rounds=4, **size)
-                spark_troubles.warm_up(application, [workload])
-                with cluster.taking_turns(application):
-                    before_s = run()
-                finding = finding_of(jobcast.explain(application.event_log), kind)
-                settings = finding.settings if finding else {}
-                application.run("configure", settings=settings)
-                with cluster.taking_turns(application):
-                    after_s = run() if settings or kind == "data_skew" else run(partitions=spark_troubles.TASKS)
-                yield trouble, finding, before_s, after_s
 
 
 def dask_task(data, slow_worker=None, stalls=None):
@@ -169,7 +147,7 @@ def slurm_cases():
             yield trouble, finding, before.wall_s, finding and run(array, options, script).wall_s
 
 
-ENGINES = {"Spark": spark_cases, "Spark, computing": computing_spark_cases, "Dask": dask_cases, "Slurm": slurm_cases}
+ENGINES = {"Spark": spark_cases, "Dask": dask_cases, "Slurm": slurm_cases}
 
 
 def rows(engines):

@@ -235,3 +235,9 @@ def test_the_first_screen_tells_of_failures_and_names_stay_text(tmp_path):
         assert words in screen
     assert "\x1b" not in shown.stdout
     assert "&lt;b&gt;last" in (tmp_path / "run.html").read_text()
+
+
+def test_requests_and_metrics_that_are_not_finite_are_unknown():
+    odd = {"cpus": [0.0, 1, None, float("inf"), 1, 1], "cpu_time_s": [1.0, None, float("inf"), 1, 2, 3]}
+    found = explain(table([9] * 5 + [90], 6, **odd))
+    assert (found.simulated_s["as_run"], found.usage["cpu_s"]) == (pytest.approx(90), 7)

@@ -40,12 +40,11 @@ def skewed_join(spark, seed, tasks, rounds, hot_keys=2, times=4):
     consume(orders.join(names.hint("merge"), "customer").select(digest(sql.concat("order", "name"), rounds)))
 
 
-def wide_sort(spark, seed, tasks, rounds, wide=(), repeats=300, partitions=None):
+def wide_sort(spark, seed, tasks, rounds, wide=(), repeats=300):
     """Every task sorts as many rows, but those of the `wide` partitions do not fit in memory."""
     rows = spark.range(0, tasks * ROWS_PER_TASK, numPartitions=tasks)
     rows = rows.select(digest(sql.col("id") + seed, rounds).alias("key"))
     rows = rows.withColumn("copies", sql.when(sql.spark_partition_id().isin(*wide, -1), repeats).otherwise(1))
-    rows = rows.repartition(partitions) if partitions else rows
     consume(rows.select("key", sql.expr("repeat(key, copies)")).sortWithinPartitions("key"))
 
 

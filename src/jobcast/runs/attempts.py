@@ -58,7 +58,11 @@ def attempt_table(run: Run, horizon: float | None = None) -> pl.DataFrame:
 
     `ran_s` is how long it held its task up, less suspended time, and `used_s` how long it held its resources.
     """
-    rows = run.attempts.with_columns(each.fill_nan(None).alias(METRIC + each.name) for each in run.metrics)
+    rows = run.attempts.with_columns(
+        pl.when(each.is_finite()).then(each).alias(METRIC + each.name) for each in run.metrics
+    )
+    asked = pl.col("cores", "gpus", "memory_limit_bytes", "limit_s")
+    rows = rows.with_columns(pl.when(asked.is_between(0, 2**60, closed="none")).then(asked))
     rows = rows.with_columns(_START.fill_null(pl.when(pl.col("duration").is_finite()).then(_first_start())))
     rows = rows.with_columns(_END.fill_null(_START + pl.col("duration")), pl.col("name").fill_null(pl.col("task")))
     rows = rows.filter(_START.is_finite(), (_END.is_finite() & (_END >= _START)).fill_null(True))
