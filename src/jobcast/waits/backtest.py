@@ -19,7 +19,7 @@ from jobcast.core.reading import ReadOptions
 from jobcast.io.read import Paths, check_one_cluster, read_jobs
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
 from jobcast.waits.forecaster import Forecaster
-from jobcast.waits.learner import Forecasts
+from jobcast.waits.learner import QueryForecasts
 from jobcast.waits.models.karnak_example import karnak_example
 from jobcast.waits.models.table import FINISH_MODELS, check_model
 from jobcast.waits.queue.timeline import LEFT_UNSEEN
@@ -107,7 +107,7 @@ class Trial:
         since = _end_of_warmup(jobs, log.source, target, warmup_s)
         return cls(jobs, log.source, since, target, moment, confidence, seed)
 
-    def asked(self, keys: pl.DataFrame, made: Forecasts, target: Target) -> pl.DataFrame:
+    def asked(self, keys: pl.DataFrame, made: QueryForecasts, target: Target) -> pl.DataFrame:
         """A row for each query, with what happened."""
         asked = keys.with_columns(time=made.queries["time"].copy())
         asked = asked.join(self.jobs, on=["job", "submit"], how="left", maintain_order="left")

@@ -25,7 +25,7 @@ from jobcast.waits.calibration import Calibration
 from jobcast.waits.cluster.fit import Placement, check_request, place_everywhere
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.features.default import wait_features
-from jobcast.waits.learner import Forecasts, Learner
+from jobcast.waits.learner import Learner, QueryForecasts
 from jobcast.waits.models.boosted import MIN_OUTCOMES
 from jobcast.waits.models.protocol import Model
 from jobcast.waits.models.table import MODELS, check_model
@@ -178,7 +178,7 @@ class Forecaster:
         since: float,
         workers: Workers,
         progress: Progress,
-    ) -> tuple[pl.DataFrame, Forecasts]:
+    ) -> tuple[pl.DataFrame, QueryForecasts]:
         """A whole log in one step, for a backtest. Gives the `job` and `submit` of each query, and the forecasts.
 
         They are what a new forecaster would give if it were updated at `since` and at each later submission.

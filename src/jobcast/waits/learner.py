@@ -21,7 +21,7 @@ from jobcast.waits.queue.state import QueueState
 
 
 @dataclass(frozen=True)
-class Forecasts:
+class QueryForecasts:
     """A row for each query, in seconds from its time. The wait of a running job is zero."""
 
     queries: Records
@@ -38,7 +38,7 @@ class Learner:
     models: dict[Target, Model]
     calibrations: dict[Target, Calibration] = field(default_factory=lambda: {one: Calibration(one) for one in Target})
 
-    def forecast(self, state: QueueState, rows: Indices) -> Forecasts:
+    def forecast(self, state: QueueState, rows: Indices) -> QueryForecasts:
         """These jobs, now. Nothing is learned, and nothing changes."""
         return self._walk(queries_now(state, rows), state.jobs, partial(_described_now, state), None, silent)
 
@@ -50,7 +50,7 @@ class Learner:
         progress: Progress,
         scoring: tuple[Sequence[Moment], float] | None = None,
         workers: Workers = ONE_CORE,
-    ) -> Forecasts:
+    ) -> QueryForecasts:
         """Move the state through the events, and learn on the way. With `scoring`, every job from that time on is
         also forecast at those moments.
         """
@@ -82,7 +82,7 @@ class Learner:
         describe: Callable[[Model, Records], Features],
         news: News | None,
         progress: Progress,
-    ) -> Forecasts:
+    ) -> QueryForecasts:
         raws, features = {}, {}
         for target, model in self.models.items():
             is_asked = model.is_calibrated | (queries["weight"] == 0) | queries["is_scored"]
@@ -101,7 +101,7 @@ class Learner:
             if len(rows := np.flatnonzero(raw.is_calibrated)):
                 forecast.quantiles_s[rows] = calibration.apply(queries[rows], forecast[rows], raw.is_guess[rows], jobs)
             distributions[target] = raw.within_bounds(forecast.quantiles_s)
-        return Forecasts(queries, distributions, raw.is_guess, features)
+        return QueryForecasts(queries, distributions, raw.is_guess, features)
 
 
 @dataclass(frozen=True)
