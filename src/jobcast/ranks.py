@@ -50,7 +50,7 @@ def record(compute_s: float, *, stage: int = 0, work: float = 1) -> None:
     _log.add(perf_counter(), compute_s, stage, work)
 
 
-class _Log:
+class _StepLog:
     def __init__(self) -> None:
         self._rows: deque[tuple[int, float, float, int, float]] = deque(maxlen=_MAX_UNWRITTEN)
         self._steps = itertools.count()
@@ -100,9 +100,9 @@ def _variable(names: tuple[str, ...], otherwise: str) -> str:
 
 def _begin_afresh() -> None:
     global _log
-    _log = _Log()
+    _log = _StepLog()
 
 
-_log = _Log()
+_log = _StepLog()
 os.register_at_fork(after_in_child=_begin_afresh)
 atexit.register(lambda: _log.close())

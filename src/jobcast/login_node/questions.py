@@ -20,7 +20,7 @@ Names = str | Iterable[str]
 
 
 @dataclass(frozen=True)
-class _Question:
+class _ForecastQuestion:
     confidence: float
     by: float | None
     server: str | None
@@ -65,7 +65,7 @@ def wait(
     `system` choose a service in place of the site's, and `server="none"` the scheduler of this host. So do a `model` of
     waits, named as in a backtest, and `refresh`, which asks again for what is in the cache.
     """
-    question = _Question(confidence, by, server, system, model, refresh, progress)
+    question = _ForecastQuestion(confidence, by, server, system, model, refresh, progress)
     return _answer_jobs(question, jobs, (user, account, partition), finishes=False)
 
 
@@ -84,7 +84,7 @@ def finish(
     progress: Progress = silent,
 ) -> JobsAnswer:
     """Forecast when running or pending jobs will finish: by default, all of yours. The keywords are those of `wait`."""
-    question = _Question(confidence, by, server, system, model, refresh, progress)
+    question = _ForecastQuestion(confidence, by, server, system, model, refresh, progress)
     return _answer_jobs(question, jobs, (user, account, partition), finishes=True)
 
 
@@ -112,7 +112,7 @@ def would(
     with explained_load_failures():
         asked, remarks, cluster, keeps_partitions = read_request(script, options)
         request = asked if keeps_partitions else replace(asked, partitions=())
-        if service := _Question(confidence, by, server, system, model, refresh, progress).service(cluster):
+        if service := _ForecastQuestion(confidence, by, server, system, model, refresh, progress).service(cluster):
             answer = service.answer_request(request, confidence, by, names)
         else:
             from jobcast.login_node.session import LoginNode
@@ -132,7 +132,7 @@ def _texts(given: JobIds) -> list[str]:
     return [str(one) for one in ([given] if isinstance(given, str | int) else given)]
 
 
-def _answer_jobs(question: _Question, jobs: JobIds, filters: Sequence[Names], *, finishes: bool) -> JobsAnswer:
+def _answer_jobs(question: _ForecastQuestion, jobs: JobIds, filters: Sequence[Names], *, finishes: bool) -> JobsAnswer:
     texts, scheduler = _texts(jobs), local_scheduler()
     names = [[name for text in _texts(given) for name in text.split(",")] for given in filters]
     if texts and any(names):
@@ -153,7 +153,7 @@ def _answer_jobs(question: _Question, jobs: JobIds, filters: Sequence[Names], *,
 
 
 def _ask_service(
-    question: _Question,
+    question: _ForecastQuestion,
     service: ChosenService,
     scheduler: Scheduler,
     texts: list[str],
@@ -184,7 +184,7 @@ def _ask_service(
 
 
 def _ask_scheduler(
-    question: _Question, scheduler: Scheduler, texts: list[str], names: list[list[str]], *, finishes: bool
+    question: _ForecastQuestion, scheduler: Scheduler, texts: list[str], names: list[list[str]], *, finishes: bool
 ) -> JobsAnswer:
     from jobcast.core.cluster import Blocker
     from jobcast.login_node.session import LoginNode, chosen_ids

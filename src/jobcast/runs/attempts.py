@@ -19,7 +19,7 @@ _IO_WAITS = ("io_wait_s", "shuffle_fetch_wait_s", "stage_in_s", "stage_out_s")
 _SIZES = (("input_records", "shuffle_read_records"), ("input_bytes", "shuffle_read_bytes"))
 
 
-class _Workers(Engine):
+class _PlainEngine(Engine):
     has_queue = False
 
 
@@ -49,7 +49,7 @@ def run_of_tasks(task_set: TaskSet, glossary: Glossary) -> Run:
         attempts=conform(tasks.with_columns(asked), ATTEMPT_SCHEMA),
         metrics=metrics.drop("submit", strict=False),
         expected=task_set.expected,
-        engine=Engine() if asked else _Workers(),
+        engine=Engine() if asked else _PlainEngine(),
     )
 
 

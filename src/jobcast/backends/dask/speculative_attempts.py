@@ -31,7 +31,7 @@ logger = logging.getLogger("jobcast.dask")
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class _SpeculativeCopy:
     original: Key
     copy: Key
     slow: str
@@ -46,7 +46,7 @@ class SpeculativeAttempts(SchedulerPlugin):
         recorder = scheduler.plugins[Recorder.name]
         assert isinstance(recorder, Recorder)
         self._scheduler, self._recorder = scheduler, recorder
-        self._attempts: dict[Key, _Attempt] = {}
+        self._attempts: dict[Key, _SpeculativeCopy] = {}
         """Under the keys of both tasks."""
         self._cordons = Cordons(scheduler, recorder)
         self._background_tasks: set[asyncio.Task[None]] = set()
@@ -77,7 +77,7 @@ class SpeculativeAttempts(SchedulerPlugin):
             return len(worker.processing) // worker.nthreads, oldest_start + scheduler.get_comm_cost(task, worker)
 
         target = min(workers, key=soonest_free)
-        attempt = _Attempt(key, f"{COPY_GROUP}-{uuid.uuid4().int}", task.processing_on.address, target.address)
+        attempt = _SpeculativeCopy(key, f"{COPY_GROUP}-{uuid.uuid4().int}", task.processing_on.address, target.address)
         self._attempts[attempt.original] = self._attempts[attempt.copy] = attempt
         copy = scheduler.new_task(attempt.copy, task.run_spec, "released")
         copy.priority, copy.worker_restrictions = _AHEAD_OF_ALL, {target.address}
@@ -120,7 +120,7 @@ class SpeculativeAttempts(SchedulerPlugin):
             self._forget(attempt)
             self._soon(self._drop_copy(attempt))
 
-    async def _hand_over(self, attempt: _Attempt) -> None:
+    async def _hand_over(self, attempt: _SpeculativeCopy) -> None:
         scheduler, is_stored = self._scheduler, False
         try:
             arguments = dumps((attempt.copy, attempt.original))
@@ -157,10 +157,10 @@ class SpeculativeAttempts(SchedulerPlugin):
             if not (dependent.worker_restrictions or dependent.host_restrictions or dependent.resource_restrictions):
                 dependent.worker_restrictions, dependent.loose_restrictions = set(others), True
 
-    async def _drop_copy(self, attempt: _Attempt) -> None:
+    async def _drop_copy(self, attempt: _SpeculativeCopy) -> None:
         self._scheduler.client_releases_keys([attempt.copy], _OWNER, _stimulus())
 
-    def _forget(self, attempt: _Attempt) -> bool:
+    def _forget(self, attempt: _SpeculativeCopy) -> bool:
         is_open = self._attempts.pop(attempt.copy, None) is not None
         if is_open:
             del self._attempts[attempt.original]

@@ -32,7 +32,7 @@ _REQUESTS |= {MEMORY_LIMIT: "memory", TIME_LIMIT: "time"}
 _STATES = {"COMPLETED": TaskState.SUCCEEDED, "ABORTED": TaskState.KILLED}
 
 
-class _Message(msgspec.Struct, rename="camel"):
+class _WeblogPost(msgspec.Struct, rename="camel"):
     event: str
     run_id: str = ""
     run_name: str = ""
@@ -114,7 +114,7 @@ class WebLogFeed:
 
     def _events(self, body: bytes) -> list[Event]:
         try:
-            message = msgspec.json.decode(body, type=_Message)
+            message = msgspec.json.decode(body, type=_WeblogPost)
             self._run = message.run_id if self._run is None else self._run
             if message.run_id != self._run:
                 self._faults.add(f"a message of another run, {message.run_name[:100]}", is_foreign=True)

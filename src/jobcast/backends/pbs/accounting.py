@@ -65,7 +65,7 @@ def logged_jobs(files: Sequence[Path]) -> JobLog:
 def pbs_jobs(sources: Iterator[Source], *, with_usage: bool = False) -> Iterator[pl.DataFrame]:
     """An attempt is given out at the record that ends it. Those still open follow the last file, as logs are daily."""
     waiting, offset_s, source = None, None, None
-    arrays, queues = _Arrays(), _Queues()
+    arrays, queues = _Arrays(), _LoggedQueues()
     for source in sources:
         for lines in source.lines(comment="#"):
             records, offset_s = _with_stamps_in_utc(_records(lines, source, with_usage=with_usage), offset_s)
@@ -135,7 +135,7 @@ class _Arrays:
         return pl.concat([waiting, gone.with_columns(kind=pl.lit(_DELETED), stamp="gone").drop("parent", "gone")])
 
 
-class _Queues:
+class _LoggedQueues:
     """What the log shows of its queues: which only route, and when those of reservations opened."""
 
     def __init__(self) -> None:

@@ -93,7 +93,7 @@ class RanksFeed:
             yield Poll()
         if len(files) < files[0].ranks:
             yield Poll(remarks=[f"only {len(files):,} of {files[0].ranks:,} ranks have timed a step; comparing those"])
-        job, looked_at = _Job(files, self._faults), time.monotonic()
+        job, looked_at = _TrainingJob(files, self._faults), time.monotonic()
         while True:
             has_news = job.read()
             yield job.poll(is_over=(is_over := not has_news and all(rank.state for rank in job.ranks)))
@@ -113,7 +113,7 @@ class RanksFeed:
         return latest_run(str(path) for pattern in ("rank-*", "*/rank-*") for path in folder.glob(pattern))
 
 
-class _Job:
+class _TrainingJob:
     def __init__(self, files: list[RankFile], faults: Faults) -> None:
         self.ranks = [_Rank(file) for file in files]
         self.is_behind = False

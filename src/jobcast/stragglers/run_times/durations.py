@@ -106,7 +106,7 @@ class DurationModel:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _FittedTasks:
     """The tasks of an earlier run, the finished tasks that were kept, and the running ones, thinned if very many."""
 
     metrics: Floats
@@ -119,7 +119,7 @@ class _Sample:
     running: slice
 
     @classmethod
-    def of(cls, job: JobTasks, now: float) -> "_Sample":
+    def of(cls, job: JobTasks, now: float) -> "_FittedTasks":
         thin = slice(None, None, len(job.running) // KEPT_FINISHED + 1)
         earlier_s = job.earlier.duration_s if job.earlier else np.empty(0)
         earlier = start_metrics(job.earlier.at_start if job.earlier else {}, job.metrics, len(earlier_s))
@@ -157,7 +157,7 @@ def _not_empty(job: JobTasks) -> Mask | slice:
 
 def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> DurationModel:
     """The job must have a task that is running or has succeeded."""
-    sample = _Sample.of(job, now)
+    sample = _FittedTasks.of(job, now)
     own_s = sample.run_s[sample.finished.start :]
     trusted_age_s = _TRUSTED_AGE_SHARE * float(own_s.sum()) / len(own_s)
     trust = np.maximum(sample.ended, np.minimum(sample.run_s / trusted_age_s, 1.0))
@@ -175,7 +175,7 @@ def learn_durations(job: JobTasks, now: float, threshold: Threshold) -> Duration
     return DurationModel(design, regression, trusted_age_s, running.start, exceeded_by)
 
 
-def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> Regression:
+def _guess(design: Design, x: Floats, sample: _FittedTasks, threshold: Threshold) -> Regression:
     """Before any task has finished, the meaning of the metrics is all there is to go by."""
     doubts = np.where(design.sampled, _GUESS_DOUBT_SAMPLED, _GUESS_DOUBT_AT_START) * design.first_guess * design.spread
     scale = math.hypot(_GUESS_SCALE, *doubts)
@@ -186,7 +186,7 @@ def _guess(design: Design, x: Floats, sample: _Sample, threshold: Threshold) -> 
     return Regression(level, design.first_guess, scale, np.zeros((x.shape[1] + 1,) * 2), np.zeros(1))
 
 
-def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) -> Regression:
+def _fit(design: Design, x: Floats, sample: _FittedTasks, machine_effects: Floats) -> Regression:
     """Learn what the first guess leaves unexplained."""
     y = sample.log_s - x @ design.first_guess - machine_effects[sample.machines]
     level, slopes, scale, covariance = fit_censored(
@@ -195,7 +195,7 @@ def _fit(design: Design, x: Floats, sample: _Sample, machine_effects: Floats) ->
     return Regression(level, design.first_guess + slopes, scale, covariance, machine_effects)
 
 
-def _machine_effects(regression: Regression, x: Floats, sample: _Sample) -> Floats:
+def _machine_effects(regression: Regression, x: Floats, sample: _FittedTasks) -> Floats:
     """How much slower each machine is. Most are not, so it takes several slow tasks to say so."""
     z = (sample.log_s - regression.level - x @ regression.slopes) / regression.scale
     rank = -np.expm1(tails.log_survival(z))

@@ -45,7 +45,7 @@ ORDINARY_MEMORY_PER_CPU_MB = 2048
 """What nodes that are not listed are taken to have at least."""
 
 
-class _Room(NamedTuple):
+class _NodeCapacity(NamedTuple):
     """What each of some nodes can give the job."""
 
     cpus: float
@@ -342,7 +342,9 @@ def _as_granted(request: Request, partition: Partition, *, counts_memory: bool) 
     return replace(request, memory_per_node_mb=partition.default_memory_per_node_mb or 0)
 
 
-def _rooms(index: ClusterIndex, request: Request, partition: Partition, *, by_cores: bool = False) -> list[_Room]:
+def _rooms(
+    index: ClusterIndex, request: Request, partition: Partition, *, by_cores: bool = False
+) -> list[_NodeCapacity]:
     """With `by_cores`, memory per CPU counts for every thread of the cores that the job gets."""
     groups: Sequence[NodeGroup] = index.groups_in(partition.name, request.constraint)
     if not groups:
@@ -393,11 +395,11 @@ def _rooms(index: ClusterIndex, request: Request, partition: Partition, *, by_co
         if request.memory_per_gpu_mb:
             gpus = min(gpus, usable_mb(group.hardware) // request.memory_per_gpu_mb)
         tasks = min(cpus // request.cpus_per_task, request.tasks_per_node or math.inf)
-        rooms.append(_Room(tasks * request.cpus_per_task, gpus, group))
+        rooms.append(_NodeCapacity(tasks * request.cpus_per_task, gpus, group))
     return [room for room in rooms if room.cpus]
 
 
-def _nodes_needed(request: Request, rooms: list[_Room], *, only_up: bool = False) -> float:
+def _nodes_needed(request: Request, rooms: list[_NodeCapacity], *, only_up: bool = False) -> float:
     counts = [len(room.group.up if only_up else room.group.nodes) for room in rooms]
     if sum(counts) < request.nodes:
         raise _NoFitError(ReasonKind.TOO_FEW(Amount(sum(counts), "nodes")))
@@ -436,7 +438,7 @@ def _totals(request: Request, nodes: float) -> tuple[float, float]:
     return cpus, max(request.gpus, nodes * request.gpus_per_node)
 
 
-def _memory_mb(request: Request, rooms: list[_Room], nodes: float) -> float | None:
+def _memory_mb(request: Request, rooms: list[_NodeCapacity], nodes: float) -> float | None:
     if request.memory_per_node_mb is not None:
         return nodes * (request.memory_per_node_mb or min(room.group.hardware.memory_mb for room in rooms))
     cpus, gpus = _totals(request, nodes)

@@ -28,7 +28,7 @@ _FEW_OUTCOMES, _HALF_TRUSTED_OUTCOMES = 30, 1000
 _WIDE_DISAGREEMENT = 4
 
 
-class _Plan(NamedTuple):
+class _SnapshotPlan(NamedTuple):
     simulated_s: Floats
     estimated_s: Floats
     lateness: Floats  # Its wait on time limits, over that which the history alone would have shown the trees.
@@ -86,7 +86,7 @@ class PlannedWaits(Boosted):
     def _has_only_estimate(self, features: Features) -> Mask:
         return np.asarray((self._told(features, "hidden_s", "estimate_s") >= 0).all(axis=0))
 
-    def _plan(self, features: Features) -> _Plan:
+    def _plan(self, features: Features) -> _SnapshotPlan:
         told = self._told(features, "plan_low_s", "plan_s", "plan_high_s", "plan_on_limits_s", "hidden_s")
         *simulations_s, on_limits_s, hidden_s = told * ~self._has_only_estimate(features)
         low, middle, high = np.cbrt(simulations_s)
@@ -102,7 +102,7 @@ class PlannedWaits(Boosted):
         simulated_s = np.maximum(simulated_s, (whole_s + _CYCLE_S) * (LEVELS >= 0.95))
         shown_s = self.column(features, "priority_plan_on_limits_s")[:, None]
         estimated_s = np.where(estimate_s >= 0, _SHARES_OF_ESTIMATE * estimate_s, simulated_s)
-        return _Plan(simulated_s, estimated_s, (latest_s + NOTABLE_DELAY_S) / (shown_s + NOTABLE_DELAY_S))
+        return _SnapshotPlan(simulated_s, estimated_s, (latest_s + NOTABLE_DELAY_S) / (shown_s + NOTABLE_DELAY_S))
 
     def _roots(self, learned_s: Floats, features: Features) -> Floats:
         """By job, level and forecast. The simulations stand in for the trees as far as those are not to be trusted."""
