@@ -138,7 +138,9 @@ class Simulator:
         value, weight = pl.col("value"), pl.col("weight")
         harmonic = weight.sum() / (weight / value).sum()
         held_bytes = line.in_use(self._memory, settled).clip(1)
-        cores, memory = (self._by_stage(harmonic, each, (wait_s > 0) + 1e-9) for each in (in_use, held_bytes))
+        cores, memory = (
+            self._by_stage(harmonic, each, np.where(wait_s > 0, 1.0, 1e-9)) for each in (in_use, held_bytes)
+        )
         most_bytes = max(held_bytes.max(), _LEAST_BYTES_PER_CORE * in_use.max())
         lacked_memory = memory / most_bytes > cores / in_use.max() + 1e-6
         self.slots = np.where(
