@@ -35,7 +35,7 @@ def watched(folder):
     return list(map(json.loads, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()))
 
 
-def trained(python, folder, steps, slow_rank):
+def trained(python, folder, steps, slow_rank, device_ms):
     """The flags of a watch. The ranks get torchrun's variables."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -46,22 +46,27 @@ def trained(python, folder, steps, slow_rank):
         "JOBCAST_RANKS": folder,
         "PYTHONPATH": str(Path(jobcast.__file__).parents[1]),
     }
-    command = [python, "-P", Path(__file__).with_name("training_job.py"), str(steps), str(slow_rank), str(FROM_STEP)]
+    command = [python, "-P", Path(__file__).with_name("training_job.py")]
+    command += map(str, (steps, slow_rank, FROM_STEP, device_ms))
     ranks = [subprocess.Popen(command, env=os.environ | shared | {"RANK": str(rank)}) for rank in range(RANKS)]
     if any([rank.wait() for rank in ranks]):  # noqa: C419
         sys.exit("the training failed; --python names one with torch and lazy_loader")
     return watched(folder)
 
 
-def real_jobs(python):
+def slow_job(python, device_ms):
     with tempfile.TemporaryDirectory() as folder:
-        flags = trained(python, folder, FROM_STEP + 60, SLOW_RANK)
+        flags = trained(python, folder, FROM_STEP + 60, SLOW_RANK, device_ms)
         rows = csv.DictReader(next(Path(folder).glob("rank-0-*")).read_text().splitlines())
         starts = [float(row["start"]) for row in rows if row["step"]]
     named = (f"{each['task']} after {sum(at <= each['time'] for at in starts) - FROM_STEP} steps" for each in flags)
-    yield f"Rank {SLOW_RANK} of {RANKS} turns 1.2 times as slow", ", ".join(named) or "no flag"
+    case = f"Rank {SLOW_RANK} of {RANKS} turns 1.2 times as slow, in steps of {device_ms} ms"
+    return case, ", ".join(named) or "no flag"
+
+
+def healthy_job(python):
     with tempfile.TemporaryDirectory() as folder:
-        yield f"{RANKS} healthy ranks, 2,000 steps", f"{len(trained(python, folder, 2000, -1))} flags"
+        return f"{RANKS} healthy ranks, 2,000 steps of 40 ms", f"{len(trained(python, folder, 2000, -1, 40))} flags"
 
 
 def timer_cost():
@@ -97,7 +102,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     def rows():
-        yield from real_jobs(arguments.python)
+        yield from (slow_job(arguments.python, device_ms) for device_ms in (400, 40))
+        yield healthy_job(arguments.python)
         yield timer_cost()
         yield many_ranks()
         for trace in arguments.traces:

@@ -1,4 +1,4 @@
-"""One rank of a small PyTorch job over gloo: `python training_job.py STEPS SLOW_RANK FROM_STEP`, under torchrun.
+"""One rank of a small PyTorch job over gloo: `python training_job.py STEPS SLOW_RANK FROM_STEP DEVICE_MS`, under torchrun.
 
 The model and its all-reduce are real. The ranks outnumber the cores, so each step also sleeps, as a host does while
 its GPU works. The slow rank's step is stretched to 1.2 times what it took.
@@ -13,9 +13,9 @@ import torch.distributed as dist
 
 import jobcast.ranks
 
-DEVICE_S, JITTER, SLOWDOWN = 0.04, 0.03, 1.2
+JITTER, SLOWDOWN = 0.03, 1.2
 
-steps, slow_rank, from_step = map(int, sys.argv[1:])
+steps, slow_rank, from_step, device_ms = map(int, sys.argv[1:])
 dist.init_process_group("gloo")
 model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -24,7 +24,7 @@ for step in range(steps):
         began = time.perf_counter()
         optimizer.zero_grad()
         model(torch.randn(16, 32)).square().mean().backward()
-        time.sleep(DEVICE_S * random.lognormvariate(0, JITTER))
+        time.sleep(device_ms / 1000 * random.lognormvariate(0, JITTER))
         if dist.get_rank() == slow_rank and step >= from_step:
             time.sleep((SLOWDOWN - 1) * (time.perf_counter() - began))
     gradients = torch.cat([each.grad.flatten() for each in model.parameters()])
