@@ -1,4 +1,4 @@
-"""One rank of a small PyTorch job over gloo: `python training_job.py STEPS SLOW_RANK FROM_STEP DEVICE_MS`, under torchrun.
+"""One rank of a small PyTorch job over gloo. Its arguments are STEPS SLOW_RANK FROM_STEP DEVICE_MS.
 
 The model and its all-reduce are real. The ranks outnumber the cores, so each step also sleeps, as a host does while
 its GPU works. The slow rank's step is stretched to 1.2 times what it took.

@@ -24,8 +24,8 @@ _REACH, _LONGEST_REACH = 0.45, 5.0
 """How far, in logs, a task may run beyond the longest so far: the median and the most."""
 _HARMFUL_SHARE, _HARM = 0.7, 0.8
 """The chance that a new symptom costs time, and the median elasticity of run time to it if it does."""
-_USUAL_SYMPTOM, _FULL_SYMPTOM_SHARE = math.log(4), 0.4
-"""A symptom counts beyond this size only in a share of the draws."""
+_USUAL_SYMPTOM, _STALLED, _FULL_SYMPTOM_SHARE = math.log(4), math.log(20), 0.4
+"""A symptom counts beyond the usual size only where the task is all but stalled, and in a share of the draws."""
 _SOONER_SHARE, _LATER_SHARE, _LATER_AGES = 0.28, 0.15, 3.5
 """The chances that the model is wrong: the running tasks end sooner, or need up to this many times their age again."""
 _RECENT_SHARE, _MIN_RECENT = 0.1, 3
@@ -68,7 +68,6 @@ class _Future:
         self._log_longest = math.log(run_s.max())
         self._symptoms = new_symptoms(job, forecast)
         self.is_usual = np.arange(_DRAWS) >= _FULL_SYMPTOM_SHARE * _DRAWS
-        self._largest_symptom = np.where(self.is_usual, _USUAL_SYMPTOM, np.inf)[:, None]
         # The finish hangs on this draw, so it is spread evenly over any run of draws, by steps of the golden ratio.
         levels = (np.arange(1, _DRAWS + 1)[:, None] * _GOLDEN % 1) / _HARMFUL_SHARE
         doubts = np.vectorize(NormalDist(0, _HARM_DOUBT).inv_cdf)(levels % 1)
@@ -128,7 +127,8 @@ class _Future:
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
         location = forecast.sober_location[rows]
         scale, log_age = forecast.scale[rows], forecast.log_age[rows]
-        symptoms = np.minimum(self._symptoms[rows], self._largest_symptom)
+        symptoms = self._symptoms[rows]
+        symptoms = np.where(self.is_usual[:, None] | (symptoms < _STALLED), symptoms.clip(max=_USUAL_SYMPTOM), symptoms)
         harmed = np.where(symptoms > 0, math.log(forecast.model.typical_s) + self._harm * symptoms, -np.inf)
         location = np.maximum(location, harmed)
         # Beyond the longest run so far, and what the model is sure of, the tail is a guess that all tasks share.
