@@ -19,9 +19,9 @@ from jobcast.waits.queries import Features
 
 NOTABLE_DELAY_S = 5
 _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
-_SHARES_OF_ESTIMATE = np.interp(LEVELS, [0, 0.05, 0.5, 0.75, 0.95, 0.975, 1], [0, 0.02, 0.38, 0.7, 1.4, 2.2, 5])
+_SHARES_OF_ESTIMATE = np.interp(LEVELS, [0, 0.05, 0.5, 0.75, 0.95, 0.975, 1], [0, 0.025, 0.32, 0.62, 1.25, 2, 5])
 _CYCLE_S = np.interp(LEVELS, [0.5, 0.75, 0.95, 1], [0, 3, 30, 2 * MINUTE_S])  # Until the scheduler next looks.
-_UNSIMULATED_SPREAD = np.where(LEVELS < 0.5, 0.05, 0.16)  # Jobs are withdrawn, and later ones jump the queue.
+_UNSIMULATED_SPREAD = np.where(LEVELS < 0.5, 0.08, 0.16)  # Jobs are withdrawn, and later ones jump the queue.
 _FIRST_BLEND, _FIRST_BLEND_WORTH = np.array([0.05, 0.05, 0.9]), 30  # In examples.
 _MAX_SNAPSHOT_EXAMPLES = 2000
 _FEW_OUTCOMES, _HALF_TRUSTED_OUTCOMES = 30, 1000
@@ -88,14 +88,17 @@ class PlannedWaits(Boosted):
 
     def _plan(self, features: Features) -> _SnapshotPlan:
         told = self._told(features, "plan_low_s", "plan_s", "plan_high_s", "plan_on_limits_s", "hidden_s")
-        *simulations_s, on_limits_s, hidden_s = told * ~self._has_only_estimate(features)
+        *simulations_s, on_limits_s, hidden_s = told * ~(only_estimate := self._has_only_estimate(features))
         low, middle, high = np.cbrt(simulations_s)
         spread = np.where(LEVELS < 0.5, middle - low, high - middle).clip(min=0) / np.log(9)
         simulated_s = (middle + _LOG_ODDS * np.hypot(spread, middle * _UNSIMULATED_SPREAD)).clip(min=0) ** 3
         # A job that is planned for later, or waits although there is room, meets something that is not simulated.
-        estimate_s, nodes_free_s = self._told(features, "estimate_s", "nodes_free_s")
+        estimate_s, nodes_free_s, ahead = self._told(features, "estimate_s", "nodes_free_s", "jobs_ahead")
         stuck_s = (self.column(features, "age_s")[:, None] - _CYCLE_S[-1]) * (on_limits_s == 0)
-        latest_s = np.maximum(on_limits_s, np.where(estimate_s >= 0, estimate_s, np.maximum(nodes_free_s, stuck_s)))
+        # Slurm sets whole nodes aside for each job ahead, so the further back a job is, the less its estimate proves.
+        proof = np.where(only_estimate, 1, 1 / (1 + ahead))
+        believed_s = on_limits_s + proof * (estimate_s - on_limits_s)
+        latest_s = np.fmax.reduce([on_limits_s, believed_s, nodes_free_s, np.fmin(stuck_s, estimate_s)])
         simulated_s += _SHARES_OF_ESTIMATE * (latest_s - on_limits_s)
         # Jobs may well use their whole limits, until the history shows otherwise, and so may those that are hidden.
         whole_s = np.fmax(on_limits_s * (self.outcome_count < _FEW_OUTCOMES), hidden_s * (latest_s > 0))
