@@ -93,7 +93,7 @@ def test_a_job_that_has_long_waited_beside_free_nodes_will_not_start_at_once():
 def test_it_learns_how_much_of_the_schedulers_estimate_jobs_really_wait(share):
     forecaster, ended, waits_s = Forecaster(), NO_HISTORY, []
     for turn in range(8):
-        now, ids = NOW + turn * 3 * HOUR, [f"{turn}{number}" for number in range(10)]
+        now, ids = NOW + turn * 3 * HOUR, [f"{turn}{number:02}" for number in range(40)]
         jobs = [pending(job, submit=now, eligible=now, limit_s=600 + int(job), estimate=now + HOUR) for job in ids]
         forecaster.update(ended, snapshot=replace(cluster(*jobs, hides_jobs=True), now=now))
         waits_s.append(forecaster.predict(ids[:1])["wait"].item())

@@ -22,9 +22,9 @@ _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
 _SHARES_OF_ESTIMATE = np.interp(LEVELS, [0, 0.05, 0.5, 0.75, 0.95, 0.975, 1], [0, 0.025, 0.32, 0.62, 1.25, 2, 5])
 _CYCLE_S = np.interp(LEVELS, [0.5, 0.75, 0.95, 1], [0, 3, 30, 2 * MINUTE_S])  # Until the scheduler next looks.
 _UNSIMULATED_SPREAD = np.where(LEVELS < 0.5, 0.08, 0.16)  # Jobs are withdrawn, and later ones jump the queue.
-_FIRST_BLEND, _FIRST_BLEND_WORTH = np.array([0.05, 0.05, 0.9]), 30  # In examples.
+_FIRST_BLEND, _FIRST_BLEND_WORTH = np.array([0.05, 0.05, 0.9]), 100  # In examples.
 _MAX_SNAPSHOT_EXAMPLES = 2000
-_FEW_OUTCOMES, _HALF_TRUSTED_OUTCOMES = 30, 1000
+_FEW_OUTCOMES, _HALF_TRUSTED_OUTCOMES = 30, 2500
 _WIDE_DISAGREEMENT = 4
 
 
@@ -112,7 +112,7 @@ class PlannedWaits(Boosted):
         plan = self._plan(features)
         simulated, estimated, learned = np.cbrt([plan.simulated_s, plan.estimated_s, learned_s])
         is_misled = (plan.lateness < 1 / _WIDE_DISAGREEMENT) | self.lacks_history(features)[:, None]
-        trust = ~is_misled * self.outcome_count / (self.outcome_count + _HALF_TRUSTED_OUTCOMES)
+        trust = ~is_misled * (1 - 1 / (1 + (self.outcome_count / _HALF_TRUSTED_OUTCOMES) ** 2))
         return np.stack([simulated, estimated, simulated + trust * (learned - simulated)], axis=2)
 
     def _fit_blend(self, now: float) -> None:
