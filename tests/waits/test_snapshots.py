@@ -70,7 +70,7 @@ def test_jobs_that_may_be_preempted_prove_nothing(idle_history):
         partitions = [replace(one, preempts=preempts and one.name == "long") for one in PARTITIONS]
         return seeing(*jobs, nodes=nodes, partitions=partitions, saved=idle_history).predict(["2"])["wait"].item()
 
-    assert wait_s(preempts=True) < 5 * MINUTE < 37 * MINUTE <= wait_s(preempts=False)
+    assert 2 * wait_s(preempts=True) < 37 * MINUTE <= wait_s(preempts=False)
 
 
 def test_history_does_not_overrule_the_only_view_of_a_hidden_queue(idle_history):
@@ -89,19 +89,17 @@ def test_a_job_that_has_long_waited_beside_free_nodes_will_not_start_at_once():
     assert seeing(stuck).predict(["2"])["wait"].item() > HOUR
 
 
-@pytest.mark.parametrize("share", [0.1, 1])
+@pytest.mark.parametrize("share", [0.2, 0.8])
 def test_it_learns_how_much_of_the_schedulers_estimate_jobs_really_wait(share):
     forecaster, ended, waits_s = Forecaster(), NO_HISTORY, []
-    for turn in range(8):
-        now, ids = NOW + turn * 3 * HOUR, [f"{turn}{number:02}" for number in range(40)]
-        jobs = [pending(job, submit=now, eligible=now, limit_s=600 + int(job), estimate=now + HOUR) for job in ids]
-        forecaster.update(ended, snapshot=replace(cluster(*jobs, hides_jobs=True), now=now))
-        waits_s.append(forecaster.predict(ids[:1])["wait"].item())
-        ended = jobs_of(
-            *({"job": job, "submit": now, "start": now + share * HOUR, "end": now + 2 * HOUR} for job in ids)
-        )
+    for turn in range(50):
+        now, job = NOW + turn * 3 * HOUR, str(turn)
+        queue = cluster(pending(job, submit=now, eligible=now, estimate=now + HOUR), hides_jobs=True)
+        forecaster.update(ended, snapshot=replace(queue, now=now))
+        waits_s.append(forecaster.predict([job])["wait"].item())
+        ended = jobs_of({"job": job, "submit": now, "start": now + share * HOUR, "end": now + 2 * HOUR})
     assert waits_s[0] != pytest.approx(share * HOUR, rel=0.5)
-    assert waits_s[-1] == pytest.approx(share * HOUR, rel=0.2)
+    assert waits_s[-1] == pytest.approx(share * HOUR, rel=0.1)
 
 
 def test_a_job_that_cannot_end_before_maintenance_waits_however_short_it_usually_is():

@@ -22,7 +22,7 @@ _LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
 _SHARES_OF_ESTIMATE = np.interp(LEVELS, [0, 0.05, 0.5, 0.75, 0.95, 0.975, 1], [0, 0.025, 0.32, 0.62, 1.25, 2, 5])
 _CYCLE_S = np.interp(LEVELS, [0.5, 0.75, 0.95, 1], [0, 3, 30, 2 * MINUTE_S])  # Until the scheduler next looks.
 _UNSIMULATED_SPREAD = np.where(LEVELS < 0.5, 0.08, 0.16)  # Jobs are withdrawn, and later ones jump the queue.
-_FIRST_BLEND, _FIRST_BLEND_WORTH = np.array([0.05, 0.05, 0.9]), 100  # In examples.
+_FIRST_BLEND, _FIRST_BLEND_WORTH = np.array([0.05, 0.05, 0.9]), 300  # In snapshots.
 _MAX_SNAPSHOT_EXAMPLES = 2000
 _FEW_OUTCOMES, _HALF_TRUSTED_OUTCOMES = 30, 2500
 _WIDE_DISAGREEMENT = 4
@@ -122,9 +122,11 @@ class PlannedWaits(Boosted):
         scale = seen.features.mean(axis=1) + 1
         roots, watched = seen.features / scale[:, None], np.cbrt(seen.watched_s) / scale
         actual, prior = np.minimum(np.cbrt(seen.duration_s) / scale, watched), _FIRST_BLEND_WORTH * np.eye(3)
+        # The jobs of one snapshot are early or late together, so they count as one.
+        _, snapshot, sizes = np.unique(seen.watched_s, return_inverse=True, return_counts=True)
         for _ in range(10):
             made = roots @ self.blend
-            weighted = roots.T * (made < watched) / np.maximum(np.abs(actual - made), 0.03)
+            weighted = roots.T * (made < watched) / sizes[snapshot] / np.maximum(np.abs(actual - made), 0.03)
             left, right = weighted @ roots + prior, weighted @ actual + prior @ _FIRST_BLEND
             kept = np.linalg.solve(left, right) > 0  # A forecast may count for nothing, but not for less.
             self.blend = np.linalg.solve(left * np.outer(kept, kept) + np.diag(~kept), right * kept).clip(min=0)
