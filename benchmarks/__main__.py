@@ -1,7 +1,7 @@
 """Run the benchmarks that the docs name, and write their tables into the docs.
 
 A page marks each table with `<!-- benchmark: NAME ARGUMENTS -->` and `<!-- end -->`. They run one at a time, which
-takes about two hours, and the machine should be quiet.
+takes over three hours, and the machine should be quiet.
 """
 
 import argparse
