@@ -263,7 +263,7 @@ def test_sigterm_leaves_no_copy_of_a_trace(tmp_path):
     program = "import jobcast; jobcast.read_tasks('-', jobcast.ReadOptions(batch_rows=10_000))"
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, env=environment) as reader:
-        reader.stdin.write(f"700000000,,1,1,5,1,{'u' * 80},1,9,,,,\n".encode() * 150_000)
+        reader.stdin.write(f"700000000,,1,1,5,1,{'u' * 80},1,9,,,,\n".encode() * 130_000)
         reader.stdin.flush()
         while reader.poll() is None and not any(tmp_path.glob("*/*")):
             time.sleep(0.05)

@@ -209,9 +209,9 @@ def test_glue2_job_that_is_seen_with_a_later_start_was_requeued(log_of):
     runs = [glue2_activity("1", "running", at, StartTime=at) for at in ("22:14:20", "22:30:00")]
     nameless = {name: value for name, value in runs[0].items() if name != "SubmissionTime"} | {"LocalIDFromManager": 2}
     log = log_of(json_lines([*runs, nameless]))
-    assert log.jobs.select("start", "end", "state").rows() == [
-        (T0 + 60, T0 + 1000, "requeued"),
-        (T0 + 1000, None, "running"),
+    assert log.jobs.select("submit", "eligible", "start", "end", "state").rows() == [
+        (T0, None, T0 + 60, T0 + 1000, "requeued"),
+        (T0, T0 + 1000, T0 + 1000, None, "running"),
     ]
     assert log.notes.lines() == ["left out 1 row: the job has no submit time (line 3)"]
 

@@ -78,7 +78,7 @@ class Cells:
 
     def nulls(self, dtype: DataType = pl.Float64) -> pl.Series:
         if dtype not in self._nulls:
-            self._nulls[dtype] = pl.Series(dtype=dtype).clear(self.rows.height)
+            self._nulls[dtype] = pl.Series([None], dtype=dtype).new_from_index(0, self.rows.height)
         return self._nulls[dtype]
 
     def learn_decimal_mark(self, names: Iterable[str]) -> None:

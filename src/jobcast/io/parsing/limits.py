@@ -19,6 +19,6 @@ MENDING_FREE_STEPS = 1_000_000
 MENDING_STEPS_PER_BYTE = 1.5
 """Of finding the columns in rows with stray delimiters. A step is one try of a piece in a column."""
 
-BATCH_BYTES = 11 * MIB
+BATCH_BYTES = 20 * MIB
 BATCH_RECORDS = 20_000
 """The size of a batch that is gathered from Python objects."""

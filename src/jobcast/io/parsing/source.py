@@ -162,7 +162,9 @@ class Source:
     def _whole_lines(self, max_line_bytes: int) -> Iterator[tuple[bytes, bytes]]:
         """Batches that end with a line. The last comes with the line that is left: one without an end, or too long."""
         ready: list[bytes | memoryview] = []
-        rest = b""
+        # A batch with a few rows too many would be copied, and leave a small one that costs as much to set up.
+        line_bytes = len(self.head) / (self.head.count("\n") + 1)
+        rest, batch_bytes = b"", min(limits.BATCH_BYTES, 0.8 * self.options.batch_rows * line_bytes)
         for chunk in chunks_of(self._stream.read):
             cut = chunk.rfind(b"\n") + 1
             if len(rest) + (chunk.find(b"\n") if cut else len(chunk)) > max_line_bytes:
@@ -171,7 +173,7 @@ class Source:
             if cut:
                 ready += [rest, memoryview(chunk)[:cut]]
             rest = chunk[cut:] if cut else rest + chunk
-            if sum(map(len, ready)) >= limits.BATCH_BYTES:
+            if sum(map(len, ready)) >= batch_bytes:
                 yield b"".join(ready), b""
                 ready = []
         yield b"".join(ready), rest.rstrip(b"\x1a") if rest.strip(b" \t\x1a") else b""

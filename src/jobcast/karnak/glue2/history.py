@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import polars as pl
 
@@ -48,6 +49,9 @@ def _attempts(states: dict[Observation, tuple[float, float]], snapshot_times: li
     merge(history, attempts := list[Attempt]())
     if not attempts:
         return [{"job": history[0].job}]  # It is then reported as having no time of submission.
+    for earlier, later in pairwise(attempts):
+        if earlier["state"] == JobState.REQUEUED and earlier["end"] == later["submit"]:  # A log keeps the submission.
+            later |= {"submit": earlier["submit"], "eligible": later["eligible"] or later["submit"]}
     missing_from = bisect_right(snapshot_times, history[-1].seen_at or 0)
     if attempts[-1]["end"] is None and missing_from < len(snapshot_times):
         attempts[-1] |= {"end": snapshot_times[missing_from], "state": JobState.UNKNOWN.value}
