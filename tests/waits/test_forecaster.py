@@ -1,6 +1,7 @@
 import stat
 import zlib
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -271,3 +272,43 @@ def test_a_snapshot_has_the_last_word_on_what_is_in_the_queue():
     assert wait_s(10, running("1", "c1,c2", cpus=16), pending("2", cpus=8, partitions="gpu")) < 60  # It was moved.
     assert wait_s(20, pending("2", cpus=16)) < 60  # The running job has vanished.
     assert wait_s(30, running("2", "c1,c2", cpus=16), pending("1", cpus=16)) > 600  # It is run again.
+
+
+def test_the_latest_attempt_is_forecast_whichever_record_came_first():
+    forecaster = updated(jobs_of({"job": "1", "submit": 500, "limit_s": HOUR}), now=600)
+    forecaster.update(jobs_of({"job": "1", "submit": 0, "start": 10, "end": 400}), now=700)
+    assert forecaster.predict(["1"])["run"].item() > 0
+
+
+def test_a_pending_job_that_is_cancelled_at_an_unknown_time_leaves_the_queue():
+    forecaster = updated(jobs_of({"job": "1", "submit": 0}), now=10)
+    forecaster.update(jobs_of({"job": "1", "submit": 0}).with_columns(state=pl.lit("cancelled")), now=20)
+    assert forecaster.predict(["1"])["finish"].item() == 0
+
+
+def test_datetimes_and_nans_read_like_seconds_and_nulls():
+    jobs = cut_at(WHOLE, now := FIRST_MONDAY + DAY_S).with_columns(pl.col("submit", "eligible", "start", "end").round())
+    ids = jobs["job"].tail(5).to_list()
+    dated = jobs.with_columns(pl.from_epoch(pl.col("submit").cast(pl.Int64)), pl.col("start", "end").fill_null(np.nan))
+    expected = updated(jobs, now).predict(ids)
+    assert_frame_equal(updated(dated, datetime.fromtimestamp(now, UTC)).predict(ids), expected)
+
+
+def test_a_row_with_times_alone_keeps_the_request():
+    forecaster = updated(jobs_of({"job": "1", "submit": 0, "cpus": 64, "limit_s": HOUR}), now=10)
+    forecaster.update(pl.DataFrame({"job": ["1"], "submit": [0.0], "start": [15.0]}), now=20)
+    assert forecaster.predict(["1"])["run_high"].item() < 1.1 * HOUR
+
+
+def test_a_queue_that_has_long_been_unused_is_not_offered():
+    old, new = {"submit": 0, "start": 1, "end": 2, "queue": "R1"}, {"submit": 20 * WEEK_S, "queue": "work"}
+    assert updated(jobs_of(old, new), now=20 * WEEK_S).predict(Request(cpus=1))["queue"].to_list() == ["work"]
+
+
+def test_a_job_unlike_all_before_it_is_not_taken_to_end_at_once():
+    alike = {"user": "ann", "cpus": 1, "limit_s": 6 * HOUR}
+    jobs = jobs_of(
+        *({"submit": n * HOUR, "start": n * HOUR, "end": (n + 5) * HOUR + n % 99, **alike} for n in range(600))
+    )
+    found = updated(jobs, now=610 * HOUR).predict(Request(cpus=2, limit_s=6 * HOUR, user="bob"))
+    assert found["run"].item() > 2 * HOUR

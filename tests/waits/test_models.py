@@ -59,7 +59,7 @@ def test_hazards_learn_from_waits_that_have_not_ended():
     wait_s, watched_s = random.exponential(1000, 8000), random.uniform(0, 3000, 8000)
     features = random.random((8000, 1), np.float32)
     design = HazardDesign(
-        ("noise",), np.array([0, *np.geomspace(50, 20_000, 14)]), ("noise",), (), None, 60, {"num_leaves": 4}
+        ("noise",), np.array([0, *np.geomspace(50, 20_000, 14)]), ("noise",), (), "noise", None, 60, {"num_leaves": 4}
     )
     seen = Censored(features, watched_s, np.where(wait_s < watched_s, wait_s, np.inf), np.ones(8000))
     assert np.median(wait_s[wait_s < watched_s]) < 500

@@ -57,7 +57,7 @@ def show_starts(answer: JobsAnswer, clock: Clock, *, why: bool) -> None:
 
     def rows() -> Iterator[list[str]]:
         for job, cells in zip(answer.jobs, described, strict=True):
-            yield [*cells, *text.cells(job.start, text.time(job.started)), text.time(job.slurm_start)]
+            yield [*cells, *text.cells(job.start, text.time(job.started)), text.time(job.scheduler_start)]
             if job.last_start:
                 yield ["  last task", *[""] * len(cells[1:]), *text.cells(job.last_start), ""]
 

@@ -64,7 +64,7 @@ class SystemSettings(_Section):
     poll_s: PositiveFloat = 60
     stale_after_s: PositiveFloat = 600
     slurm_conf: Path | None = None
-    pbs_conf: Path | None = None
+    config_file: Path | None = None  # That of any other scheduler.
     accounting_logs: Path | None = None
     url: str | None = Field(default=None, pattern="^https?://[^@]+$")
     user: str | None = None

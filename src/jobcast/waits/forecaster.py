@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from os import PathLike
 from typing import Self
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from jobcast.core.backtests import Moment, Target
 from jobcast.core.cluster import Cluster
@@ -79,19 +81,25 @@ class Forecaster:
         """When the model of waits last learned, if it has."""
         return self.models[Target.WAIT].fitted_at
 
-    def update(self, jobs: pl.DataFrame, now: float | None = None, *, snapshot: Cluster | None = None) -> None:
+    def update(
+        self, jobs: pl.DataFrame, now: float | datetime | None = None, *, snapshot: Cluster | None = None
+    ) -> None:
         """Move on to `now`, learning from what has happened since the last update.
 
         `jobs` is a frame like `read_jobs(...).jobs`. It needs only the rows that are new or have changed, but others
         do no harm, and times after `now` are ignored. It may have the scheduler's `priority` and `estimate` of each
         pending job's start. A `snapshot` adds the cluster's queue, nodes, limits and reservations, and gives the time.
+        Times are seconds since 1970, or datetimes, which are in UTC if they have no zone.
         """
+        jobs = jobs.with_columns(
+            cs.datetime().dt.epoch("us") / 1e6, cs.duration().dt.total_microseconds() / 1e6, cs.float().fill_nan(None)
+        )
         if snapshot:
             self.observe(ClusterState(snapshot, job_table(jobs)))
         elif now is None:
             raise UsageError("an update needs the time, as now=, or a snapshot")
         else:
-            self._update(jobs, now, None, silent)
+            self._update(jobs, _seconds(now), None, silent)
 
     def observe(self, site: ClusterState, progress: Progress = silent) -> None:
         """As `update`, for a snapshot that is joined with its history already."""
@@ -124,13 +132,13 @@ class Forecaster:
         """Whole distributions, in one pass over the queue. With `released`, as if nothing held these jobs back."""
         with self._turn:
             timeline = self._as_served(self.site.releasing(ids)) if released and self.site else self._served
-            return self._forecast(timeline.state, timeline.rows_of(ids), explained)
+            return self._forecast(timeline.state, timeline.latest_rows(ids), explained)
 
     def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobDistributions:
         """In a queue that is made from the last snapshot's, and teaches nothing."""
         with self._turn:
             timeline = self._as_served(site)
-            return self._forecast(timeline.state, timeline.rows_of(ids), explained=False)
+            return self._forecast(timeline.state, timeline.latest_rows(ids), explained=False)
 
     def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobDistributions:
         """A row for each placement, if the request alone were submitted there now."""
@@ -142,19 +150,22 @@ class Forecaster:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """It goes on where the saved one stopped. Requests are checked against a cluster from the next snapshot on."""
+        """It goes on where the saved one stopped. A cluster's nodes and hidden jobs come with the next snapshot."""
         with saving.reading(path) as data:
             return cls.from_bytes(data)
 
     def to_bytes(self, *, only_to_forecast: bool = False) -> bytes:
         """With `only_to_forecast`, it leaves out the training examples, and must not be updated."""
-        models = self.models
-        return saving.packed(
-            settings=(self.model, self.run_model, self.seed),
-            timeline=self._served if only_to_forecast else self._timeline,
-            calibrations=self._learner.calibrations,
-            **{target.value: one.only_to_forecast() if only_to_forecast else one for target, one in models.items()},
-        )
+        with self._turn:
+            models = {
+                key.value: one.only_to_forecast() if only_to_forecast else one for key, one in self.models.items()
+            }
+            return saving.packed(
+                settings=(self.model, self.run_model, self.seed),
+                timeline=self._served if only_to_forecast else self._timeline,
+                calibrations=self._learner.calibrations,
+                **models,
+            )
 
     @classmethod
     def from_bytes(cls, data: bytes, site: ClusterState | None = None) -> Self:
@@ -212,7 +223,7 @@ class Forecaster:
         if site.is_supposed:
             timeline = timeline.copy()
             timeline.state.advance(timeline.news(site.jobs, self.now, is_whole_queue=True), self.now)
-        timeline.state_pools(site.claims.constraints if site.claims else None)
+        timeline.set_pools(site.claims.constraints if site.claims else None)
         return timeline
 
     def _forecast(self, state: QueueState, rows: Indices, explained: bool) -> JobDistributions:
@@ -255,10 +266,14 @@ class Forecaster:
                 misfits = (f"{one.reason} ({one.partition})" for one in outcomes if not isinstance(one, Placement))
                 raise UsageError(f"no queue would take it: {'; '.join(misfits)}")
             return [one.partition for one in placements], self.forecast_request(request, placements)
-        if not (queues := list(request.partitions or self._timeline.queues)):
+        if not (queues := list(request.partitions or self._timeline.recent_queues())):
             raise UsageError("the forecaster has seen no jobs yet; update it first")
         return queues, self._forecast_requests(request, [(JobRequest.unplaced(request, one), None) for one in queues])
 
     def _new_learner(self, targets: list[Target]) -> Learner:
         names = {Target.WAIT: self.model, Target.RUN: self.run_model}
         return Learner(self.seed, {target: MODELS[target][names[target]](self.seed) for target in targets})
+
+
+def _seconds(time: float | datetime) -> float:
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if isinstance(time, datetime) else time

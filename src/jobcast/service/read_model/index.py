@@ -72,7 +72,7 @@ class IndexedSnapshot:
         return row if is_own or (self._is_public[row] and not viewer.only_own) else None
 
     def job(self, row: int, now: float, options: ForecastOptions) -> JobForecast:
-        start, stale = options.moment(now, self.wait(row, now)), now > self.stale_at
+        start, stale = options.time_forecast(now, self.wait(row, now)), now > self.stale_at
         return JobForecast(
             system=self.system,
             **self._shown.row(row, named=True),
@@ -82,7 +82,7 @@ class IndexedSnapshot:
             confidence=options.confidence,
             wait=wait_until(start, now),
             start=start,
-            finish=options.moment(now, self._finishes(now, slice(row, row + 1))),
+            finish=options.time_forecast(now, self._finishes(now, slice(row, row + 1))),
         )
 
     def wait(self, row: int, now: float) -> Distributions | None:

@@ -20,7 +20,7 @@ def ranking(offers: Sequence[QueueOffer], options: ForecastOptions, groups: Sequ
 
 
 def _queue_forecast(offer: QueueOffer, group: str | None, now: float, options: ForecastOptions) -> QueueForecast:
-    start = options.moment(now, offer.start)
+    start = options.time_forecast(now, offer.start)
     return QueueForecast(
         system=offer.system,
         queue=offer.queue,
@@ -28,12 +28,12 @@ def _queue_forecast(offer: QueueOffer, group: str | None, now: float, options: F
         group=group,
         wait=wait_until(start, now),
         start=start,
-        finish=options.moment(now, offer.finish),
+        finish=options.time_forecast(now, offer.finish),
         unavailable=offer.unavailable,
         limit_s=offer.limit_s,
         reasons=offer.reasons,
         from_plan=offer.from_plan,
         advice=offer.advice.limit,
         alternatives=offer.advice.alternatives,
-        last_start=options.moment(now, offer.last_start),
+        last_start=options.time_forecast(now, offer.last_start),
     )

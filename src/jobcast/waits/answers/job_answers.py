@@ -96,7 +96,7 @@ def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], optio
         return _answer(source, options, starts)
     rows, all_ends_s = unended.select("asked").with_row_index(), source.ends(unended).quantiles_s
     finishes = {
-        asked: options.moment(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
+        asked: options.time_forecast(source.now, Distributions(all_ends_s[indices].max(axis=0, keepdims=True)))
         for asked, indices in rows.group_by("asked").agg("index").iter_rows()
     }
     unfinished = dict(
@@ -197,7 +197,7 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, options: Forecas
 
     def answer(part: dict[str, Any]) -> JobAnswer:
         first, last = starts[part["job"]], starts[part["last"]]
-        start, ended = options.moment(source.now, first.remaining), outcomes[part["asked"]]
+        start, ended = options.time_forecast(source.now, first.remaining), outcomes[part["asked"]]
         status, tasks = part["standing"] or ("suspended" if part["suspended"] else part["state"]), part["tasks"]
         if ended and part["end"] is not None:
             status, tasks = next((state.value for state in _WORST_FIRST if state in ended), status), ended.total()
@@ -216,7 +216,7 @@ def _start_answers(source: QueueForecasts, named: pl.DataFrame, options: Forecas
             started=part["start"],
             ended=part["end"],
             start=start,
-            last_start=_not_before(start, options.moment(source.now, last.remaining)) if is_array else None,
+            last_start=_not_before(start, options.time_forecast(source.now, last.remaining)) if is_array else None,
             reasons=reasons,
             from_plan=first.from_plan,
             queue=part["queue"],

@@ -91,8 +91,8 @@ def answer_request(
     offers = tuple(
         Offer(
             partition=offer.queue or "",
-            start=options.moment(now, offer.start),
-            finish=replace(options, by=None).moment(now, offer.finish),
+            start=options.time_forecast(now, offer.start),
+            finish=replace(options, by=None).time_forecast(now, offer.finish),
             unavailable=offer.unavailable,
             group=next(names, None),
             limit_s=offer.limit_s,
@@ -100,7 +100,7 @@ def answer_request(
             from_plan=offer.from_plan,
             caution=offer.caution,
             queue=offer.queue,
-            last_start=replace(options, by=None).moment(now, offer.last_start),
+            last_start=replace(options, by=None).time_forecast(now, offer.last_start),
         )
         for offer in ranked
     )

@@ -18,7 +18,7 @@ class ForecastOptions:
     def __post_init__(self) -> None:
         check_confidence(self.confidence)
 
-    def moment(self, now: float, remaining: Distributions | None) -> TimeForecast | None:
+    def time_forecast(self, now: float, remaining: Distributions | None) -> TimeForecast | None:
         """Of the first row, if it has a forecast. It works on floats: NumPy would slow the busiest route by a third."""
         if remaining is None or not math.isfinite(remaining.quantiles_s[0, -1]):
             return None

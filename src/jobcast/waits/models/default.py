@@ -38,7 +38,7 @@ _EVIDENCE_OF_LONG_WAITS = ("longest_draw_s", "size.usual_wait_s", "size.recent_w
 @dataclass
 class DefaultWaits(PlannedWaits):
     target = Target.WAIT
-    design = HazardDesign(NAMES, EDGES_S, PLAIN, SCALES, "week_time_s", rounds=130, boosting=BOOSTING)
+    design = HazardDesign(NAMES, EDGES_S, PLAIN, SCALES, "median_draw_s", "week_time_s", rounds=130, boosting=BOOSTING)
     max_examples = 60_000
     refit_share = 0.2
     describe = staticmethod(wait_features)

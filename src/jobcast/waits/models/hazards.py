@@ -21,6 +21,7 @@ _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
 _NEGLIGIBLE_SURVIVAL = LEVELS[0] * 0.8
 _MAX_JOBS_AT_ONCE = 16
+_MIN_UNKNOWN_EXAMPLES = 30
 _MIN_ROWS_FOR_THREADS = 50_000
 _ROWS_PER_CHUNK = 20_000
 _BOOSTING = {
@@ -43,6 +44,7 @@ class HazardDesign:
     edges_s: Floats
     plain: tuple[str, ...]
     scales: tuple[str, ...]  # Durations, shown as a ratio to the bin's end, so that one split serves every bin.
+    stand_in: str  # For a scale that is unknown, if the trees have not learned what that means.
     week_time: str | None  # Shown as the time of day and week at which the bin begins and ends.
     rounds: int
     boosting: dict[str, float] = field(default_factory=dict)
@@ -60,6 +62,11 @@ class HazardDesign:
     def importance(self) -> Floats:
         """Of each bin. The first minutes have most of the rows, but it is the hours that people plan by."""
         return np.select([self.edges_s[1:] < 200, self.edges_s[1:] < 3000], [0.33, 0.6], 1.5)
+
+    def completed(self, features: Features, columns: Indices) -> Features:
+        features, some = features.copy(), features[:, columns]
+        features[:, columns] = np.where(np.isnan(some), features[:, [self.places[self.stand_in]]], some)
+        return features
 
     def rows(self, features: Features, examples: Indices, bins: Indices) -> Features:
         plain, scales, week_time_s = (features.take(columns, axis=1) for columns in self.columns)
@@ -80,13 +87,14 @@ class HazardDesign:
 @dataclass(frozen=True)
 class Hazards:
     trees: str  # In LightGBM's text format.
+    seldom_unknown: Indices  # Columns of scales. LightGBM would take an unknown one for zero, and so for "at once".
 
     @cached_property
     def _booster(self) -> lightgbm.Booster:
         return lightgbm.Booster(model_str=self.trees)
 
     def predict(self, design: HazardDesign, features: Features) -> Distributions:
-        bin_count = len(design.edges_s) - 1
+        features, bin_count = design.completed(features, self.seldom_unknown), len(design.edges_s) - 1
         survival = np.ones((len(features), bin_count + 1))
         # Many jobs go bin by bin, so that those that have surely ended drop out.
         step = bin_count if len(features) <= _MAX_JOBS_AT_ONCE else 1
@@ -116,8 +124,15 @@ def fit_hazards(design: HazardDesign, seen: Censored, seed: int) -> Hazards | No
     kept = np.random.default_rng(seed).random(len(examples)) < kept_share
     settings = _BOOSTING | design.boosting | {"seed": seed, "num_threads": _threads(int(kept.sum()))}
     weights = (seen.weights[examples] * importance / kept_share)[kept]
-    data = lightgbm.Dataset(design.rows(seen.features, examples[kept], bins[kept]), ended[kept], weight=weights)
-    return Hazards(lightgbm.train(settings, data, design.rounds, keep_training_booster=True).model_to_string())
+    scales = design.columns[1]
+    seldom_unknown = scales[np.isnan(seen.features[:, scales]).sum(axis=0) < _MIN_UNKNOWN_EXAMPLES]
+    data = lightgbm.Dataset(
+        design.rows(design.completed(seen.features, seldom_unknown), examples[kept], bins[kept]),
+        ended[kept],
+        weight=weights,
+    )
+    booster = lightgbm.train(settings, data, design.rounds, keep_training_booster=True)
+    return Hazards(booster.model_to_string(), seldom_unknown)
 
 
 def _threads(row_count: int) -> int:

@@ -26,15 +26,14 @@ _COMPARED = (
 )
 _SCALES = tuple(name for name in NAMES if name.rpartition(".")[2] in _COMPARED)
 _PLAIN = ("limit_left_s", "elapsed_s", *(name for name in NAMES if name not in _SCALES))
+_BOOSTING = {"learning_rate": 0.15, "num_leaves": 40, "feature_fraction": 0.4}
 _KILL_DELAY_S = 90  # Schedulers check limits about once a minute, and give a job time to exit.
 
 
 @dataclass
 class DefaultRunTimes(Boosted):
     target = Target.RUN
-    design = HazardDesign(
-        NAMES, _EDGES_S, _PLAIN, _SCALES, None, 70, {"learning_rate": 0.15, "num_leaves": 40, "feature_fraction": 0.4}
-    )
+    design = HazardDesign(NAMES, _EDGES_S, _PLAIN, _SCALES, "expected_s", None, 70, _BOOSTING)
     max_examples = 30_000
     refit_share = 0.3
     describe = staticmethod(run_features)

@@ -18,6 +18,7 @@ from jobcast.waits.queue.records import (
     GROUP_MEMORY_S,
     HYPOTHETICAL_ROW,
     JOBS,
+    NO_GROUP,
     OUTSIDE,
     PENDING,
     QUEUE,
@@ -39,6 +40,7 @@ LEFT_UNSEEN = ~pl.col("state").is_in(["pending", "running", "unknown"]) & pl.all
 _KEY = ["job", "submit"]
 _SNAPSHOT_COLUMNS = {"priority": "priority", "estimate": "estimated_start_at"}
 _ENDED_KEPT_S = 8 * WEEK_S
+_MAX_RUN_S = 60 * DAY_S
 _MAX_ENDED_KEPT = 100_000
 
 
@@ -58,19 +60,25 @@ class Timeline:
     def copy(self) -> Self:
         return replace(self, state=self.state.copy(), group_numbers=dict(self.group_numbers))
 
-    def rows_of(self, ids: list[str]) -> Indices:
+    def latest_rows(self, ids: list[str]) -> Indices:
         """The latest attempt of each job."""
-        known = self.keys.with_row_index().filter(pl.col("job").is_in(ids))
+        known = self.keys.with_row_index().filter(pl.col("job").is_in(ids)).sort("submit", "index")
         rows = dict(known["job", "index"].iter_rows())
         if unknown := next((job for job in ids if job not in rows), None):
             raise UsageError(f"there is no job {unknown} among those that the forecaster was given")
         return np.array([rows[job] for job in ids], np.int64)
 
+    def recent_queues(self) -> list[str | None]:
+        """Those with a job in the last weeks before the latest one."""
+        used_at = self.state.groups["counted_at"][[self.group_numbers[f"{QUEUE}{(one,)}"] for one in self.queues]]
+        since = np.fmax.reduce(used_at, initial=-np.inf) - _ENDED_KEPT_S
+        return [queue for queue, at in zip(self.queues, used_at, strict=True) if not at < since]
+
     def suppose(self, request: JobRequest) -> Indices:
         record = request.record(lambda grouping, key: self.group_numbers.get(key, EMPTY_GROUPS[grouping]))
         return self.state.suppose(np.array(record, REQUEST))
 
-    def state_pools(self, constraints: Constraints | None) -> None:
+    def set_pools(self, constraints: Constraints | None) -> None:
         rows = np.sort(np.append(self.state.running, self.state.pending))
         ids = self.keys["job"][rows]
         self.state.stated = StatedPools.of(constraints, rows, ids, self.state.now) if constraints else None
@@ -82,10 +90,15 @@ class Timeline:
         is taken off the machine a day after twice its limit, since a log may lack its end.
         """
         state = self.state
-        table = self._with_rows(_known_at(jobs, now), is_whole_queue)
+        table = self._with_rows(_known_at(jobs, now), now, is_whole_queue)
         rows = table["row"].to_numpy().astype(np.int64)
         times = table.select(pl.col("queued", "start", "end").fill_null(np.inf)).to_numpy()
         self._take_requests(table, rows, times[:, 0])
+        for column, name in _SNAPSHOT_COLUMNS.items():
+            if is_whole_queue:
+                state.jobs[name] = np.nan
+            if column in table.columns:
+                state.jobs[name][rows] = table[column].cast(pl.Float64).to_numpy()
 
         missing = np.setdiff1d(np.flatnonzero(state.jobs["stage"] != ENDED)[HYPOTHETICAL_ROW + 1 :], rows)
         rows, known = np.concatenate([rows, missing]), state.jobs
@@ -97,7 +110,7 @@ class Timeline:
         if is_whole_queue:
             lost_at = np.where(is_missing, np.fmin(start + known["limit_s"][rows], now).clip(min=state.now), np.inf)
         else:
-            lost_at = start + np.nan_to_num(2 * known["limit_s"][rows] + DAY_S, nan=60 * DAY_S)
+            lost_at = start + np.nan_to_num(2 * known["limit_s"][rows] + DAY_S, nan=_MAX_RUN_S)
         is_lost = (lost_at < end) & (lost_at <= now)
         known["is_lost"][rows] = is_lost
         end = np.where(is_lost, lost_at, np.maximum(end, np.where(np.isfinite(start), start, -np.inf)))
@@ -145,11 +158,15 @@ class Timeline:
         self.keys = self.keys.filter(is_kept)
         self.group_numbers = {key: int(number[old]) for key, old in self.group_numbers.items() if has_use[old]}
 
-    def _with_rows(self, table: pl.DataFrame, is_whole_queue: bool) -> pl.DataFrame:
+    def _with_rows(self, table: pl.DataFrame, now: float, is_whole_queue: bool) -> pl.DataFrame:
         """The jobs that may have news, each with its `row` in the state. Those that are new get one."""
         known = self.keys.with_row_index("row").with_columns(stage=self.state.jobs["stage"].copy())
-        table = table.filter((pl.col("end") >= self.forgotten_before).fill_null(True))
+        lost_at = pl.col("start") + (2 * pl.col("limit_s") + DAY_S).fill_null(_MAX_RUN_S)
+        left_at = pl.col("end") if is_whole_queue else pl.coalesce("end", lost_at)
         table = table.join(known, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
+        is_ignored = pl.col("left_unseen") | (left_at < self.forgotten_before).fill_null(False)
+        table = table.filter(pl.col("row").is_not_null() | ~is_ignored)
+        table = table.with_columns(end=pl.when("left_unseen").then(now).otherwise("end"))
         if is_whole_queue:
             # A job that is run again under the same id and time is a new one, and the old one goes missing.
             is_rerun = pl.col("end").is_null() & (pl.col("stage") > PENDING + pl.col("start").is_not_null())
@@ -178,15 +195,14 @@ class Timeline:
         jobs, has_started = state.jobs, table["start"].is_not_null().to_numpy()
         # A row from before a job's start says nothing new about it.
         is_news = has_started | (jobs["stage"][rows] < RUNNING)
+        has_request = table.select(pl.any_horizontal(pl.col(JobRequest._fields).is_not_null())).to_series().to_numpy()
+        is_amended = is_news & (has_request | (jobs["groups"][rows, QUEUE] == NO_GROUP))
+        requests["requested"][~is_amended] = jobs["requested"][rows[~is_amended]]
         allocated = requests["requested"].copy()
         allocated[:, :JOBS] = np.fmax(table.select("allocated_cpus", "allocated_gpus").to_numpy(), allocated[:, :JOBS])
         jobs["allocated"][rows[is_news]] = allocated[is_news]
-        state.amend(rows[is_news], requests[is_news])
+        state.amend(rows[is_amended], requests[is_amended])
         jobs["queued_at"][rows] = np.where(np.isfinite(queued_at), queued_at, jobs["queued_at"][rows])
-        for column, name in _SNAPSHOT_COLUMNS.items():
-            jobs[name] = np.nan
-            if column in table.columns:
-                jobs[name][rows] = table[column].cast(pl.Float64).to_numpy()
 
 
 def _known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
@@ -195,11 +211,13 @@ def _known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
         raise UsageError(f"every job needs a value in the column {lacking[0]}")
     table = job_table(jobs).hstack(jobs.select(name for name in _SNAPSHOT_COLUMNS if name in jobs.columns))
     queued = pl.when(~pl.col("held") | pl.col("start").is_not_null()).then(pl.min_horizontal(QUEUED_AT, "start"))
-    table = table.filter(~LEFT_UNSEEN, pl.min_horizontal("submit", "start") <= now).with_columns(queued=queued)
+    table = table.filter(pl.min_horizontal("submit", "start") <= now).with_columns(
+        queued=queued, left_unseen=LEFT_UNSEEN
+    )
     table = table.with_columns(end=pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "queued")))
     times = pl.col("queued", "start", "end")
     table = table.with_columns(pl.when(times <= now).then(times))
-    by_progress = table.sort(pl.col("end").is_not_null(), pl.col("start").is_not_null(), maintain_order=True)
+    by_progress = table.sort(pl.col("end", "start").is_not_null(), "left_unseen", maintain_order=True)
     return by_progress.unique(_KEY, keep="last", maintain_order=True)
 
 

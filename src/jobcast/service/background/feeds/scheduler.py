@@ -37,7 +37,7 @@ class SchedulerFeed(Feed):
     def _scheduler(self) -> Scheduler:
         own = self.settings.systems[self.system]
         options = SchedulerOptions(
-            config_file=own.slurm_conf or own.pbs_conf,
+            config_file=own.slurm_conf or own.config_file,
             accounting_logs=own.accounting_logs,
             url=own.url or "",
             user=own.user,
