@@ -23,7 +23,7 @@ ones when it starts."""
 @dataclass(frozen=True)
 class PublishedSnapshot:
     cluster: Cluster
-    trained_at: float | None  # None until there has been enough history to learn from.
+    trained_at: float | None  # None while a long history is first learned from.
     total_cpus: float | None
     notes: tuple[str, ...]
     queues: list[QueueStatus]  # The whole system first.

@@ -87,7 +87,7 @@ class Refresher:
         jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
         published = PublishedSnapshot(
             state.cluster,
-            outlook.forecaster.fitted_at,
+            None if UNTRAINED_NOTE in outlook.notes else outlook.forecaster.fitted_at or state.now,
             queue_statistics.total_cpus(state, None),
             outlook.notes + (hidden_jobs_note(state.cluster),) * state.cluster.hides_jobs,
             queue_statistics.queue_statuses(state, self._eight_weeks(state)),
