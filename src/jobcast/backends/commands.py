@@ -34,7 +34,7 @@ def run_program(
             command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, process_group=0
         )
     except FileNotFoundError:
-        remedy = f"run this on a login node, with {scheduler} on the PATH"
+        remedy = "run this on a login node, with Slurm or PBS on the PATH"
         raise CommandError(f"cannot find {scheduler}'s {program}; {remedy}") from None
     except OSError as error:
         raise CommandError(f"cannot run {program}: {error.strerror}") from error

@@ -16,6 +16,7 @@ from jobcast.core.forecasts import Distributions, check_confidence
 from jobcast.core.jobs import QUEUED_AT, JobLog
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
+from jobcast.core.text import counted
 from jobcast.io.read import Paths, check_one_cluster, read_jobs
 from jobcast.runtime.workers import ONE_CORE, Workers, open_workers
 from jobcast.waits.forecaster import Forecaster
@@ -68,13 +69,17 @@ def backtest(
 
     notes = job_log.notes.lines()
     if unseen := job_log.jobs.select(LEFT_UNSEEN.sum()).item():
-        notes.append(f"{unseen:,} jobs are left out of the queue: they never started, and left it at an unknown time")
+        notes.append(f"left out: {counted(unseen, 'job')} that never started, and left the queue at an unknown time")
     for name, result in zip(names, results, strict=True):
         if result.guessed_count:
-            notes.append(f"{result.guessed_count:,} forecasts by {name} had too little history, and are wide guesses")
+            notes.append(
+                f"{counted(result.guessed_count, 'forecast')} by {name} had too little history for more than a guess"
+            )
     if unscored := results[-1].forecasts["actual"].null_count():
         cause = "had not ended" if chosen_target is not Target.WAIT else "were still waiting"
-        notes.append(f"{unscored:,} forecasts are not scored: their jobs never started, or {cause} when the log ends")
+        notes.append(
+            f"not scored: {counted(unscored, 'forecast')} of jobs that never started, or {cause} when the log ends"
+        )
     scores = pl.DataFrame([result.scores for result in results]).fill_nan(None)
     forecasts = pl.concat(result.forecasts for result in results)
     example = next((result.example for result in results if result.example), None)
