@@ -103,9 +103,11 @@ class Client:
         self._call = Connection(url, login_headers() if headers is None else headers, timeout_s).call
 
     def systems(self) -> list[SystemStatus]:
+        """The load and freshness of each system."""
         return self._call(list[SystemStatus], "systems")
 
     def queues(self, system: str) -> list[QueueStatus]:
+        """The limits, counts and recent waits of each queue."""
         return self._call(list[QueueStatus], f"systems/{segment(system)}/queues")
 
     def statistics(self, system: str, queue: str | None = None) -> QueueStatus:
@@ -113,6 +115,7 @@ class Client:
         return self._call(QueueStatus, f"systems/{segment(system)}/statistics", queue=queue)
 
     def track_record(self, system: str) -> list[TrackRecord]:
+        """How the first forecasts fared, by queue and window."""
         return self._call(list[TrackRecord], f"systems/{segment(system)}/track-record")
 
     def waiting(
@@ -130,7 +133,7 @@ class Client:
                 return
 
     def job(self, system: str, job: str | int, *, confidence: float = 0.9, by: float | None = None) -> JobForecast:
-        """With `by`, each moment also has the chance that it has happened by then."""
+        """The forecasts of one job. With `by`, each moment also has the chance that it has happened by then."""
         path = f"systems/{segment(system)}/jobs/{segment(str(job))}"
         return self._call(JobForecast, path, confidence=confidence, by=by)
 

@@ -19,6 +19,8 @@ class Topic(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Alert:
+    """A failure, a failing machine, or a limit that a task is about to hit."""
+
     event: Topic
     job: str
     task: str | None = None
@@ -32,4 +34,5 @@ class Alert:
     waiting: int | None = None  # The tasks that have yet to start, and are expected to hit the same limit.
 
     def as_row(self) -> dict[str, object]:
+        """Its fields, as a dictionary."""
         return asdict(self)

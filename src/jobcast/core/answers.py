@@ -18,6 +18,8 @@ class TimeForecast:
 
 @dataclass(frozen=True)
 class JobAnswer:
+    """One job's status and forecasts."""
+
     job: str  # For several tasks of an array, the array's id.
     partition: str | None
     status: str  # What a pending job waits for, or else its state.
@@ -94,11 +96,15 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class JobsAnswer(Answer):
+    """The answer of `wait` or `finish`."""
+
     jobs: tuple[JobAnswer, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class OffersAnswer(Answer):
+    """The answer of `would`."""
+
     offers: tuple[Offer, ...] = ()  # Soonest first, and then those that are unavailable.
     advice: Advice | None = None
     alternatives: tuple[Alternative, ...] = ()

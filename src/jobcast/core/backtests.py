@@ -45,7 +45,9 @@ class KarnakExample:
 
 @dataclass(frozen=True)
 class Backtest:
-    """`scores` has a row per model. `forecasts` has a row per model and forecast, with `model`, `job`, `time`, and in
+    """A backtest's scores and forecasts.
+
+    `scores` has a row per model. `forecasts` has a row per model and forecast, with `model`, `job`, `time`, and in
     seconds from `time`: `low`, `median`, `high`, and `actual`, which is null if the log does not tell.
     """
 

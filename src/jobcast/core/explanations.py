@@ -12,6 +12,8 @@ from jobcast.core.task_events import Metrics
 
 
 class FindingKind(StrEnum):
+    """The trouble that a change removes."""
+
     IDLE = "idle"
     QUEUEING = "queueing"
     FAILURES = "failures"
@@ -54,6 +56,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunFinding:
+    """A change, and its simulated gain."""
+
     kind: FindingKind
     stage: str | None
     machine: str | None
@@ -66,7 +70,10 @@ class RunFinding:
 
 @dataclass(frozen=True, kw_only=True)
 class SizedRequest:
-    """For each task of a stage. What is None should stay as it is."""
+    """What each task of a stage should request.
+
+    What is None should stay as it is.
+    """
 
     stage: str
     cpus: int | None
@@ -79,6 +86,8 @@ class SizedRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """A run beside its baseline."""
+
     alike: bool
     baseline_wall_s: float | None
     baseline_task_s: float
@@ -89,6 +98,8 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
+    """Where a run's time went, and what to change."""
+
     source: str
     stage_words: tuple[str, str]
     """The engine's word for a stage, and its plural."""

@@ -8,6 +8,8 @@ import polars as pl
 
 
 class Cause(StrEnum):
+    """Why a task is slow."""
+
     MEMORY = "memory"
     PROCESSOR = "processor"
     IO = "io"
@@ -22,6 +24,8 @@ class Cause(StrEnum):
 
 
 class Action(StrEnum):
+    """What to do about a straggler."""
+
     RELAUNCH = "relaunch"
     EXCLUDE_MACHINE = "exclude_machine"
     ADD_MEMORY = "add_memory"
@@ -36,6 +40,8 @@ class Action(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A likely cause, with its share among the causes."""
+
     cause: Cause
     weight: float  # Its share among the causes of one flag.
     evidence: str
@@ -60,6 +66,8 @@ NO_METRICS = "there are no metrics to explain it"
 
 @dataclass(frozen=True, slots=True)
 class Flag:
+    """A warning that a running task will straggle."""
+
     job: str
     task: str
     time: float
@@ -124,6 +132,8 @@ FLAG_SCHEMA = pl.Schema(
 
 @dataclass(frozen=True, slots=True)
 class JobStatus:
+    """A watched job's counts of tasks, and its forecast finish."""
+
     job: str
     time: float
     expected: int | None

@@ -77,8 +77,11 @@ class LeftOut:
 
 @dataclass
 class ReadingNotes:
+    """What a reader left out or assumed."""
+
     left_out: list[LeftOut] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
+        """The notes as `jobcast convert` prints them."""
         return [*self.remarks, *map(str, self.left_out)]

@@ -21,6 +21,8 @@ SLOW_JOB_SCHEMA = pl.Schema(
 
 @dataclass(frozen=True)
 class PostMortem:
+    """What was slow and why, in hindsight."""
+
     jobs: pl.DataFrame
     """The jobs that had stragglers, the costliest first.
 
@@ -40,7 +42,9 @@ class PostMortem:
 
 @dataclass(frozen=True)
 class Replay:
-    """Every frame but `jobs` and `finishes` has a `model` column. Times are seconds on the trace's clock.
+    """A replay's flags and scores.
+
+    Every frame but `jobs` and `finishes` has a `model` column. Times are seconds on the trace's clock.
 
     Of a trace too large to hold, `flags` and `tasks` cover only the worst jobs, and a note says so.
     """

@@ -61,6 +61,8 @@ class WaitingJobs:
 
 @dataclass(frozen=True)
 class MissingJob:
+    """A job that was not found."""
+
     system: str
     job: str
     error: str
@@ -68,6 +70,8 @@ class MissingJob:
 
 @dataclass(frozen=True)
 class JobForecasts:
+    """The forecasts of several jobs."""
+
     jobs: tuple[JobForecast, ...]
     missing: tuple[MissingJob, ...]
 

@@ -19,6 +19,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Request:
+    """What a job asks of the scheduler."""
+
     cpus: float | None = None  # In all. By default, one task on each node.
     cpus_per_task: float = 1  # A task does not span nodes.
     tasks_per_node: float | None = None

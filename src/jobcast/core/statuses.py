@@ -12,6 +12,8 @@ HISTOGRAM_EDGES_S = (0, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 86400, 259
 
 @dataclass(frozen=True)
 class Counts:
+    """The jobs and CPUs of a queue, now."""
+
     running: int
     waiting: int
     used_cpus: int
@@ -19,6 +21,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class SystemStatus:
+    """A system's load and freshness."""
+
     name: str
     title: str
     as_of: float | None  # When the queue was last seen. None until the first forecasts are made.
@@ -31,7 +35,10 @@ class SystemStatus:
 
 @dataclass(frozen=True)
 class JobMeans:
-    """Zeros if there were no jobs."""
+    """Means over jobs.
+
+    Zeros if there were no jobs.
+    """
 
     jobs: int
     cpus: float
@@ -41,6 +48,8 @@ class JobMeans:
 
 @dataclass(frozen=True)
 class JobStatistics:
+    """The jobs that started, and that ended, in a window."""
+
     since: float
     until: float
     started: JobMeans
@@ -49,6 +58,8 @@ class JobStatistics:
 
 @dataclass(frozen=True)
 class WaitStatistics:
+    """The waits of the jobs that started in a window."""
+
     window_s: int
     jobs: int
     mean_s: float
@@ -58,7 +69,10 @@ class WaitStatistics:
 
 @dataclass(frozen=True)
 class WaitsOfSize:
-    """Of the jobs of one range of sizes and of time limits that started in the last 4 weeks."""
+    """A cell of a queue's heat map.
+
+    Of the jobs of one range of sizes and of time limits that started in the last 4 weeks.
+    """
 
     resource: str  # `cpus`, `gpus` or `nodes`.
     least: int
@@ -70,6 +84,8 @@ class WaitsOfSize:
 
 @dataclass(frozen=True)
 class QueueStatus:
+    """A queue's limits, load and recent waits."""
+
     name: str | None  # None for the whole system.
     counts: Counts
     longest_s: float | None
@@ -82,6 +98,8 @@ class QueueStatus:
 
 @dataclass(frozen=True)
 class Errors:
+    """Absolute errors of forecast starts."""
+
     median_s: float  # Of the absolute error of the start.
     mean_s: float
 

@@ -35,7 +35,9 @@ EXPECTED_SCHEMA = pl.Schema({"job": pl.String, "tasks": pl.Int64})
 
 @dataclass(frozen=True)
 class TaskSet:
-    """Any further columns of `tasks` and `samples` are Float64 metrics, null where unknown.
+    """The tasks read from a trace, and their metrics.
+
+    Any further columns of `tasks` and `samples` are Float64 metrics, null where unknown.
 
     A metric in `tasks` is known when the task starts, and one in `samples` from the row's `time` on. So a total
     that an engine reports with a task's end is a sample at that time.

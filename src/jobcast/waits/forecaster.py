@@ -135,7 +135,7 @@ class Forecaster:
             return self._forecast(timeline.state, timeline.latest_rows(ids), explained)
 
     def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobDistributions:
-        """In a queue that is made from the last snapshot's, and teaches nothing."""
+        """Forecast jobs in a queue that is made from the last snapshot's, and teaches nothing."""
         with self._turn:
             timeline = self._as_served(site)
             return self._forecast(timeline.state, timeline.latest_rows(ids), explained=False)
@@ -145,12 +145,15 @@ class Forecaster:
         return self._forecast_requests(request, [(JobRequest.placed(request, one), one) for one in placements])
 
     def save(self, path: str | PathLike[str]) -> None:
-        """The file names users and accounts, so only its owner may read it."""
+        """Write it to a file. The file names users and accounts, so only its owner may read it."""
         saving.write_privately(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """It goes on where the saved one stopped. A cluster's nodes and hidden jobs come with the next snapshot."""
+        """Read a saved one, which goes on where it stopped.
+
+        A cluster's nodes and hidden jobs come with the next snapshot.
+        """
         with saving.reading(path) as data:
             return cls.from_bytes(data)
 
