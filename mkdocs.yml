@@ -10,30 +10,33 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Start: index.md
-  - On a Slurm cluster: slurm.md
-  - On a PBS cluster: pbs.md
-  - Running the service:
-      - Setting up and operating: service.md
-      - Pages, API and security: api.md
-      - Moving from Karnak: karnak-clients.md
-  - Shortening a long tail:
-      - Explaining a finished run: explain.md
+  - Install: index.md
+  - Your jobs in the queue:
+      - When will my job start?: first-wait.md
+      - On Slurm: slurm.md
+      - On PBS: pbs.md
+  - A slow run:
+      - Why is my run slow?: first-run.md
+      - Explaining a run: explain.md
       - Watching a running job: watch.md
       - Spark: spark.md
       - Dask: dask.md
       - Training jobs: training.md
-  - How it works:
-      - Waits: waits.md
-      - Stragglers: stragglers.md
-      - Agatha and its experiments: agatha.md
-  - Results:
-      - Waits: wait-results.md
-      - Stragglers: straggler-results.md
-      - Scale: scale.md
+  - The service:
+      - Forecasts for a centre: first-service.md
+      - Running the service: service.md
+      - Pages and API: api.md
+      - Karnak's clients: karnak-clients.md
   - Reference:
-      - Formats: formats.md
-      - What is public: reference.md
+      - Python, options and routes: reference.md
+      - File formats: formats.md
+      - Large inputs and many cores: scale.md
+  - How it works, and how well:
+      - Waits: waits.md
+      - Wait results: wait-results.md
+      - Stragglers: stragglers.md
+      - Straggler results: straggler-results.md
+      - Agatha and other baselines: agatha.md
   - Working on it:
       - Architecture: architecture.md
       - Contributing: contributing.md

@@ -34,6 +34,14 @@ PARTS = {
 INTERNAL = {
     "Forecaster": {"models", "observe", "forecast", "forecast_request", "to_bytes", "from_bytes", "replay"},
 }
+# Options that several commands share are listed once.
+SHARED_OPTIONS = {
+    "forecasting": "--by --confidence --why --timezone --server --system --model --refresh --json",
+    "choosing jobs": "--user -u --account -A --partition --queue -p",
+    "reading": "--timezone --strict --columns --map --unit --date-order --decimal-mark --delimiter --cluster",
+    "reporting": "--report --force --json",
+    "computing": "--seed --jobs --scheduler",
+}
 
 
 def call(name, function):
@@ -50,26 +58,36 @@ def call(name, function):
     return f"`{name}({', '.join(words)})`"
 
 
-def python_row(name, thing):
+def meaning(thing):
+    """The first sentence of its docstring. A dataclass without one has its signature there."""
+    text = " ".join((thing.__doc__ or "").split())
+    assert text, f"{thing} needs a docstring"
+    assert not text.startswith(f"{thing.__name__}("), f"{thing} needs a docstring"
+    return re.split(r"(?<=\.) ", text)[0]
+
+
+def python_entry(name, thing):
     if not inspect.isclass(thing):
-        return f"| {call(name, thing)} | |"
+        return f"- {call(name, thing)}: {meaning(thing)}"
     if issubclass(thing, Exception):
-        return f"| `{name}` | A kind of `{thing.__base__.__name__}` |"
-    return f"| {f'`{name}`' if dataclasses.is_dataclass(thing) else call(name, thing)} | {members_of(thing)} |"
+        return f"- `{name}({thing.__base__.__name__})`: {meaning(thing)}"
+    title = f"`{name}`" if dataclasses.is_dataclass(thing) else call(name, thing)
+    return f"- {title}: {meaning(thing)} {members_of(thing)}".replace(" \n", "\n").rstrip()
 
 
 def members_of(thing):
     if issubclass(thing, enum.StrEnum):
-        return "One of the strings " + ", ".join(f"`{each}`" for each in thing)
+        return f"One of `{', '.join(thing)}`."
     hidden = INTERNAL.get(thing.__name__, ())
     members = {key: value for key, value in vars(thing).items() if not key.startswith("_") and key not in hidden}
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     fields += getattr(thing, "_fields", ())
     properties = [key for key, value in members.items() if isinstance(value, property)]
-    parts = [f"`{key}`" for key in (*fields, *properties) if not key.startswith("_")]
-    parts += [call(key, value) for key, value in members.items() if inspect.isfunction(value)]
-    parts += [call(key, getattr(thing, key)) for key, value in members.items() if isinstance(value, classmethod)]
-    return ", ".join(parts)
+    attributes = ", ".join(key for key in (*fields, *properties) if not key.startswith("_"))
+    methods = [key for key, value in members.items() if inspect.isfunction(value) or isinstance(value, classmethod)]
+    lines = [f"Has `{attributes}`." if attributes else ""]
+    lines += [f"    - {call(key, getattr(thing, key))}: {meaning(getattr(thing, key))}" for key in methods]
+    return "\n".join(lines)
 
 
 def command_row(name, command):
@@ -79,7 +97,10 @@ def command_row(name, command):
         if each.param_type_name == "argument"
     ]
     options = [flag for each in command.params if each.param_type_name == "option" for flag in each.opts]
-    return f"| `{' '.join([name, *arguments])}` | {', '.join(f'`{flag}`' for flag in options)} |"
+    shared = [group for group, flags in SHARED_OPTIONS.items() if set(flags.split()) <= set(options)]
+    own = [flag for flag in options if not any(flag in SHARED_OPTIONS[group].split() for group in shared)]
+    cells = [f"`{' '.join(own)}`"] * bool(own) + [f"*{group}*" for group in shared]
+    return f"| `{' '.join([name, *arguments])}` | {', '.join(cells)} |"
 
 
 def listing():
@@ -87,19 +108,24 @@ def listing():
     del names["ranks"]
     names |= {f"ranks.{name}": getattr(jobcast.ranks, name) for name in jobcast.ranks.__all__}
     names |= {f"dask.{name}": getattr(jobcast.dask, name) for name in jobcast.dask.__all__}
-    names |= {f"replies.{name}": getattr(jobcast.replies, name) for name in jobcast.replies.__all__}
     methods = {}
     for route in (route for route in ROUTES if not route.path.startswith(("/static", "/watched/session"))):
         methods.setdefault(re.sub(r":\w+}", "}", route.path), set()).update(route.methods - {"HEAD"})
+    paths = {}
+    for path in sorted(methods):
+        paths.setdefault(", ".join(sorted(methods[path])), []).append(f"`{path}`")
     lines = [
-        *("## Python", "", "| `jobcast.` | Has |", "|---|---|"),
-        *(python_row(name, thing) for name, thing in names.items()),
-        *("", "| Part of a result | Has |", "|---|---|"),
-        *(f"| {place} | {members_of(thing)} |" for place, thing in PARTS.items()),
+        *("## Python", "", "In `jobcast`, each with its fields and methods. `help()` tells more.", ""),
+        *(python_entry(name, thing) for name, thing in sorted(names.items(), key=lambda pair: pair[0][0].isupper())),
+        *("", "Parts of results:", ""),
+        *(f"- {place}: {meaning(thing)} {members_of(thing)}" for place, thing in PARTS.items()),
+        *("", "The answers of the commands and the service:", ""),
+        *(python_entry(f"replies.{name}", getattr(jobcast.replies, name)) for name in jobcast.replies.__all__),
         *("", "## Commands", "", "| `jobcast` | Options |", "|---|---|"),
         *(command_row(name, command) for name, command in typer.main.get_command(app).commands.items()),
-        *("", "## Routes", "", "| Path | Methods |", "|---|---|"),
-        *(f"| `{path}` | {', '.join(sorted(methods[path]))} |" for path in sorted(methods)),
+        *(f"| *{group}* | `{flags}` |" for group, flags in SHARED_OPTIONS.items()),
+        *("", "## Routes", ""),
+        *(f"- {method}: {', '.join(each)}" for method, each in paths.items()),
     ]
     return "\n".join(lines) + "\n\n"
 
