@@ -43,7 +43,7 @@ class Karnak(Windowed):
     windows_s: tuple[int, ...] = WINDOWS_S
     simulated_waits: bool = True
     refits_per_window: int = 28
-    leaf_size: int = 10
+    leaf_size: int = 100  # Tuned by benchmarks/karnak_leaves.py.
     window_ends: dict[int, float] = field(default_factory=dict)  # By length. Each is fitted only once it is needed.
 
     @staticmethod
