@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -91,7 +92,7 @@ def test_a_watch_counts_a_task_whose_copy_won_as_done(cluster, client, gate):
         time.sleep(2.5)
         watching.end(signal.SIGINT)
     assert logged(client, "copy won")
-    assert watching.output[-1] == f"job hang_on_w0: {TASKS} of {TASKS} done\n"
+    assert re.fullmatch(rf"job hang_on_w0(#\d+)?: {TASKS} of {TASKS} done\n", watching.output[-1])
     assert "jobcast-copy" not in "".join(watching.output)
 
 

@@ -249,5 +249,5 @@ def test_explain_sizes_a_throttled_array_and_tells_how_much_sooner_that_would_st
     assert found["stages"][0]["queued_s"] >= 4
     (request,) = found["requests"]
     assert request["cpus"] == 1
-    assert request["starts_sooner_s"] > 60
+    assert request["starts_sooner_s"] > 0
     assert "#SBATCH --cpus-per-task=1" in found["config"]

@@ -127,9 +127,11 @@ def test_a_changed_limit_is_asked_for_again_before_a_no_and_on_request(cluster, 
     assert shell.run(*question).stdout == "short\n"
     with limited(cluster, "MaxWall", 10):
         assert shell.ask("wait", job, "--refresh")["jobs"][0]["status"] == "never"
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2hours")  # Slurm keeps its old reason until then.
     assert shell.ask("wait", job)["jobs"][0]["status"] == "begin time"
-    shell.take_calls()
     assert_refused(shell.run(*question, "--mem=1T"), "a node there has at most")
+    shell.take_calls()
+    assert_refused(shell.run(*question, "--mem=1T"))
     assert "sacctmgr" not in shell.take_calls()  # No limit could change that.
 
 
@@ -196,9 +198,9 @@ def test_a_job_holds_whole_cores(cluster, shell):
     assert waits_s(shell.ask(*question, "--hint=nomultithread"), "offers")[0] > BLOCKED_S
     # Of three jobs of one CPU, the four that are free hold only two.
     array = cluster.submit("--partition=long", "--array=1-3", "--time=4:00:00", "--begin=now+100")
-    answer = shell.ask("wait", f"{array}_2", f"{array}_3")
+    answer = shell.ask("wait", f"{array}_2", f"{array}_3", "--model=plan")
     second, third = waits_s(answer)
-    assert second + 5 < min(third, 180)
+    assert second < 180 < 3600 < third
 
 
 def test_finish_counts_how_an_arrays_tasks_ended(cluster, shell):

@@ -32,7 +32,16 @@ PARTS = {
 }
 # What the login node, the service and the backtest call. They take private records.
 INTERNAL = {
-    "Forecaster": {"models", "observe", "forecast", "forecast_request", "to_bytes", "from_bytes", "replay"},
+    "Forecaster": {
+        "models",
+        "observe",
+        "forecast",
+        "forecast_request",
+        "forecast_supposed",
+        "to_bytes",
+        "from_bytes",
+        "replay",
+    },
 }
 # Options that several commands share are listed once.
 SHARED_OPTIONS = {

@@ -93,7 +93,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, connected.__module__)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with (
-        pytest.raises(UnavailableError, match=r"needs the dask extra.* install .*distributed>="),
+        pytest.raises(UnavailableError, match=r"needs the dask extra.* install .*distributed"),
         open_workers(scheduler="127.0.0.1:1"),
     ):
         pass

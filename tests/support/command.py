@@ -5,7 +5,8 @@ import sys
 
 
 def jobcast(*arguments, timeout_s=600, **options):
-    command = [sys.executable, "-m", "jobcast", *map(str, arguments)]
+    # Under a limit on the size of files, Python would leave cut bytecode for the other tests.
+    command = [sys.executable, *["-B"] * ("preexec_fn" in options), "-m", "jobcast", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout_s, check=False, **options)
 
 
@@ -15,4 +16,4 @@ def assert_refused(result, *words, exit_code=1):
     assert result.stdout == ""
     (line,) = result.stderr.splitlines()
     for word in words:
-        assert word in line
+        assert word in line, line

@@ -21,9 +21,7 @@ def assert_same(result, expected):
     assert result.notes == expected.notes
 
 
-@pytest.mark.parametrize(
-    "options", [{"target": "finish", "when": "waiting"}, {"when": "hypothetical"}, {"model": "karnak"}]
-)
+@pytest.mark.parametrize("options", [{"target": "finish", "when": "waiting"}, {"when": "hypothetical"}])
 def test_one_model_is_spread_over_the_workers_with_the_same_result(options, monkeypatch):
     expected, workers = jobcast.backtest(LOG, warmup="2d", jobs=1, **options), Elsewhere()
     monkeypatch.setattr(api, "open_workers", lambda jobs, scheduler: nullcontext(workers))

@@ -128,7 +128,7 @@ class Limits:
 class Partition:
     name: str
     is_default: bool = False
-    hidden: bool = False
+    hidden: bool | None = False  # None where the scheduler does not tell.
     takes_jobs: bool = True
     starts_jobs: bool = True
     preempts: bool = False

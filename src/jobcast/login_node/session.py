@@ -68,7 +68,7 @@ class LoginNode:
 
     def check(self, request: Request) -> None:
         """Refuse unknown names. Wherever a limit in the cache would say no, the scheduler is asked for it again."""
-        if _fits(self.cluster, request) != _fits(replace(self.cluster, policies=Policies()), request):
+        if _refusals(self.cluster, request) != _refusals(replace(self.cluster, policies=Policies()), request):
             self.reread_limits()
         check_request(self.cluster, request)
 
@@ -129,10 +129,11 @@ def chosen_ids(cluster: Cluster, filters: Sequence[Sequence[str]], *, running: b
     return select_ids(cluster, users if any(filters) else [_user_name()], accounts, partitions, running=running)
 
 
-def _fits(cluster: Cluster, request: Request) -> list[bool]:
+def _refusals(cluster: Cluster, request: Request) -> list[str | None]:
     with suppress(UsageError):
         check_request(cluster, request)
-        return [isinstance(one, Placement) for one in place_everywhere(ClusterIndex(cluster), request)]
+        outcomes = place_everywhere(ClusterIndex(cluster), request)
+        return [None if isinstance(one, Placement) else str(one.reason) for one in outcomes]
     return []
 
 

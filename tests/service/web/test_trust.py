@@ -190,6 +190,13 @@ def test_slurmrestd_shows_jobs_once_the_settings_say_that_they_are_public(tmp_pa
         assert service.read_model.waiting("oak").total == 2
 
 
+@pytest.mark.parametrize(("stated", "is_shown"), [({}, False), ({"private_data": []}, True)])
+def test_a_partition_that_may_be_hidden_is_shown_only_once_the_settings_have_spoken(tmp_path, stated, is_shown):
+    own = {"feed": "slurmrestd", "url": "http://127.0.0.1:1", "jwt": "a.b.c"} | stated
+    with service_of(tmp_path, small_cluster(hidden=None), **own) as service, visiting(service) as web:
+        assert ('"long"' in web.get("/api/v1/systems/oak/queues").text) == is_shown
+
+
 def test_an_imported_log_shows_no_job_until_its_slurm_has_said_that_it_may(tmp_path):
     with Store(tmp_path / "db") as store:
         store.add_jobs("oak", job_table(pl.DataFrame([{"job": "1", "submit": time.time()}])))

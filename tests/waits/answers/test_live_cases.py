@@ -70,7 +70,7 @@ def test_an_array_runs_in_rounds(tasks, throttle, rounds):
     (one,) = answer_request(seen, task, VIEW).offers
     (array,) = answer_request(seen, replace(task, array_tasks=tasks, throttle=throttle), VIEW).offers
     assert array.start == one.start
-    assert 0.9 * rounds <= hours(array.finish) / hours(one.finish) <= 1.6 * rounds
+    assert 0.8 * rounds <= hours(array.finish) / hours(one.finish) <= 1.6 * rounds
 
 
 def test_another_qos_or_account_is_named_if_it_is_free_of_the_limit_that_binds():

@@ -112,7 +112,7 @@ def parse_partition(partition: Record, settings: Settings) -> Partition:
     return Partition(
         partition["name"],
         is_default="default" in flags,
-        hidden="hidden" in flags,
+        hidden=None if first("flags", "partition.flags") is None else "hidden" in flags,
         takes_jobs=state in ("UP", "DOWN"),
         starts_jobs=state in ("UP", "DRAIN"),
         needs_reservation="reservation_required" in flags,

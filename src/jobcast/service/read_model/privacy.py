@@ -18,16 +18,18 @@ ANONYMOUS = Viewer()
 
 
 def with_privacy(cluster: Cluster, system: str, settings: ServiceSettings) -> Cluster:
-    """The cluster, with all that is private or hidden marked so. Where nobody has said, jobs are private."""
+    """The cluster, with all that is private or hidden marked so. Where nobody has said, it is private."""
     own, private = settings.system(system), cluster.settings.private
     if own.private_data is not None:
         private |= own.private_data
     elif not _states_its_privacy(cluster, system, settings):
         private |= {"jobs"}
-    partitions = {
-        name: replace(partition, hidden=partition.hidden or "partitions" in private or name in own.hidden_partitions)
-        for name, partition in cluster.partitions.items()
-    }
+    is_untold = own.private_data is None and not own.hidden_partitions
+
+    def is_hidden(name: str, as_told: bool | None) -> bool:
+        return (is_untold if as_told is None else as_told) or "partitions" in private or name in own.hidden_partitions
+
+    partitions = {name: replace(one, hidden=is_hidden(name, one.hidden)) for name, one in cluster.partitions.items()}
     return replace(cluster, settings=replace(cluster.settings, private=private), partitions=partitions)
 
 
