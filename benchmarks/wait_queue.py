@@ -10,7 +10,7 @@ from jobcast import Forecaster, Request
 from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.runtime.threads import limit_threads
 
-REQUESTS = 200
+REQUESTS = 20
 
 
 def main() -> None:
