@@ -37,7 +37,6 @@ INTERNAL = {
         "observe",
         "forecast",
         "forecast_request",
-        "forecast_supposed",
         "to_bytes",
         "from_bytes",
         "replay",

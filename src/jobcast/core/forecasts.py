@@ -16,6 +16,7 @@ LEVELS: Floats = np.array(
     [0.005, 0.025, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.825, 0.9, 0.95, 0.975, 0.995]
 )
 """The quantiles that are kept. They pair up into the 25, 50, 65, 80, 90, 95 and 99% intervals."""
+LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
 MEDIAN_COLUMN = len(LEVELS) // 2
 LONG_S = 3600
 """Forecasts of more than this are calibrated and scored apart from the many short ones."""
@@ -68,9 +69,6 @@ class Distributions:
     def shifted(self, seconds: ArrayLike) -> Self:
         """The same durations, longer by one number or by one number per row, and never negative."""
         return self.of(self.quantiles_s + np.reshape(np.asarray(seconds, dtype=np.float64), (-1, 1)))
-
-    def at_most(self, seconds: Floats) -> Self:
-        return type(self)(np.minimum(self.quantiles_s, seconds[:, None]))
 
     def plus(self, other: "Distributions") -> Self:
         """The sum of two durations that are taken to be independent."""

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jobcast.core.backtests import Target
-from jobcast.core.forecasts import LEVELS, LONG_S, MEDIAN_COLUMN, Distributions, Floats, Indices, Mask
+from jobcast.core.forecasts import LEVELS, LOG_ODDS, LONG_S, MEDIAN_COLUMN, Distributions, Floats, Indices, Mask
 from jobcast.waits.queries import HYPOTHETICAL, QUERY, SUBMISSION, note_outcomes, rows_of, spans_of
 from jobcast.waits.queue.records import CPUS, GPUS, NO_GROUP, USER, Records, joined
 
 _INTERVALS = MEDIAN_COLUMN
 _MISS_RATES = 2 * LEVELS[:_INTERVALS]
-_LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
 _CLASS_COUNTS = np.array([4, 8, 2, 3, 12, 251])  # By length, question, GPUs, depth in a burst, size and queue.
 _GUESSES = 2
 _BURST_DEPTHS = (10, 200)
@@ -107,12 +106,12 @@ def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records
 def _corrected(raw_s: Floats, log_corrections: Floats) -> Floats:
     """Read each bound off the raw distribution at a level further out, or further in. The median stays."""
     factors = np.exp(log_corrections.clip(*_LOG_CORRECTION_RANGE))
-    wanted = _LOG_ODDS * np.column_stack([factors, np.ones(len(factors)), factors[:, ::-1]])
-    within = wanted.clip(_LOG_ODDS[0], _LOG_ODDS[-1])
-    above, rows = _LOG_ODDS.searchsorted(within).clip(1, len(LEVELS) - 1), np.arange(len(raw_s))[:, None]
+    wanted = LOG_ODDS * np.column_stack([factors, np.ones(len(factors)), factors[:, ::-1]])
+    within = wanted.clip(LOG_ODDS[0], LOG_ODDS[-1])
+    above, rows = LOG_ODDS.searchsorted(within).clip(1, len(LEVELS) - 1), np.arange(len(raw_s))[:, None]
     curve = np.log(raw_s + _OFFSET_S)
-    slopes = (curve[rows, above] - curve[rows, above - 1]) / (_LOG_ODDS[above] - _LOG_ODDS[above - 1])
-    values = curve[rows, above] + slopes * (within - _LOG_ODDS[above])
+    slopes = (curve[rows, above] - curve[rows, above - 1]) / (LOG_ODDS[above] - LOG_ODDS[above - 1])
+    values = curve[rows, above] + slopes * (within - LOG_ODDS[above])
     values += np.minimum(slopes, _TAIL_GROWTH) * (wanted - within)
     bounds_s: Floats = np.maximum(np.exp(values) - _OFFSET_S, 0)
     bounds_s[:, MEDIAN_COLUMN] = raw_s[:, MEDIAN_COLUMN]

@@ -128,17 +128,13 @@ class Forecaster:
             columns |= {f"{prefix}low": low_s, name: forecast.median(), f"{prefix}high": high_s}
         return first.hstack(pl.DataFrame({**columns, "guess": found.is_guess})).fill_nan(None)
 
-    def forecast(self, ids: list[str], *, released: bool = False, explained: bool = True) -> JobDistributions:
-        """Whole distributions, in one pass over the queue. With `released`, as if nothing held these jobs back."""
+    def forecast(
+        self, ids: list[str], *, supposing: ClusterState | None = None, explained: bool = True
+    ) -> JobDistributions:
+        """Whole distributions, in one pass over the queue, or over one that is made from the last snapshot's."""
         with self._turn:
-            timeline = self._as_served(self.site.releasing(ids)) if released and self.site else self._served
+            timeline = self._as_served(supposing) if supposing else self._served
             return self._forecast(timeline.state, timeline.latest_rows(ids), explained)
-
-    def forecast_supposed(self, site: ClusterState, ids: list[str]) -> JobDistributions:
-        """Forecast jobs in a queue that is made from the last snapshot's, and teaches nothing."""
-        with self._turn:
-            timeline = self._as_served(site)
-            return self._forecast(timeline.state, timeline.latest_rows(ids), explained=False)
 
     def forecast_request(self, request: Request, placements: Sequence[Placement]) -> JobDistributions:
         """A row for each placement, if the request alone were submitted there now."""

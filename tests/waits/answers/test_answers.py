@@ -34,11 +34,11 @@ class Certain:
     def __init__(self, site, run_s=1000):
         self._jobs, self._run_s = site.jobs, run_s
 
-    def forecast(self, ids, *, released=False, explained=True):
+    def forecast(self, ids, *, supposing=None, explained=True):
         line = self._jobs.filter(state="pending", held=False)["job"].to_list()
 
         def wait_s(job):
-            if released:
+            if supposing:
                 return FRESH_S * (1 + sum(one.startswith(job.partition("_")[0] + "_") for one in ids[: ids.index(job)]))
             return HOUR * (line.index(job) + 1) if job in line else 0
 

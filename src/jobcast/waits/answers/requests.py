@@ -71,7 +71,7 @@ def submit_name(index: ClusterIndex, outcome: Placement | Misfit) -> str:
 def _last_wait_s(outlook: Outlook, jobs: list[tuple[Request, Placement]], count: int) -> Floats:
     """The longest wait of the last few of these jobs, if all were submitted now."""
     site = outlook.site.submitting(jobs)
-    waits = outlook.forecaster.forecast_supposed(site, site.queue["job"].tail(count).to_list()).wait
+    waits = outlook.forecaster.forecast(site.queue["job"].tail(count).to_list(), supposing=site, explained=False).wait
     longest_s: Floats = waits.quantiles_s.max(axis=0, keepdims=True)
     return longest_s
 

@@ -139,7 +139,8 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
     """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
     now, forecaster = outlook.site.now, outlook.forecaster
     shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MAX_DEFERRED_SHAPES)
-    fresh = forecaster.forecast(shapes["job"].to_list(), released=True, explained=False)
+    ids = shapes["job"].to_list()
+    fresh = forecaster.forecast(ids, supposing=outlook.site.releasing(ids), explained=False)
     row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
     followers = _with_leads(outlook.site.queue).filter(pl.col("job") != pl.col("lead"))
     later_tasks: dict[str, list[str]] = dict(followers.group_by("lead").agg("job").iter_rows())
@@ -164,7 +165,8 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
             if (tasks := later_tasks.get(name)) and is_known and array_count < MAX_DEFERRED_ARRAYS:
                 array_count += 1
                 # They will queue behind the earlier ones, which the present queue does not show.
-                waits = forecaster.forecast([name, *tasks], released=True, explained=False).wait[1:]
+                ids = [name, *tasks]
+                waits = forecaster.forecast(ids, supposing=outlook.site.releasing(ids), explained=False).wait[1:]
                 starts_s = np.maximum(_each_plus(waits.quantiles_s, release), start)
                 starts.update(zip(tasks, starts_s, strict=True))
                 ends.update(zip(tasks, _each_plus(starts_s, run_s), strict=True))

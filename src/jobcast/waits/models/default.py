@@ -6,7 +6,7 @@ import numpy as np
 
 from jobcast.core.backtests import Target
 from jobcast.core.durations import DAY_S, HOUR_S, MINUTE_S
-from jobcast.core.forecasts import LEVELS, MEDIAN_COLUMN, Distributions, Floats, Mask
+from jobcast.core.forecasts import LEVELS, LOG_ODDS, MEDIAN_COLUMN, Distributions, Floats, Mask
 from jobcast.waits.features.default import NAMES, PLAIN, SCALES, wait_features
 from jobcast.waits.models.hazards import HazardDesign
 from jobcast.waits.models.planned import PlannedWaits
@@ -78,7 +78,7 @@ class DefaultWaits(PlannedWaits):
         curve = np.log(quantiles_s[deep] + _BURST_OFFSET_S)
         median = curve[:, [MEDIAN_COLUMN]]
         within = median.clip(np.nanmin(estimates, axis=1, keepdims=True), np.nanmax(estimates, axis=1, keepdims=True))
-        around = median + weight * (within - median + _BURST_LOG_SCALE * np.log(LEVELS / (1 - LEVELS)))
+        around = median + weight * (within - median + _BURST_LOG_SCALE * LOG_ODDS)
         # Outwards, the trees' own quantiles come back in, so that the interval holds what either believes.
         outer = around + np.abs(2 * LEVELS - 1) * (curve - around)
         curve = np.where(LEVELS > 0.5, np.maximum(around, outer), np.minimum(around, outer))

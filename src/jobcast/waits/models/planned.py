@@ -11,14 +11,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jobcast.core.durations import MINUTE_S
-from jobcast.core.forecasts import LEVELS, MEDIAN_COLUMN, Distributions, Floats, Mask
+from jobcast.core.forecasts import LEVELS, LOG_ODDS, MEDIAN_COLUMN, Distributions, Floats, Mask
 from jobcast.waits.examples import Examples
 from jobcast.waits.models.boosted import Boosted, spread_around
 from jobcast.waits.models.protocol import News
 from jobcast.waits.queries import Features
 
 NOTABLE_DELAY_S = 5
-_LOG_ODDS = np.log(LEVELS / (1 - LEVELS))
 _SHARES_OF_ESTIMATE = np.interp(LEVELS, [0, 0.05, 0.5, 0.75, 0.95, 0.975, 1], [0, 0.025, 0.32, 0.62, 1.25, 2, 5])
 _CYCLE_S = np.interp(LEVELS, [0.5, 0.75, 0.95, 1], [0, 3, 30, 2 * MINUTE_S])  # Until the scheduler next looks.
 _UNSIMULATED_SPREAD = np.where(LEVELS < 0.5, 0.08, 0.16)  # Jobs are withdrawn, and later ones jump the queue.
@@ -91,7 +90,7 @@ class PlannedWaits(Boosted):
         *simulations_s, on_limits_s, hidden_s = told * ~(only_estimate := self._has_only_estimate(features))
         low, middle, high = np.cbrt(simulations_s)
         spread = np.where(LEVELS < 0.5, middle - low, high - middle).clip(min=0) / np.log(9)
-        simulated_s = (middle + _LOG_ODDS * np.hypot(spread, middle * _UNSIMULATED_SPREAD)).clip(min=0) ** 3
+        simulated_s = (middle + LOG_ODDS * np.hypot(spread, middle * _UNSIMULATED_SPREAD)).clip(min=0) ** 3
         # A job that is planned for later, or waits although there is room, meets something that is not simulated.
         estimate_s, nodes_free_s, ahead = self._told(features, "estimate_s", "nodes_free_s", "jobs_ahead")
         stuck_s = (self.column(features, "age_s")[:, None] - _CYCLE_S[-1]) * (on_limits_s == 0)
