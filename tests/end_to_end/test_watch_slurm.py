@@ -125,7 +125,7 @@ def test_failures_limits_and_suspensions_are_told_as_they_happen_also_by_a_servi
         f"Where the time went: jobcast explain slurm:{array}",
     ]
     *events, end = map(json.loads, (tmp_path / "events").read_text().splitlines())
-    expected = {("failure", "2", "error"), ("failure", "4", "memory"), ("failure", "5", "time_limit")}
+    expected = {("failure", "2", "error"), ("failure", "4", "killed"), ("failure", "5", "time_limit")}
     expected |= {("limit", "5", "time_limit"), ("limit", "8", "memory")}
     assert {(each["event"], each["task"], each["kind"]) for each in events if each["event"] != "flag"} == expected
     assert {(each["event"], each["task"], each["kind"]) for each in served} == expected
@@ -138,7 +138,10 @@ def test_nextflows_web_log_gets_its_hosts_from_slurm_and_a_retry_is_the_same_tas
     slurm_cluster.wait_until(lambda: "R" in cluster.run("squeue", "-h", f"--jobs={job}", "--format=%t"), "its start")
     with Watching("nextflow:http://127.0.0.1:0", "--fail-on=failure", env=cluster.environment()) as watching:
         url = watching.wait_for("-with-weblog").split()[-1]
-        for attempt, outcome in ((1, {"status": "FAILED", "exit": 137}), (2, {"status": "COMPLETED", "exit": 0})):
+        for attempt, outcome in (
+            (1, {"status": "FAILED", "exit": 137, "peak_rss": 2**30}),
+            (2, {"status": "COMPLETED", "exit": 0}),
+        ):
             trace = {"task_id": attempt, "process": "ALIGN", "name": "ALIGN (s1)", "native_id": job, "memory": 2**30}
             trace |= {"attempt": attempt, "start": 1e4 * attempt, "complete": 1e4 * attempt + 5e3, **outcome}
             for event in ("process_submitted", "process_completed"):

@@ -141,6 +141,18 @@ def test_a_pipelines_failures_slow_node_and_requests(trace):
     assert "cpus = 2" in block
 
 
+def test_a_kill_without_evidence_is_not_put_down_to_memory_and_neither_raises_nor_cuts_it(tmp_path):
+    asked = {"ReqMem": "4G", "Timelimit": "01:00:00", "MaxRSS": "1G", "ExitCode": "0:0"}
+    killed = asked | {"State": "FAILED", "ExitCode": "137:0"}
+    rows = [(f"7_{n}", 0, 600, asked) for n in range(6)] + [("7_6", 0, 60, killed)]
+    found = explain(sacct(tmp_path / "sacct", *rows))
+    assert found.failures["kind"].to_list() == ["killed"]
+    assert "out_of_memory" not in {each.kind for each in found.findings}
+    assert found.requests[0].memory_bytes == 4 * GIB
+    rows += [("7_7", 0, 60, killed | {"MaxRSS": "3.9G"}), ("7_8", 0, 3600, killed)]
+    assert set(explain(sacct(tmp_path / "sacct", *rows)).failures["kind"]) == {"killed", "memory", "time_limit"}
+
+
 def test_an_arrays_kills_raise_its_requests_and_several_processes_are_left_alone(tmp_path):
     asked = {"ReqMem": "4G", "Timelimit": "01:00:00", "AllocCPUS": 8, "TotalCPU": "00:09:00"}
     rows = [(f"7_{n}", 0, 600, asked | {"MaxRSS": "1G"}) for n in range(6)]

@@ -141,3 +141,17 @@ def test_failures_on_every_machine_blame_none():
     failures = [event("end", task, 10 + task, state="failed") for task in range(16)]
     watch, _ = watched([*wave([None] * 16), *failures], 100)
     assert {alert.event for alert in watch.alerts()} == {"failure"}
+
+
+def test_signal_9_is_put_down_to_a_limit_only_if_the_task_was_at_it():
+    events = wave([None] * 5, time_limit_s=100, memory_limit_bytes=GIB)
+    events += [
+        event("sample", task, 5, metrics={"memory_bytes": share * GIB}) for task, share in enumerate([0.2, 0.97])
+    ]
+    messages = ["exit code 137"] * 3 + ["exit code 137(SIGKILL, possible container OOM)", "OOMKilled, exit code 137"]
+    ends = enumerate(zip([10, 10, 100, 10, 10], messages, strict=True))
+    events += [event("end", task, time, state="failed", message=message) for task, (time, message) in ends]
+    kinds = {each.task: each.kind for each in watched(events, 200)[0].alerts() if each.event == "failure"}
+    assert kinds == {"0": "killed", "1": "memory", "2": "time_limit", "3": "killed", "4": "memory"}
+    lines = jobcast("watch", "-", input=as_lines(sorted(events, key=lambda each: each.get("time", -1)))).stdout
+    assert "  were killed: 0, 3\n" in lines

@@ -3,7 +3,7 @@
 import polars as pl
 
 from jobcast.core.columns import conform
-from jobcast.core.failures import Failure, failure_of
+from jobcast.core.failures import AT_LIMIT, Failure, failure_of
 from jobcast.core.runs import ATTEMPT_SCHEMA, Engine, Run
 from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
 from jobcast.stragglers.metrics import Glossary, MetricKind
@@ -80,11 +80,11 @@ def attempt_table(run: Run, horizon: float | None = None) -> pl.DataFrame:
     rows = rows.with_columns(
         end=pl.coalesce(_END, among("task", _START.shift(-1)), horizon), won=among("task", _END.filter(SUCCEEDED).min())
     )
-    won, suspended_s = pl.col("won"), pl.col("suspended_s").fill_null(0)
+    won, suspended_s, peak_bytes = pl.col("won"), pl.col("suspended_s").fill_null(0), metric(rows, "peak_memory_bytes")
     rows = rows.with_columns(
         used_s=_END - _START - suspended_s.replace(float("inf"), 0).clip(0, _END - _START),
         end=pl.min_horizontal(_END, "completed", pl.when(won > _START).then(won)).clip(_START),
-        failure=_failures(rows),
+        failure=_failures(rows, pl.coalesce(among("name", peak_bytes.max()), peak_bytes)),
     )
     rows = rows.with_columns(
         ran_s=(_END - _START - suspended_s).clip(0),
@@ -117,14 +117,21 @@ def _first_start() -> pl.Expr:
     return _START.min().over("job").fill_null(_START.min()).fill_null(0.0)
 
 
-def _failures(rows: pl.DataFrame) -> pl.Expr:
-    """An attempt that was killed failed only if the scheduler took its node."""
+def _failures(rows: pl.DataFrame, peak_bytes: pl.Expr) -> pl.Expr:
+    """One that was cancelled has not failed. The peak is over a task's attempts, as a killed one may have none."""
     kinds = {message: failure_of(message).value for message in rows["message"].drop_nulls().unique()}
     kind = pl.col("message").replace_strict(kinds, default=Failure.ERROR.value, return_dtype=pl.String)
-    is_plain, state = kind == Failure.ERROR.value, pl.col("state")
-    ran_out = is_plain & (pl.coalesce("released", _END) - _START >= 0.98 * pl.col("limit_s"))
+    is_plain, is_killed, state = kind == Failure.ERROR.value, kind == Failure.KILLED.value, pl.col("state")
+    is_late = pl.coalesce("released", _END) - _START >= AT_LIMIT[Failure.TIME_LIMIT] * pl.col("limit_s")
+    is_full = peak_bytes >= AT_LIMIT[Failure.MEMORY] * pl.col("memory_limit_bytes")
     has_failed = (state == TaskState.FAILED.value) | ((state == TaskState.KILLED.value) & ~is_plain)
-    return pl.when(has_failed).then(pl.when(ran_out).then(pl.lit(Failure.TIME_LIMIT.value)).otherwise(kind))
+    return pl.when(has_failed).then(
+        pl.when((is_plain | is_killed) & is_late)
+        .then(pl.lit(Failure.TIME_LIMIT.value))
+        .when(is_killed & is_full)
+        .then(pl.lit(Failure.MEMORY.value))
+        .otherwise(kind)
+    )
 
 
 def _prefixed(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:

@@ -8,7 +8,7 @@ import polars as pl
 
 from jobcast.core.durations import format_span, format_total
 from jobcast.core.explanations import Change, Comparison, FindingKind, RunFinding, SizedRequest, Trouble
-from jobcast.core.failures import Failure
+from jobcast.core.failures import WHY_KILLED, Failure
 from jobcast.core.flags import Cause, Interval
 from jobcast.core.runs import Engine, Run
 from jobcast.core.text import counted
@@ -158,6 +158,7 @@ class Findings:
             evidence += f" ({message})" if (message := groups["message"][0]) else ""
             evidence += f", after {format_total(float(rows['used_s'].sum()))} of task time"
             is_outside = kind in (Failure.LOST_NODE, Failure.PREEMPTED)
+            outside = Change("run them on nodes that stay, or save their progress as they go") if is_outside else None
             yield _Candidate(
                 trouble,
                 evidence,
@@ -165,7 +166,7 @@ class Findings:
                 _SURE,
                 core_s=float(self._core_s @ self._values(chosen, otherwise=0)),
                 is_needed=bool(groups["never_succeeded"].sum()) and not is_outside,
-                change=Change("run them on nodes that stay, or save their progress as they go") if is_outside else None,
+                change=Change(WHY_KILLED) if kind is Failure.KILLED else outside,
             )
 
     def _storage(self, since: Comparison | None) -> Iterator[_Candidate]:

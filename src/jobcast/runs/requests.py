@@ -48,6 +48,12 @@ def _overran(kind: Failure, request: str) -> pl.Expr:
     """The least request after kills of this kind: a killed task's use is only a lower bound. Infinite if unknown."""
     is_killed, is_final = pl.col("failure") == kind.value, pl.col("is_final")
     needed = (pl.col(request) * pl.when(is_final).then(2).otherwise(1.25)).fill_null(pl.when(is_final).then(math.inf))
+    if kind is Failure.MEMORY:  # A kill without a known cause is no reason to ask for more, nor is it safe to cut.
+        is_in_doubt = pl.col("failure") == Failure.KILLED.value
+        needed = (
+            pl.when(is_in_doubt).then(pl.col(request).fill_null(pl.when(is_final).then(math.inf))).otherwise(needed)
+        )
+        is_killed |= is_in_doubt
     unmet = (is_killed & is_final).any()
     return pl.struct(asked=pl.max(request), least=needed.filter(is_killed).max(), unmet=unmet).alias(kind.value)
 

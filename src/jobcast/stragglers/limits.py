@@ -8,7 +8,7 @@ import numpy as np
 
 from jobcast.core.alerts import Alert, Topic
 from jobcast.core.durations import format_duration
-from jobcast.core.failures import Failure
+from jobcast.core.failures import AT_LIMIT, WHY_KILLED, Failure
 from jobcast.core.task_events import MEMORY_LIMIT, TIME_LIMIT, TaskEnd, TaskSample, TaskStart
 from jobcast.core.tasks import TaskState
 from jobcast.stragglers.job import JobTasks
@@ -60,16 +60,20 @@ class LimitWatcher:
             return self._check_memory(event, used)
         return None
 
-    def end(self, event: TaskEnd) -> float | None:
-        """The limit that the task hit, if it hit one that is known."""
+    def end(self, event: TaskEnd, age_s: float) -> tuple[Failure | None, float | None]:
+        """The kind of failure, and the limit that the task hit, if it hit one that is known."""
         if (task := self._tasks.pop(event.task, None)) is None:
-            return None
-        if event.state is TaskState.SUCCEEDED and task.peaks:
-            self._safe_bytes = max(self._safe_bytes, task.peaks[-1][1])
-        if event.failure in task.limits:
-            self._hits[event.failure, task.limits[event.failure]] += 1
-            return task.limits[event.failure]
-        return None
+            return event.kind, None
+        kind, peak_bytes = event.kind, task.peaks[-1][1] if task.peaks else 0.0
+        if event.state is TaskState.SUCCEEDED:
+            self._safe_bytes = max(self._safe_bytes, peak_bytes)
+        if kind is Failure.KILLED:
+            used = {Failure.TIME_LIMIT: age_s, Failure.MEMORY: peak_bytes}
+            kind = next((one for one in used if used[one] >= AT_LIMIT[one] * task.limits.get(one, math.inf)), kind)
+        if kind not in task.limits:
+            return kind, None
+        self._hits[kind, task.limits[kind]] += 1
+        return kind, task.limits[kind]
 
     def check_times(self, forecast: RunTimeForecast, now: float) -> list[Alert]:
         ids = self._job.running.ids
@@ -136,7 +140,7 @@ class LimitWatcher:
         )
 
 
-ADVICE = {Failure.TIME_LIMIT: "ask for more time", Failure.MEMORY: "ask for more memory"}
+ADVICE = {Failure.TIME_LIMIT: "ask for more time", Failure.MEMORY: "ask for more memory", Failure.KILLED: WHY_KILLED}
 
 
 def needed(limit: float, expected: float = 0.0) -> float:

@@ -78,15 +78,16 @@ class JobWatcher:
         return flag.age_s / checkpoint.forecast.model.typical_s if flag.cause is Cause.DATA_SKEW else None
 
     def _end(self, event: TaskEnd) -> Alert | None:
-        job, kind = self.job, event.kind
-        machine = job.machine_of(event.task) if kind and job.is_active(event.task) else None
+        job = self.job
         was_active = job.is_active(event.task)
+        has_failed = was_active and event.kind is not None
+        machine, age_s = (job.machine_of(event.task), job.age_s(event.task, event.time)) if has_failed else (None, None)
         job.apply(event)
         if not was_active or job.is_active(event.task):
             return None
         self.items.pop(event.task, None)
         self._upstream_ratios.pop(event.task, None)
-        limit = self._limits.end(event)
+        kind, limit = self._limits.end(event, age_s or 0.0)
         if kind is None:
             return None
         return Alert(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jobcast.core.alerts import Alert, Topic
 from jobcast.core.durations import format_duration
 from jobcast.core.errors import JobcastError
+from jobcast.core.failures import Failure
 from jobcast.core.flags import Cause, Flag, JobStatus, flag_row
 from jobcast.core.task_events import Event, TaskEnd
 from jobcast.core.task_feeds import Poll, Remedies
@@ -201,6 +202,9 @@ class WatchSession:
             if alert.event is Topic.FAILURE and alert.task:
                 self.outcomes.by_job[alert.job].failed[alert.task] = alert.kind
         for alert in (*self._monitor.take_alerts(), *engine_alerts):
+            failed = self.outcomes[alert.job].failed
+            if alert.event is Topic.FAILURE and alert.task and failed.get(alert.task) is Failure.KILLED:
+                failed[alert.task] = alert.kind  # The monitor knows whether it was at a limit.
             command = remedies.for_alert(alert) if remedies else None
             notices.append(Notice(alert, self.name(alert.job, alert.task or ""), command))
         return sorted(notices, key=lambda notice: notice.about.time)
