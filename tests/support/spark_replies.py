@@ -18,11 +18,13 @@ def task(task_id, start, ran_s=1.0, status="SUCCESS", **more):
 
 
 class FakeSpark:
-    """One application with one stage. A test changes `tasks` and the rest between polls."""
+    """One application with one active stage. A test changes `tasks` and the rest between polls."""
 
     def __init__(self):
         self.tasks, self.size, self.status, self.completed = [], 10, "ACTIVE", False
         self.applications = ["app-1"]
+        self.ended_stages = 0
+        """Further stages, each of one task."""
         self.instead = None
         """A status, headers and a body to answer everything with."""
         self.authorizations = []
@@ -62,12 +64,14 @@ class FakeSpark:
         attempts = [{"startTimeEpoch": 1, "lastUpdatedEpoch": 1, "completed": self.completed}]
         stage = {"status": self.status, "stageId": 0, "attemptId": 0, "numTasks": self.size, "name": "count"}
         tasks = [each for each in self.tasks if "status" not in query or each["status"] == "RUNNING"]
+        ended = [stage | {"status": "COMPLETE", "stageId": n + 1, "numTasks": 1} for n in range(self.ended_stages)]
         replies = {
+            **{f"/app-1/stages/{each['stageId']}/0/taskList": [task(0, 1e9)] for each in ended},
             "": [{"id": name, "attempts": attempts} for name in self.applications],
             "/app-1": {"id": "app-1", "attempts": attempts},
             "/app-1/environment": {"sparkProperties": [["spark.master", "yarn"], ["spark.my.secret", "x"]]},
             "/app-1/executors": [],
-            "/app-1/stages": [stage],
+            "/app-1/stages": [stage] if query.get("status") == "active" else [stage, *ended],
             "/app-1/stages/0/0/taskList": tasks[int(query.get("offset", 0)) :][: int(query.get("length", 20))],
         }
         reply = replies.get(parts.path.removeprefix("/api/v1/applications"))

@@ -98,6 +98,14 @@ def test_a_retry_is_a_new_attempt_and_a_copy_that_wins_ends_the_original(spark):
     assert [story(poll) for poll in polls] == [[]]
 
 
+def test_a_stage_shorter_than_a_poll_is_seen_among_hundreds(spark):
+    spark.ended_stages, polls = 300, polls_of(spark.url)
+    assert not next(polls).events
+    spark.ended_stages += 2
+    assert [event.job for event in next(polls).events if isinstance(event, TaskEnd)] == ["stage-301.0", "stage-302.0"]
+    assert not next(polls).events
+
+
 def test_only_a_heartbeat_gives_a_sample_and_it_has_no_cpu_time(spark):
     polls, samples = polls_of(spark.url), []
     for ran_s, records in enumerate([0, 5, 5, 9]):

@@ -24,7 +24,6 @@ GIVE_UP_AFTER_S = 900.0
 _LISTENER_LAG_S = 0.2
 """Spark's listener learns of an event a little after it happens."""
 _PAUSE_PER_BUSY = 4.0
-_FEW_STAGES = 100
 _ROWS_PER_POLL = 5000
 _ROWS_PER_REQUEST = 100
 _ENDED = ("COMPLETE", "FAILED")
@@ -49,7 +48,7 @@ class SparkFeed:
         """Those not yet read to their end, by job."""
         self._api = SparkApi(target, options.authorization)
         self._interval_s = options.interval_s
-        self._is_history = self._is_complete = self._is_behind = self._has_many_stages = False
+        self._is_history = self._is_complete = self._is_behind = False
         self._done: set[str] = set()
         self._cores: dict[str, int | None] = {}
         self._warm_ups = WarmUps()
@@ -144,8 +143,7 @@ class SparkFeed:
         for executor in self._api.executors():
             if executor.completed_tasks:
                 self._warm_ups.ended(executor.id, -math.inf)
-        self._done = {_job(stage) for stage in self._api.stages(active_only=False) if stage.status in _ENDED}
-        self._has_many_stages = len(self._done) > _FEW_STAGES
+        self._done = {_job(stage) for stage in self._api.stages() if stage.status in _ENDED}
         return [f"stages that had ended before the watch began are left out: {len(self._done):,}"] if self._done else []
 
     def _look(self, found: _Found) -> None:
@@ -172,9 +170,8 @@ class SparkFeed:
         self._seen_until = max(self._seen_until, min(known_until, unread_from))
 
     def _list_stages(self, found: _Found) -> None:
-        """A long list is dear to the driver, so then only active stages are asked for, and brief ones go unseen."""
-        stages = self._api.stages(active_only=self._has_many_stages)
-        self._has_many_stages |= len(stages) > _FEW_STAGES and not self._is_history
+        """Ended ones too, since a stage may begin and end between two polls."""
+        stages = self._api.stages()
         listed = {_job(stage): stage for stage in sorted(stages, key=_submitted) if stage.status in ("ACTIVE", *_ENDED)}
         for job, follower in list(self.stages.items()):
             try:

@@ -90,8 +90,8 @@ class SparkApi:
     def executors(self) -> list[Executor]:
         return self._about("executors", list[Executor])
 
-    def stages(self, *, active_only: bool) -> list[Stage]:
-        return self._about("stages?status=active" if active_only else "stages", list[Stage])
+    def stages(self) -> list[Stage]:
+        return self._about("stages", list[Stage])
 
     def stage(self, stage: Stage) -> Stage:
         return self._about(f"stages/{stage.stage_id}/{stage.attempt_id}?details=false", Stage)
