@@ -1,5 +1,7 @@
 """Where the clients send their tokens, and what they say to a service of another release."""
 
+import itertools
+import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,7 +21,7 @@ from tests.support.web import PENDING, TOKENS
 
 @contextmanager
 def stub(status, body=b"{}", **headers):
-    """Gives its port, and the list of the `Authorization` headers that it gets."""
+    """Gives its port, and the `Authorization` headers that it gets. `body` may be a function of the path."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -30,7 +32,7 @@ def stub(status, body=b"{}", **headers):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(body(self.path) if callable(body) else body)
 
         do_GET = do_POST = answer  # noqa: N815
 
@@ -67,6 +69,23 @@ def test_a_token_follows_no_redirect_and_leaves_loopback_through_no_proxy(monkey
         with pytest.raises(UnavailableError, match="307"):
             sender(f"127.0.0.1:{port}", "oak", "b")(b"")
     assert (seen, leaked) == (["Bearer a", "Bearer b"], [])
+
+
+def test_the_waiting_jobs_are_of_one_moment_though_the_queue_moves_between_pages(url):
+    row = httpx.get(f"{url}/api/v1/systems/oak/jobs/{PENDING}", trust_env=False).json()
+
+    def waiting(moments):
+        def page(path):  # At each moment one job has started, and one has come.
+            moment, offset = next(moments), int(httpx.URL(path).params.get("offset", 0))
+            jobs = [row | {"job": str(job), "as_of": moment} for job in range(moment, moment + 5)]
+            return json.dumps({"total": 5, "offset": offset, "jobs": jobs[offset : offset + 2]}).encode()
+
+        with stub(200, page) as (port, _):
+            return [job.job for job in jobcast.Client(f"127.0.0.1:{port}").waiting("oak")]
+
+    assert waiting(itertools.chain([0], itertools.repeat(1))) == list("12345")
+    with pytest.raises(UnavailableError, match="changes faster"):
+        waiting(itertools.count())
 
 
 def test_a_command_and_a_service_of_different_releases_say_to_upgrade(url):

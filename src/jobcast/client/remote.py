@@ -18,6 +18,7 @@ from jobcast.core.requests import Request
 from jobcast.core.statuses import QueueStatus, SystemStatus, TrackRecord
 
 Result = TypeVar("Result")
+_LISTING_TRIES = 5
 
 
 class RefusedError(JobcastError):
@@ -121,16 +122,21 @@ class Client:
     def waiting(
         self, system: str, *, queue: str | None = None, search: str = "", mine: bool = False, confidence: float = 0.9
     ) -> Iterator[JobForecast]:
-        """The waiting jobs in queue order, fetched a page at a time. If the queue moves meanwhile, some are missed."""
-        path, offset, seen = f"systems/{segment(system)}/jobs", 0, set[str]()
+        """The waiting jobs in queue order, all as of one moment."""
+        path = f"systems/{segment(system)}/jobs"
         filters: dict[str, Any] = {"queue": queue, "search": search, "mine": mine, "confidence": confidence}
-        while True:
-            page = self._call(WaitingJobs, path, offset=offset, **filters)
-            yield from (job for job in page.jobs if job.job not in seen)
-            seen.update(job.job for job in page.jobs)
-            offset += len(page.jobs)
-            if not page.jobs or offset >= page.total:
+        for _ in range(_LISTING_TRIES):
+            first = self._call(WaitingJobs, path, **filters)
+            jobs = list(first.jobs)
+            while len(jobs) < first.total:
+                page = self._call(WaitingJobs, path, offset=len(jobs), **filters)
+                if not (jobs and page.jobs) or (page.total, page.jobs[0].as_of) != (first.total, jobs[0].as_of):
+                    break  # The service has refreshed, and places in the list have shifted.
+                jobs += page.jobs
+            else:
+                yield from jobs
                 return
+        raise UnavailableError(f"the queue of {system} changes faster than it can be listed; ask for one queue")
 
     def job(self, system: str, job: str | int, *, confidence: float = 0.9, by: float | None = None) -> JobForecast:
         """The forecasts of one job. With `by`, each moment also has the chance that it has happened by then."""
