@@ -82,10 +82,8 @@ class WatchedJobs:
         return time.thread_time() + PATIENCE_S
 
     def picture(self, job: StoredJob, deadline: float | None = None) -> Picture:
-        """The job as it stands. Unless its sender says how far it has seen, its clock runs on while it is silent."""
-        clock = job.latest or 0.0
-        if not job.is_full:
-            clock = clock + max(self._clock() - job.heard_at, 0) // 1 if job.seen_until is None else job.seen_until
+        """The job as far as its sender has told. Silence shows nothing: a task's end may not be posted yet."""
+        clock = (job.latest or 0.0) if job.is_full or job.seen_until is None else job.seen_until
         deadline = self.deadline() if deadline is None else deadline
         with self._turn:
             return self._picture(job, clock, deadline)

@@ -45,7 +45,6 @@ def standing_of(job: StoredJob, status: JobStatus, now: float) -> Standing:
         return Standing(WatchedState.SUSPENDED)
     if silent_s > max(_LOST_AFTER_S, usual_silence_s):
         return Standing(WatchedState.LOST)
-    unseen_s = silent_s * keeps_clock
-    if status.finish is None or status.finish.high - status.time + MINUTE_S < unseen_s:
+    if status.finish is None or status.finish.high - status.time + MINUTE_S < silent_s:
         return Standing(WatchedState.RUNNING)
-    return Standing(WatchedState.RUNNING, Interval(*(max(end - status.time - unseen_s, 0) for end in status.finish)))
+    return Standing(WatchedState.RUNNING, Interval(*(max(end - status.time - silent_s, 0) for end in status.finish)))
