@@ -2,23 +2,26 @@
 
 import json
 import math
+import os
+import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Self
+from pathlib import Path
+from typing import IO, Self
 from urllib.parse import urlencode
 
 from jobcast.client.transport import Reply, Transport
 from jobcast.core.errors import JobcastError, UnavailableError, UsageError
-from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskSample, TaskStart
+from jobcast.core.task_events import Event, JobSize, TaskEnd, TaskStart
 from jobcast.core.task_feeds import Poll
 from jobcast.core.text import counted
 from jobcast.core.watched import EVENTS_PATH, MAX_BYTES, MAX_JOBS
 from jobcast.io.events.event_lines import LONGEST_NAME, line_of
 
-BACKLOG_BYTES = 32 * 1024**2
+BACKLOG_BYTES = 1024**3
+"""Twice what a service keeps for one token by default."""
 _MAX_RUN_LENGTH = 200
 _PAUSE_S, _MAX_PAUSE_S = 1.0, 30.0
 _MAX_GIVEN_UP = 10_000
@@ -34,10 +37,46 @@ class _OpenJob:
     title: str | None = None
 
 
-class EventSender:
-    """While the service is away, events wait in memory. Samples may fill half of the backlog, and are dropped after.
+class _Spool:
+    """Lines, first in and first out, in a private file that has no name and so is never left behind."""
 
-    Once a start or an end finds no room, nothing more of its job is sent: a lost end would look like a task that hangs.
+    def __init__(self, max_bytes: int) -> None:
+        self.lines = 0
+        self._max_bytes, self._start, self._end = max_bytes, 0, 0
+        self._file: IO[bytes] | None = None
+
+    def add(self, line: bytes) -> bool:
+        """False if there is no room, here or on the disk."""
+        if len(line) <= min(self._max_bytes - self._end, MAX_BYTES):
+            with suppress(OSError):
+                self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                if os.pwrite(self._file.fileno(), line, self._end) == len(line):
+                    self.lines, self._end = self.lines + 1, self._end + len(line)
+                    return True
+        return False
+
+    def first_post(self) -> bytes:
+        """As many whole lines as one post may hold, whichever jobs they name."""
+        text = (
+            os.pread(self._file.fileno(), min(self._end - self._start, MAX_BYTES), self._start) if self._file else b""
+        )
+        return text.removesuffix(text.split(b"\n", MAX_JOBS)[-1])
+
+    def remove(self, post: bytes) -> None:
+        self.lines, self._start = self.lines - post.count(b"\n"), self._start + len(post)
+        if self.lines <= 0:
+            self.clear()
+
+    def clear(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self.lines, self._start, self._end = None, 0, 0, 0
+
+
+class EventSender:
+    """While the service is away, events wait on the disk. Those that still do at the end are left there, to be posted.
+
+    Once an event finds no room, nothing more of its job is sent: a lost end would look like a task that hangs.
     """
 
     def __init__(
@@ -50,9 +89,7 @@ class EventSender:
         label = "".join(filter(str.isprintable, run))[:_MAX_RUN_LENGTH]
         self._path = f"{self._transport.prefix}{EVENTS_PATH}?{urlencode({'run': label})}"
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/jsonl"}
-        self._max_bytes, self._closing_s = backlog_bytes, closing_s
-        self._backlog: deque[bytes] = deque()
-        self._held_bytes = self._dropped = 0
+        self._backlog, self._closing_s, self._dropped = _Spool(backlog_bytes), closing_s, 0
         self._open: dict[str, _OpenJob] = {}
         self._given_up: dict[str, None] = {}
         self._remarks: deque[str] = deque(maxlen=100)
@@ -71,13 +108,15 @@ class EventSender:
         self._closing.set()
         self._thread.join(self._closing_s)
         with self._turn:
-            if lost := self._dropped + len(self._backlog):
+            if self._backlog.lines:
+                self._save_backlog()
+            if lost := self._dropped + self._backlog.lines:
                 self._remarks.append(f"{counted(lost, 'line')} of events did not reach {self._transport.url}")
             self._backlog.clear()
 
     def send(self, poll: Poll) -> None:
         with self._turn:
-            is_behind, active = bool(self._backlog), {event.job for event in poll.events}
+            is_behind, active = bool(self._backlog.lines), {event.job for event in poll.events}
             for event in poll.events:
                 self._hold_event(event)
             for event in sorted((one for one in poll.events if isinstance(one, TaskStart | TaskEnd)), key=_order):
@@ -96,16 +135,21 @@ class EventSender:
         """Those that are new since the last call."""
         return [self._remarks.popleft() for _ in range(len(self._remarks))]
 
+    def _save_backlog(self) -> None:
+        with suppress(OSError):  # What cannot be saved is counted as lost.
+            folder, number = Path(tempfile.mkdtemp(prefix="jobcast-events-")), 0
+            target = self._transport.url + self._path.removeprefix(self._transport.prefix)
+            self._remarks.append(f"some events are not sent yet; post each file in {folder} to {target}")
+            while post := self._backlog.first_post():
+                (folder / f"{(number := number + 1):06}.jsonl").write_bytes(post)
+                self._backlog.remove(post)
+
     def _hold_event(self, event: Event) -> None:
-        is_sample = isinstance(event, TaskSample)
-        if event.job not in self._given_up and self._hold(line_of(event), 0.5 if is_sample else 1):
+        if event.job not in self._given_up and self._hold(line_of(event)):
             job = self._open.setdefault(event.job, _OpenJob())
             job.latest = job.latest if isinstance(event, JobSize) else max(job.latest, event.time)
             return
         self._dropped += 1
-        if is_sample:
-            self._say_once("samples", "the backlog for the service is half full, so samples are left out of it")
-            return
         self._say_once("jobs", "the backlog for the service is full, so it will hear no more of some jobs")
         self._open.pop(event.job, None)
         self._given_up[event.job] = None
@@ -119,19 +163,15 @@ class EventSender:
         ):
             job.told_until = time
 
-    def _hold(self, line: dict[str, object], share: float = 1) -> bool:
-        text = json.dumps(line, separators=(",", ":"), default=float).encode() + b"\n"
-        if fits := self._held_bytes + len(text) <= share * self._max_bytes and len(text) <= MAX_BYTES:
-            self._backlog.append(text)
-            self._held_bytes += len(text)
-        return fits
+    def _hold(self, line: dict[str, object]) -> bool:
+        return self._backlog.add(json.dumps(line, separators=(",", ":"), default=float).encode() + b"\n")
 
     def _work(self) -> None:
         pause_s = _PAUSE_S
         while True:
             is_last = self._closing.wait(pause_s)
             try:
-                while batch := list(self._batch()):
+                while batch := self._batch():
                     self._post(batch)
             except JobcastError as error:
                 self._say_once("away", f"{error}; its events are held, and the watch goes on")
@@ -141,16 +181,12 @@ class EventSender:
             if is_last:
                 return
 
-    def _batch(self) -> Iterator[bytes]:
+    def _batch(self) -> bytes:
         with self._turn:
-            lines, size_bytes = list(islice(self._backlog, MAX_JOBS)), 0
-        for line in lines:
-            if (size_bytes := size_bytes + len(line)) > MAX_BYTES:
-                return
-            yield line
+            return self._backlog.first_post()
 
-    def _post(self, batch: list[bytes]) -> None:
-        reply = self._transport.send(self._path, b"".join(batch), self._headers)
+    def _post(self, batch: bytes) -> None:
+        reply = self._transport.send(self._path, batch, self._headers)
         answer, url = _answer(reply), self._transport.url
         cause = "".join(filter(str.isprintable, str(answer.get("error", reply.reason))))[:200]
         if reply.status in (400, 413, 422):  # These lines would fare no better next time.
@@ -165,9 +201,8 @@ class EventSender:
             self._said.discard("away")
             self._remarks.append(f"{url} takes events again")
         with self._turn:
-            for _ in range(min(len(batch), len(self._backlog))):
-                self._held_bytes -= len(self._backlog.popleft())
-            self._dropped += len(batch) * (reply.status != 200)
+            self._backlog.remove(batch)
+            self._dropped += batch.count(b"\n") * (reply.status != 200)
 
     def _say_once(self, topic: str, remark: str) -> None:
         if topic not in self._said:

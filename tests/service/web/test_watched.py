@@ -3,7 +3,9 @@
 import json
 import math
 import random
+import re
 import socket
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -303,10 +305,9 @@ def test_the_sender_holds_events_while_the_service_is_away_and_keeps_its_clock(s
     assert ["again" in remark for remark in sender.remarks()] == [True]
 
 
-def test_a_full_backlog_drops_samples_first_and_then_whole_jobs(url, web):
+def test_a_full_backlog_gives_up_whole_jobs_and_says_so(url, web):
     sender = EventSender(url, WATCH_TOKENS["bob"], "full", backlog_bytes=4000, closing_s=60)
     sender.send(hanging_poll("first"))
-    sender.send(Poll(events=[TaskSample("first", "0", 112 + second, {"x": 1}) for second in range(500)]))
     sender.send(Poll(events=[TaskEnd("first", "0", 700)], seen_until=701))
     sender.send(hanging_poll("second"))
     with sender:
@@ -314,10 +315,31 @@ def test_a_full_backlog_drops_samples_first_and_then_whole_jobs(url, web):
     jobs, remarks = sent(web, "full"), " ".join(sender.remarks())
     assert jobs["first"]["succeeded"] == 20
     assert jobs["second"]["succeeded"] < 19
-    assert all(words in remarks for words in ("samples are left out", "no more of some jobs", "did not reach"))
+    assert all(words in remarks for words in ("no more of some jobs", "did not reach"))
 
 
-def test_a_service_that_never_answers_or_refuses_the_token_stops_nothing(url):
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def test_a_long_outage_loses_nothing_though_it_outlasts_the_watch(scratch):
+    samples = [TaskSample("j", "0", second, {"x" * 900: 1}) for second in range(40_000)]  # 37 MiB.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with EventSender(f"127.0.0.1:{closed.getsockname()[1]}", "token", "long", closing_s=60) as sender:
+            sender.send(Poll(events=[TaskStart("j", "0", 0), *samples, TaskEnd("j", "0", 40_000)]))
+    (folder,) = scratch.iterdir()
+    posts = [path.read_bytes() for path in sorted(folder.iterdir())]
+    kinds = [json.loads(line)["event"] for post in posts for line in post.splitlines()]
+    assert kinds == ["start", *["sample"] * len(samples), "end", "clock"]
+    assert all(len(post) <= MAX_BYTES and post.count(b"\n") <= MAX_LINES for post in posts)
+    assert folder.stat().st_mode & 0o077 == 0
+    assert re.search(rf"{folder} to http://127.0.0.1:\d+{EVENTS_PATH}\?run=long$", sender.remarks()[-1])
+
+
+def test_a_service_that_never_answers_or_refuses_the_token_stops_nothing(url, scratch):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         began = time.monotonic()
         with EventSender(f"127.0.0.1:{mute.getsockname()[1]}", "token", "", closing_s=0.1) as sender:
@@ -325,7 +347,7 @@ def test_a_service_that_never_answers_or_refuses_the_token_stops_nothing(url):
         assert time.monotonic() - began < 20  # A request waits for 30 s.
     with EventSender(url, "wrong", "", closing_s=60) as refused:
         refused.send(hanging_poll("j"))
-    assert "did not reach" in sender.remarks()[0]
+    assert "not sent yet" in sender.remarks()[0]
     assert "needs a watch token (401)" in refused.remarks()[0]
     with pytest.raises(UsageError):
         EventSender(url, "two\nlines", "")
