@@ -118,7 +118,7 @@ def test_failures_limits_and_suspensions_are_told_as_they_happen_also_by_a_servi
     assert [line.strip() for line in watching.output if "flagged:" not in line][-7:] == [
         f"job {array} (a|b): 5 of 9 done, 4 failed{', 1 flagged' * ('flagged' in ''.join(watching.output))}",
         "ended in an error: 2",
-        "ran out of memory: 4",
+        "was killed: 4",
         "was cancelled: 7",
         "hit the time limit: 5",
         "To submit again: --array=2,4,5,7,10",
