@@ -113,7 +113,8 @@ def test_every_job_is_there_once_after_a_kill_and_restarts_of_both_servers(datab
         assert (service.process.returncode, len(family), all(map(is_gone, family))) == (0, 3, True)
         assert store.jobs("oak").select(TIMES).equals(expected)
     logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
-    assert "a bad message was dropped" in logs
+    assert "jobcast.oak:unused" in logs
+    assert broker.undelivered("jobcast.oak:unused") >= 1  # It may have come twice.
     assert broker.password not in logs
 
 

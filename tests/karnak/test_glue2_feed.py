@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobcast.core.errors import InputError
+from jobcast.core.errors import InputError, UnavailableError
 from jobcast.karnak.glue2.archive import archive_messages, read_message
 from jobcast.karnak.glue2.file_feed import FileFeed
 from jobcast.service.archive.states import latest_state
@@ -113,11 +113,33 @@ def test_a_bad_message_is_refused_and_not_taken_for_an_empty_queue(body):
         read_message("oak", body, T)
 
 
-def test_a_message_that_trips_up_the_archiver_is_dropped_alone(store, caplog):
+def test_a_message_that_trips_up_the_archiver_is_given_back_alone(store):
     good = read_message("oak", glue2.event(JOBS[3], T + 650)[2], T + 650)
     bad = replace(good, observations=[replace(good.observations[0], job="5", submit="noon")])
-    archive_messages(store, "oak", [bad, good])
-    assert (stored(store), caplog.messages) == ([JOBS[3]], ["a bad message was dropped"])
+    assert archive_messages(store, "oak", [bad, good]) == [bad]
+    assert stored(store) == [JOBS[3]]
+
+
+def test_undated_events_that_find_no_room_are_set_aside_whole_or_else_nothing_is_stored(store):
+    def undated(job, at, **change):
+        body = json.loads(glue2.event(job, at, without=["SubmissionTime"])[2]) | change
+        return read_message("oak", json.dumps(body).encode(), T + 10**6)
+
+    def refuse(bodies, cause):
+        raise UnavailableError("the broker is away")
+
+    first = [undated(job, T + at) for job, at in zip(JOBS, (700, 800, 400, 700), strict=False)]
+    first += [undated(JOBS[0] | {"job": state}, T + 700, State=["ipf:failed", state]) for state in ("timeout", "x")]
+    first += [undated(JOBS[3] | {"job": "h", "held": True}, T + 700)]
+    others = replace(first[0], observations=[replace(first[0].observations[0], job=f"x{n}") for n in range(10_000)])
+    archive_messages(store, "oak", first)
+    with pytest.raises(UnavailableError):
+        archive_messages(store, "oak", [others], refuse)
+    kept = []
+    archive_messages(store, "oak", [others], lambda bodies, cause: kept.extend(bodies))
+    assert {read_message("oak", body, T + 10**6).observations[0] for body in kept} == {
+        message.observations[0] for message in first
+    }
 
 
 def test_what_another_release_put_by_does_not_stop_the_feed(store, caplog):

@@ -129,5 +129,29 @@ def _observation(activity: _Activity) -> Observation:
     )
 
 
+def undated_event(seen: Observation) -> bytes:
+    """An event without a time of submission, from which `activities_of` reads the same again."""
+    general = "held" if seen.held else next((name for name, state in _STATES.items() if state == seen.state), "")
+    seen_at, start, end = (
+        datetime.fromtimestamp(at, UTC) if at else None for at in (seen.seen_at, seen.start, seen.end)
+    )
+    activity = _Activity(
+        job=seen.job,
+        state=[general, seen.state.value],
+        urn=f"urn:glue2:ComputingActivity:{seen.job}.{seen.system}",
+        creation_time=seen_at,
+        start_time=start,
+        end_time=end,
+        queue=seen.queue,
+        name=seen.name,
+        local_owner=seen.user,
+        user_domain=seen.account,
+        requested_slots=seen.cpus,
+        requested_total_wall_time=seen.limit_s and seen.cpus and seen.limit_s * seen.cpus,
+        waiting_position=seen.position,
+    )
+    return msgspec.json.encode(activity)
+
+
 def epoch_s(time: datetime | None) -> float | None:
     return None if time is None or time.year <= 1970 else time.replace(tzinfo=time.tzinfo or UTC).timestamp()

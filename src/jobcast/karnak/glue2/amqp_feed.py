@@ -5,6 +5,8 @@ import logging
 import ssl
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from functools import partial
 
 import aio_pika
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
@@ -12,12 +14,13 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotF
 
 from jobcast.core.errors import InputError, UnavailableError
 from jobcast.karnak.glue2.activities import Activities
-from jobcast.karnak.glue2.archive import Message, archive_messages, read_message
+from jobcast.karnak.glue2.archive import Message, SetAside, archive_messages, read_message
 from jobcast.service.background.feeds import Feed
 from jobcast.service.settings import Broker
 
 BINDINGS = {"glue2.computing_activities": "{}", "glue2.computing_activity": "*.*.#.{}", "glue2.compute": "{}"}
 MAX_MESSAGE_BYTES = 128 * 1024**2
+_UNUSED_BYTES = 1024**3
 _UNACKNOWLEDGED = 32
 _PATIENCE_S = 15
 
@@ -44,6 +47,7 @@ class AmqpFeed(Feed):
             tag = await queue.consume(inbox.put)
             consumers = (await channel.get_underlay_channel()).consumers  # type: ignore[attr-defined]
             log.info("listening to the broker", extra={"system": self.system, "queue": queue.name})
+            set_aside = partial(_set_aside, asyncio.get_running_loop(), connection, f"{queue.name}:unused")
             while not self.stop.is_set():
                 if channel.is_closed or tag not in consumers:
                     raise ConnectionError("it has closed the connection or deleted the queue")
@@ -52,7 +56,7 @@ class AmqpFeed(Feed):
                 except TimeoutError:
                     continue
                 batch += [inbox.get_nowait() for _ in range(inbox.qsize())]
-                await asyncio.to_thread(self._archive, batch)
+                await asyncio.to_thread(self._archive, batch, set_aside)
                 await batch[-1].ack(multiple=True)
 
     async def _bind(self, connection: AbstractConnection, queue: str) -> None:
@@ -69,20 +73,20 @@ class AmqpFeed(Feed):
         if missing:
             log.warning("the broker lacks exchanges", extra={"system": self.system, "cause": ", ".join(missing)})
 
-    def _archive(self, batch: Sequence[AbstractIncomingMessage]) -> None:
-        system, events = self.system, list[Message]()
+    def _archive(self, batch: Sequence[AbstractIncomingMessage], set_aside: SetAside) -> None:
+        read: list[tuple[Message, bytes]] = []
         for delivery in batch:
             try:
                 if len(delivery.body) > MAX_MESSAGE_BYTES:
                     raise InputError("GLUE2 message", f"it is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
-                message = read_message(system, delivery.body, time.time())
+                message = read_message(self.system, delivery.body, time.time())
             except InputError as error:
-                log.warning("a bad message was dropped", extra={"system": system, "cause": error.cause})
+                set_aside([delivery.body], error.cause)
                 continue
             if not self._is_anothers(delivery.routing_key or "", message):
-                events.append(message)
-        if events:
-            archive_messages(self.store, system, events)
+                read.append((message, delivery.body))
+        if read and (bad := archive_messages(self.store, self.system, [message for message, _ in read], set_aside)):
+            set_aside([body for message, body in read if message in bad], "it cannot be stored")
 
     def _is_anothers(self, routing_key: str, message: Message) -> bool:
         """An event's key is JOB.USER.SYSTEM, and all three may hold dots, so `oak.org` also hears `gpu.oak.org`."""
@@ -90,6 +94,28 @@ class AmqpFeed(Feed):
             return False
         named = message.observations[0].system
         return len(named) > len(self.system) and routing_key.endswith(f".{named}")
+
+
+def _set_aside(
+    loop: asyncio.AbstractEventLoop, connection: AbstractConnection, queue: str, bodies: list[bytes], cause: str
+) -> None:
+    """From the thread that archives. It returns once the broker has confirmed them."""
+
+    async def publish() -> None:
+        async with connection.channel() as channel:
+            await channel.declare_queue(queue, durable=True, arguments={"x-max-length-bytes": _UNUSED_BYTES})
+            for body in bodies:
+                message = aio_pika.Message(
+                    body, headers={"cause": cause}, delivery_mode=aio_pika.DeliveryMode.PERSISTENT
+                )
+                await channel.default_exchange.publish(message, queue)
+
+    facts = {"queue": queue, "messages": len(bodies), "cause": cause}
+    try:
+        asyncio.run_coroutine_threadsafe(asyncio.wait_for(publish(), 4 * _PATIENCE_S), loop).result()
+    except (AMQPError, ChannelInvalidStateError, OSError, CancelledError) as error:
+        raise UnavailableError(f"cannot keep an unusable message in the broker's queue {queue}: {error!r}") from None
+    log.warning("unusable messages were set aside on the broker", extra=facts)
 
 
 async def _connect(broker: Broker) -> AbstractConnection:

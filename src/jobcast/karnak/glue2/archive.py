@@ -5,7 +5,7 @@ Each rule compares a message's own time with the times that are stored.
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -17,7 +17,7 @@ from jobcast.core.jobs import JOB_SCHEMA, JobState
 from jobcast.core.reading import ReadOptions
 from jobcast.io.parsing.json_records import json_records, looks_like_json
 from jobcast.io.parsing.source import Source
-from jobcast.karnak.glue2.activities import Activities, Observation, activities_of
+from jobcast.karnak.glue2.activities import Activities, Observation, activities_of, undated_event
 from jobcast.karnak.glue2.attempts import Attempt, merge
 from jobcast.karnak.glue2.limits import limits_of
 from jobcast.service.archive.listings import HEARD, QUEUE_LIMITS, QUEUE_ORDER, QueueLimits, unpacked
@@ -32,6 +32,8 @@ _MAX_ID_LENGTH = 200
 log = logging.getLogger(__name__)
 
 Message = Activities | QueueLimits
+SetAside = Callable[[list[bytes], str], None]
+"""Keeps messages that are of no use now, given with the cause."""
 
 
 def read_message(system: str, body: bytes, arrived_at: float) -> Message:
@@ -62,31 +64,39 @@ def _is_sound(job: Observation, arrived_at: float) -> bool:
     return has_id and latest < arrived_at + DAY_S and (job.limit_s or 0) >= 0 and abs(job.position or 0) < 2**31
 
 
-def archive_messages(store: Store, system: str, messages: Sequence[Message]) -> None:
-    """All or nothing, except that a message which trips up the archiver is dropped: it would stop all after it."""
+def archive_messages(
+    store: Store, system: str, messages: Sequence[Message], set_aside: SetAside | None = None
+) -> list[Message]:
+    """All or nothing, but for messages that trip up the archiver and would stop all after them. It gives those back."""
     try:
-        _archive_together(store, system, messages)
+        _archive_together(store, system, messages, set_aside)
     except JobcastError:
         raise
     except Exception:
-        if len(messages) == 1:
-            log.exception("a bad message was dropped", extra={"system": system})
-            return
-        for message in messages:
-            archive_messages(store, system, [message])
+        if len(messages) > 1:
+            return [bad for message in messages for bad in archive_messages(store, system, [message], set_aside)]
+        log.exception("a message cannot be stored", extra={"system": system})
+        return list(messages)
+    return []
 
 
-def _archive_together(store: Store, system: str, messages: Sequence[Message]) -> None:
+def _archive_together(store: Store, system: str, messages: Sequence[Message], set_aside: SetAside | None) -> None:
     activities = [message for message in messages if isinstance(message, Activities)]
     events = [message for message in activities if not message.is_snapshot]
     with store.changing(system) as change:
         for limits in (message for message in messages if isinstance(message, QueueLimits)):
             _keep_if_newer(change, QUEUE_LIMITS, limits, limits.time)
+        overdue = []
         if events:  # Together they cost hardly more than one.
             observations = [observation for event in events for observation in event.observations]
-            _archive_activities(change, system, Activities(min(event.time for event in events), False, observations))
+            together = Activities(min(event.time for event in events), False, observations)
+            overdue += _archive_activities(change, system, together)
         for snapshot in (message for message in activities if message.is_snapshot):
-            _archive_activities(change, system, snapshot)
+            overdue += _archive_activities(change, system, snapshot)
+        if overdue and set_aside:  # Before the commit, which forgets them.
+            set_aside(list(map(undated_event, overdue)), "it has no time of submission, and its job is unknown")
+        elif overdue:
+            log.warning("events of unknown jobs were left out", extra={"system": system, "events": len(overdue)})
         if activities:
             _keep_if_newer(change, HEARD, None, max(message.time for message in activities))
 
@@ -96,13 +106,13 @@ def _keep_if_newer(change: SystemTransaction, name: str, value: object, time: fl
         change.save_blob(name, Blob(msgspec.msgpack.encode(value), time))
 
 
-def _archive_activities(change: SystemTransaction, system: str, message: Activities) -> None:
+def _archive_activities(change: SystemTransaction, system: str, message: Activities) -> list[Observation]:
     order = change.blob(QUEUE_ORDER)
     last_snapshot = order.saved_at if order else None
     observations = message.observations
     if message.is_snapshot:  # Sites may hide the time of submission, and then the first sight of a job stands for it.
         observations = _with_submissions(change, observations)
-    _merge(change, system, observations)
+    overdue = _merge(change, system, observations)
     if message.is_snapshot and message.time >= (last_snapshot or 0):
         listed = [one.job for one in sorted(observations, key=lambda one: one.position or 0)]
         change.save_blob(QUEUE_ORDER, Blob(msgspec.msgpack.encode(listed), message.time))
@@ -113,6 +123,7 @@ def _archive_activities(change: SystemTransaction, system: str, message: Activit
         }
         late = change.attempts_of(sorted(ids)).filter(pl.col("end").is_null())
         _end_missing(change, late, msgspec.msgpack.decode(order.data), order.saved_at, message.time)
+    return overdue
 
 
 def _with_submissions(change: SystemTransaction, observations: list[Observation]) -> list[Observation]:
@@ -133,8 +144,8 @@ def _end_missing(
     change.add_jobs(ended_unseen(jobs.filter(was_there, ~pl.col("job").is_in(listed)), time, seen_at))
 
 
-def _merge(change: SystemTransaction, system: str, observations: list[Observation]) -> None:
-    """An event without a time of submission is put by until its job is known."""
+def _merge(change: SystemTransaction, system: str, observations: list[Observation]) -> list[Observation]:
+    """An event without a time of submission is put by until its job is known. Gives the oldest, if too many are."""
     early = unpacked(system, change.blob(_EARLY_EVENTS), list[Observation]) or []
     news: defaultdict[str, list[Observation]] = defaultdict(list)
     for one in (*observations, *early):
@@ -145,11 +156,9 @@ def _merge(change: SystemTransaction, system: str, observations: list[Observatio
     for attempt in stored.sort("submit").iter_rows(named=True):
         attempts[attempt["job"]].append(attempt)
     latest = [one for job in ids for one in merge(news.pop(job), attempts[job])]
-    unplaced = [*(one for one in early if one.job in news), *latest]
+    unplaced = list(dict.fromkeys([*(one for one in early if one.job in news), *latest]))
     if unplaced != early:
-        unplaced = list(dict.fromkeys(unplaced))
-        if (dropped := len(unplaced) - MAX_EARLY_EVENTS) > 0:
-            log.warning("events of unknown jobs were dropped", extra={"system": system, "events": dropped})
         change.save_blob(_EARLY_EVENTS, Blob(msgspec.msgpack.encode(unplaced[-MAX_EARLY_EVENTS:]), 0))
     merged = pl.DataFrame([one for of_job in attempts.values() for one in of_job], JOB_SCHEMA)
     change.add_jobs(merged.join(stored, on=list(JOB_SCHEMA), how="anti", nulls_equal=True), overwrite=True)
+    return unplaced[:-MAX_EARLY_EVENTS]
