@@ -33,12 +33,12 @@ def train(rank, folder):
     return subprocess.run([sys.executable, "-c", TRAINING], env=environment, capture_output=True, text=True, timeout=60)
 
 
-def write_ranks(folder, compute_s, *, ranks=8, steps=120, stages=1, begun=1, work=lambda rank, step: 1):
+def write_ranks(folder, compute_s, *, ranks=8, steps=120, stages=1, begun=1, step_s=2, work=lambda rank, step: 1):
     draw = random.Random(0)
     for rank in range(ranks):
         who = f"{rank},n{rank // 2},{rank * stages // ranks}"
         times = ((step, compute_s(rank, step) * draw.lognormvariate(0, 0.03)) for step in range(steps))
-        rows = "".join(f"{who},{step},{2 * step},{seconds},{work(rank, step)},\n" for step, seconds in times)
+        rows = "".join(f"{who},{step},{step_s * step},{seconds},{work(rank, step)},\n" for step, seconds in times)
         header = "rank,host,stage,step,start,compute_s,work,state\n"
         (folder / f"rank-{rank}-of-{ranks}.{begun}.csv").write_text(f"{header}{rows}{who},,0,,,ended\n")
 
@@ -102,6 +102,22 @@ def test_uneven_work_blames_no_machine(tmp_path, kind, shape):
     assert not flags
     assert alert.evidence.startswith(kind.replace("_", " "))
     assert [each.kind for each in api.explain(tmp_path).findings] == [kind]
+
+
+def test_a_hosts_jitter_is_not_uneven_batches_unless_the_work_shows_it(tmp_path):
+    def compute_s(rank, step):
+        return 0.04 + random.Random(1000 * rank + step).expovariate(1 / 0.005)
+
+    write_ranks(tmp_path, compute_s, steps=400, step_s=0.055)
+    assert told(tmp_path) == ([], [])
+    assert not api.explain(tmp_path).findings
+    write_ranks(tmp_path, compute_s, steps=400, step_s=0.055, work=compute_s)
+    assert [alert.evidence.partition(":")[0] for alert in told(tmp_path)[1]] == ["uneven batches"]
+
+
+def test_a_passing_load_on_the_hosts_is_not_told_as_uneven_batches(tmp_path):
+    write_ranks(tmp_path, lambda rank, step: 1 + (50 <= step < 100 and step % 8 == rank), steps=200)
+    assert told(tmp_path) == ([], [])
 
 
 def test_a_trace_of_operations_counts_only_compute(tmp_path):

@@ -25,7 +25,7 @@ def with_training_findings(explanation: Explanation, rows: pl.DataFrame, reading
         is_slow[step] = test.is_slow
         for rank in np.flatnonzero(test.is_slow & ~was_slow):
             is_slow[step + 1 - test.suspected_for[rank] : step, rank] = True
-    steps = Steps(ranks["rank"].to_list(), ranks["host"].to_list(), stages, wall_s, compute_s, ratios, is_slow)
+    steps = Steps(ranks["rank"].to_list(), ranks["host"].to_list(), stages, wall_s, compute_s, work, ratios, is_slow)
     is_enough = len(compute_s) >= _MIN_STEPS and len(ranks) > 1
     found = [loss for loss in (steps.losses() if is_enough else ()) if loss.machine or loss.share >= _MIN_SHARE]
     found.sort(key=lambda loss: -loss.seconds)

@@ -18,6 +18,8 @@ _FALSE_BLAME = 1e-5
 """The chance in one step of blaming any rank of a healthy job."""
 _MEMORY = 0.1
 _NAMED_RANKS = 4
+_JITTER_S = 0.025
+"""A busy host holds a process up for a few time slices, however even the work."""
 
 
 class SlowRanks:
@@ -73,6 +75,7 @@ class Steps:
     stages: Indices
     wall_s: float
     compute_s: Floats
+    work: Floats
     ratios: Floats
     is_slow: Mask
 
@@ -82,17 +85,19 @@ class Steps:
         yield from self._of_machines(mended_s.max(axis=1))
         stages = np.unique(self.stages)
         by_stage_s = np.array([mended_s[:, self.stages == stage].mean(axis=1) for stage in stages])
-        slowest_s, even_s = mended_s.max(axis=1).sum(), by_stage_s.max(axis=0).sum()
         if len(stages) > 1:
             totals_s = by_stage_s.sum(axis=1)
             ratio = totals_s.max() / max(np.median(np.sort(totals_s)[:-1]), 1e-300)
             evidence = f"pipeline stage {stages[totals_s.argmax()]} computes {ratio:.2f} times as long as the others"
             advice = "move layers from that stage to the others"
             yield self._loss(FindingKind.UNEVEN_STAGES, totals_s.max() - totals_s.mean(), ratio, evidence, advice)
-        ratio = slowest_s / max(even_s, 1e-300)
+        slowest_s, even_s = mended_s.max(axis=1), by_stage_s.max(axis=0)
+        ratio = slowest_s.sum() / max(even_s.sum(), 1e-300)
+        slowest_work = np.take_along_axis(self.work, mended_s.argmax(axis=1)[:, None], axis=1)[:, 0]
+        is_uneven = (slowest_s - even_s > _JITTER_S) | (slowest_work > _SLOW_RATIO * self.work.mean(axis=1))
         evidence = f"the slowest rank of each step computes {ratio:.2f} times as long as its stage's mean"
         advice = "give every rank as much work in each step, as by packing sequences to equal cost"
-        yield self._loss(FindingKind.UNEVEN_BATCHES, slowest_s - even_s, ratio, evidence, advice)
+        yield self._loss(FindingKind.UNEVEN_BATCHES, (slowest_s - even_s) @ is_uneven, ratio, evidence, advice)
 
     def _of_machines(self, mended_s: Floats) -> Iterator[Loss]:
         """Where all ranks share a host, or none is known, a rank is its own machine."""

@@ -120,12 +120,14 @@ class _TrainingJob:
         self._folder, self._faults = Path(files[0].path).parent, faults
         self._name = self._folder.resolve().name
         self._test: SlowRanks | None = None
-        self._recent: deque[tuple[float, np.ndarray, np.ndarray]] = deque(maxlen=_WINDOW)
-        """Each step's start, compute times and ratios."""
+        self._recent: deque[tuple[float, np.ndarray, np.ndarray, np.ndarray]] = deque(maxlen=_WINDOW)
+        """Each step's start, compute times, work and ratios."""
         self._steps = 0
         self._stepped_at = time.monotonic()
         self._told: set[object] = set()
         self._flagged: set[int] = set()
+        self._uneven: set[object] = set()
+        """The kinds of imbalance in the last window. One is told if the next has it too, as a host's load passes."""
 
     def read(self) -> bool:
         """A rank that is far ahead waits, so that a long recording is not held in memory."""
@@ -171,24 +173,26 @@ class _TrainingJob:
         _, starts, compute_s, work = np.array(list(zip(*steps, strict=True)))
         self._test = test = self._test or SlowRanks(np.array([rank.stage for rank in self.ranks]))
         was_slow, now = test.is_slow, float(starts[0])
-        self._recent.append((now, compute_s, test.add(compute_s / work)))
+        self._recent.append((now, compute_s, work, test.add(compute_s / work)))
         self._steps, self._stepped_at = self._steps + 1, time.monotonic()
         if len(new := np.flatnonzero(test.is_slow & ~was_slow)):
             for loss in self._losses(test, int(test.suspected_for[new].min())):
                 for rank in sorted(set(loss.ranks) - self._flagged):
                     yield self._flag(rank, loss.machine, now, loss.evidence, loss.advice, Cause.SLOW_MACHINE)
         elif self._steps % _WINDOW == 0 and not (test.suspected_for > _WINDOW / 2)[~test.is_slow].any():
-            for loss in self._losses(test, _WINDOW):
-                if not loss.machine and loss.share >= _TELLING_SHARE and self._is_news(loss.kind):
+            losses = [loss for loss in self._losses(test, _WINDOW) if not loss.machine and loss.share >= _TELLING_SHARE]
+            before, self._uneven = self._uneven, {loss.kind for loss in losses}
+            for loss in losses:
+                if loss.kind in before and self._is_news(loss.kind):
                     evidence = f"{loss.kind.label}: {loss.evidence}"
                     yield Alert(event=Topic.IMBALANCE, job=self._name, time=now, evidence=evidence, advice=loss.advice)
 
     def _losses(self, test: SlowRanks, latest: int) -> Iterator[Loss]:
-        starts, compute_s, ratios = map(np.array, zip(*list(self._recent)[-latest:], strict=True))
+        starts, compute_s, work, ratios = map(np.array, zip(*list(self._recent)[-latest:], strict=True))
         wall_s = float(np.ptp(starts)) * len(starts) / max(len(starts) - 1, 1)
         numbers, hosts, stages = zip(*((each.file.rank, each.host, each.stage) for each in self.ranks), strict=True)
         is_slow = np.broadcast_to(test.is_slow, ratios.shape)
-        return Steps(numbers, hosts, np.array(stages), wall_s, compute_s, ratios, is_slow).losses()
+        return Steps(numbers, hosts, np.array(stages), wall_s, compute_s, work, ratios, is_slow).losses()
 
     def _hung(self, now: float) -> Iterator[Flag]:
         """The others have done their part of a step, and wait in the collective for those that have not."""
