@@ -113,7 +113,7 @@ def _set_aside(
     facts = {"queue": queue, "messages": len(bodies), "cause": cause}
     try:
         asyncio.run_coroutine_threadsafe(asyncio.wait_for(publish(), 4 * _PATIENCE_S), loop).result()
-    except (AMQPError, ChannelInvalidStateError, OSError, CancelledError) as error:
+    except (AMQPError, RuntimeError, OSError, CancelledError) as error:
         raise UnavailableError(f"cannot keep an unusable message in the broker's queue {queue}: {error!r}") from None
     log.warning("unusable messages were set aside on the broker", extra=facts)
 
