@@ -97,7 +97,8 @@ def test_every_job_is_there_once_after_a_kill_and_restarts_of_both_servers(datab
             try:
                 broker.publish(parts[2])
                 service.wait_for(lambda: service.http.get(f"{service.url}/readyz").status_code == 503, "unreadiness")
-                assert service.get("/systems/oak/queues")
+                # Only one of the two web processes is known to have loaded the forecasts.
+                service.wait_for(lambda: service.get("/systems/oak/queues"), "an answer without the database")
                 broker.stop()
             finally:
                 database.start()
