@@ -48,7 +48,7 @@ def test_a_backtest_works_under_a_login_nodes_limit(shell, limit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("limit", ["-v 200000", "-v 450000", "-u 1", "-u 3"])
+@pytest.mark.parametrize("limit", ["-v 150000", "-v 250000", "-v 400000", "-u 1", "-u 3"])
 def test_a_limit_that_is_too_tight_is_named(shell, limit):
     assert_refused(shell(BACKTEST, limit), f"ulimit {limit}", "batch job")
 

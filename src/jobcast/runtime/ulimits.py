@@ -10,15 +10,20 @@ import re
 import resource
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
+
+from jobcast.core.errors import JobcastError
 
 _GIB = 2**30
 _THREADS_PER_CORE = 32
 """A process has up to 13, and the user's other programs count against the same limit."""
 _AMPLE = {"-v": 16 * _GIB // 1024, "-d": 16 * _GIB // 1024, "-u": 512}
 """Above these, a command runs as it does without a limit."""
+_TOO_LITTLE = {"-v": 1_000_000, "-d": 1_000_000, "-u": 0}
+"""Below these, the libraries may not all load."""
 _EXHAUSTED = re.compile(
     "MemoryError|annot allocate memory|Unable to allocate|emory allocation|failed to map segment|cannot map zero-fill|"
     "ut of memory|bad_alloc|terminate called|LLVM ERROR|Resource temporarily unavailable|can't start new thread|"
@@ -45,7 +50,10 @@ def within_limits() -> Iterator[None]:
         _fork_under_supervision()
         yield
     except BaseException as error:  # A panic of Polars is no Exception.
-        if _EXHAUSTED.search(f"{error!r} {error.__cause__!r}"):
+        # Libraries put words of their own over the loader's, or hide its failure and then stumble.
+        is_tight = any(limit < _TOO_LITTLE[flag] for flag, limit in _limits().items())
+        is_unexpected = isinstance(error, Exception) and not isinstance(error, JobcastError)
+        if (is_tight and is_unexpected) or _EXHAUSTED.search(f"{error!r} {error.__cause__!r} {error.__context__!r}"):
             _give_up()
         raise
 
@@ -60,6 +68,7 @@ def _limits() -> dict[str, int]:
 def _save_room() -> None:
     """By default the allocators reserve 900 MB of addresses that they never use, and Polars' starts four threads."""
     os.environ["_RJEM_MALLOC_CONF"] = "background_thread:false,narenas:1,retain:false"
+    warnings.filterwarnings("error", "Polars binary is missing")
     os.environ["MALLOC_ARENA_MAX"] = "1"  # For the processes that this one starts.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
