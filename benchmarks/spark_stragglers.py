@@ -13,7 +13,7 @@ from benchmarks import spark_troubles
 from benchmarks.processes import JOBCAST
 from benchmarks.spark_troubles import COLD, HEALTHY, MEMORY, SKEW, SLOW_WORKER, WORKLOADS, slow_host, wide_partitions
 from benchmarks.tables import print_table
-from jobcast.backends.spark.replies import instant
+from jobcast.backends.spark.replies import timestamp
 from tests.support.spark_cluster import get
 
 CAUSES = {SLOW_WORKER: "slow_machine", SKEW: "data_skew", MEMORY: "memory"}
@@ -72,7 +72,7 @@ def outcomes(application, hosts, flags):
             attempts[attempt["index"]].append(attempt)
         rows = {index: max(map(rows_read, each)) for index, each in attempts.items()}
         for index, (first, *later) in attempts.items():
-            start, flag = instant(first["launchTime"]), flags.get((job, index))
+            start, flag = timestamp(first["launchTime"]), flags.get((job, index))
             planted = {
                 SLOW_WORKER: first["host"] == slow_host(hosts, int(seed)),
                 SKEW: rows[index] > 3 * median(rows.values()),
@@ -86,7 +86,9 @@ def outcomes(application, hosts, flags):
                 "ran_s": first["duration"] / 1000,
                 "flag": flag,
                 "flagged_s": flag and flag["printed"] - start,
-                "copied_s": next((instant(each["launchTime"]) - start for each in later if each["speculative"]), None),
+                "copied_s": next(
+                    (timestamp(each["launchTime"]) - start for each in later if each["speculative"]), None
+                ),
             }
 
 

@@ -35,6 +35,12 @@ def test_every_benchmark_has_its_table_in_the_manual():
     assert all("|" in block["tables"] for page in PAGES for block in BLOCK.finditer(page.read_text()))
 
 
+@pytest.mark.slow
+def test_every_benchmark_still_finds_what_it_imports():
+    modules = ", ".join({f"benchmarks.{command.split()[0]}" for _, command in commands_in(ROOT / "docs")})
+    subprocess.run([sys.executable, "-c", f"import {modules}"], cwd=ROOT, check=True)
+
+
 def test_a_benchmark_rewrites_only_its_own_table(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
