@@ -24,7 +24,7 @@ from jobcast.cli.help import epilog, summary
 from jobcast.cli.terminal import say
 from jobcast.core.errors import JobcastError, UsageError
 from jobcast.runtime.full_disk import full_disk_reported
-from jobcast.runtime.libraries import explained_load_failures
+from jobcast.runtime.libraries import IS_COMMAND, explained_load_failures
 from jobcast.runtime.threads import limit_threads
 from jobcast.runtime.ulimits import within_limits
 
@@ -80,6 +80,7 @@ def _run(arguments: list[str]) -> None:
 
 def main() -> None:
     limit_threads()
+    IS_COMMAND.set()
     try:
         with within_limits(), full_disk_reported(), explained_load_failures():
             _run(sys.argv[1:])

@@ -25,6 +25,7 @@ from numba.core.runtime import rtsys
 from numba.extending import overload
 
 from jobcast.core.progress import COMPILER_LOG
+from jobcast.runtime.libraries import hidden
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -85,6 +86,8 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
                 if checksum == _checksum(code):
                     return compiler.CompileResult._rebuild(context, *pickle.loads(code))
         _announce()
+        with hidden("scipy.linalg"):  # No kernel multiplies matrices, and its OpenBLAS can hang under a ulimit.
+            context.refresh()
         return None
 
     def save_overload(self, signature: object, result: Any) -> None:

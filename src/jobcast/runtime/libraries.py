@@ -6,15 +6,15 @@ import os
 import re
 import shlex
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 
 from jobcast.core.errors import UnavailableError
 
-IS_COMMAND = ContextVar("is_command", default=False)
+IS_COMMAND = threading.Event()
 """The process is jobcast's own, so short cuts may be taken that would harm a user's program."""
 
 _POLARS_WARNING = "Missing required CPU features"
@@ -74,17 +74,18 @@ def _how_to_install(*requirements: str) -> str:
 
 def hurry() -> None:
     """For commands that live a second or two, much of which would go on searching the libraries' objects for cycles."""
-    IS_COMMAND.set(True)
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
 
 
-def import_lightgbm_alone() -> None:
-    """LightGBM imports scikit-learn if it can, for wrappers that jobcast does not use. That takes most of a second."""
-    if "sklearn" in sys.modules:
+@contextmanager
+def hidden(module: str) -> Iterator[None]:
+    """Keep a library from importing what it can do without. A user's own program may need it to, and is left alone."""
+    if module in sys.modules or not IS_COMMAND.is_set():
+        yield
         return
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    sys.modules[module] = None  # type: ignore[assignment]
     try:
-        import lightgbm  # noqa: F401
+        yield
     finally:
-        del sys.modules["sklearn"]
+        del sys.modules[module]

@@ -23,7 +23,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from jobcast.core.errors import UnavailableError
-from jobcast.runtime.libraries import import_lightgbm_alone
+from jobcast.runtime.libraries import IS_COMMAND
 from jobcast.service.logs import start_logging
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Store
@@ -86,7 +86,6 @@ def serve_web(settings: ServiceSettings, listener: socket.socket, stop: threadin
 
 def _web_app(settings: ServiceSettings) -> ASGIApp:
     store = _prepare_process(settings)
-    import_lightgbm_alone()
     from jobcast.service.read_model.model import ReadModel
     from jobcast.service.web.app import create_app
 
@@ -111,7 +110,6 @@ def collecting(
     settings: ServiceSettings, store: Store, stop: threading.Event, systems: Sequence[str]
 ) -> Iterator[None]:
     """In this process's threads. Work that cannot end soon is dropped: each write is one transaction, and is redone."""
-    import_lightgbm_alone()
     from jobcast.service.background.collector import Collector
 
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
@@ -171,6 +169,7 @@ def _collect_in_child(settings: ServiceSettings, systems: Sequence[str]) -> None
 
 def _prepare_process(settings: ServiceSettings) -> Store:
     if parent := multiprocessing.parent_process():
+        IS_COMMAND.set()
 
         def follow_parent() -> None:
             parent.join()

@@ -8,14 +8,17 @@ right-censored durations: a job that is still pending counts in every bin that i
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import lightgbm
 import numpy as np
 
 from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.core.forecasts import LEVELS, Distributions, Floats, Indices
+from jobcast.runtime.libraries import hidden
 from jobcast.runtime.threads import thread_count
 from jobcast.waits.examples import Censored
 from jobcast.waits.queries import Features
+
+with hidden("sklearn"):  # It takes most of a second, for wrappers that are not used here.
+    import lightgbm
 
 _RATIO_OFFSET_S = 30
 _INTERPOLATION_OFFSET_S = 10
