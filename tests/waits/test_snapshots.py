@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jobcast import Forecaster, Request
-from jobcast.core.cluster import Hardware, Node, Reservation
+from jobcast.core.cluster import Hardware, Limits, Node, Policies, Qos, Reservation
 from jobcast.waits.queue.backfill import Demand, plan_waits_s, replanned_waits_s
 from tests.support.clusters import NODES, NOW, PARTITIONS, cluster, pending, running
 from tests.support.jobs import HOUR, jobs_of
@@ -126,3 +126,15 @@ def test_replanning_changes_nothing_if_jobs_use_their_limits_and_never_overfills
     starts_s = replanned_waits_s(demand, limits_s, runs_s, 0, order, order)
     assert max(cpus[(starts_s <= at) & (at < starts_s + runs_s)].sum() for at in starts_s) <= 16
     assert set(starts_s) <= {0, *(starts_s + runs_s)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("users", "soonest_h", "latest_h"), [(60, 20, 80), (1, 0, 2)])
+def test_on_a_long_queue_other_peoples_limits_count_where_they_leave_nodes_idle(users, soonest_h, latest_h):
+    """1,200 hours of work are ahead on 16 CPUs, and each user may run four jobs."""
+    ahead = (pending(str(n + 10), user=f"user{n % users}", priority=5000 - n) for n in range(1200))
+    policies = Policies({"normal": Qos(Limits(per_user={"jobs": 4}))})
+    forecaster = seeing(*ahead, pending("2"), policies=policies)
+    alone_s, with_all_s = (forecaster.predict(ids)["wait"][0] for ids in (["2"], ["2", *map(str, range(10, 1210))]))
+    assert soonest_h * HOUR <= alone_s <= latest_h * HOUR
+    assert alone_s == pytest.approx(with_all_s, rel=0.1, abs=MINUTE)

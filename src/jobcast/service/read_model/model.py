@@ -1,7 +1,7 @@
 """All that routes may read.
 
 All comes from the snapshots in memory, so nothing waits for the database, trains, or forecasts a queued job. Only
-`answer_jobs`, `answer_request`, and `offers` at locations that are not `is_quick`, take long enough to need a thread.
+`answer_jobs`, `answer_request` and `offers` take long enough to need a thread.
 A job that the `viewer` may not see looks like one that does not exist.
 """
 
@@ -32,7 +32,6 @@ from jobcast.waits.answers.options import ForecastOptions
 
 NO_DATABASE = "the database does not answer"
 USUAL_OPTIONS = ForecastOptions()
-_MAX_QUICK_QUEUES = 8
 
 log = logging.getLogger(__name__)
 
@@ -142,13 +141,6 @@ class ReadModel:
     def track_record(self, system: str) -> list[TrackRecord]:
         snapshot = self._snapshot(system)
         return [record for record in snapshot.published.track_record if record.queue in snapshot.queues]
-
-    def is_quick(self, locations: Sequence[Location]) -> bool:
-        def queue_count(location: Location) -> int:
-            snapshot = self._snapshots.get(location.system)
-            return len(snapshot.queues) - 1 if snapshot and location.queue is None else 1
-
-        return sum(map(queue_count, locations or map(Location, self._snapshots))) <= _MAX_QUICK_QUEUES
 
     def offers(self, request: Request, locations: Sequence[Location] = ()) -> list[QueueOffer]:
         """In the order of the locations, which are by default all queues. What fails for one fails for that alone."""

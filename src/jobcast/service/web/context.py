@@ -78,9 +78,6 @@ class RequestContext:
     async def offers(self, request: requests.Request, locations: Sequence[Location]) -> list[QueueOffer]:
         check_length("locations", locations, self.settings.limits.list_length)
         locations = list(dict.fromkeys(locations))
-        is_plain = not request.user and not request.other_parts and request.array_tasks == 1
-        if is_plain and self.read_model.is_quick(locations):
-            return self.read_model.offers(request, locations)
         return await self.limiters.answers.run(lambda: self.read_model.offers(request, locations))
 
 

@@ -29,7 +29,7 @@ def describe_simulations(
     groups = state.jobs["groups"][rows]
     bundler = Bundler(present, demand, left_s, groups[:, SIZE].astype(np.int64))
     work = demand.amounts[running_count:, 0] * left_s[: EXPECTED + 1, running_count:]
-    keys = work[LIMIT], _users_work_so_far(groups[running_count:, USER], work[EXPECTED])
+    keys = work[LIMIT], totals_so_far(groups[running_count:, USER], work[EXPECTED])  # The second shares out equally.
     orders = (running_count + key.argsort(kind="stable") for key in keys)
     arrival, priority, smallest_first, fair = map(bundler.problem, (present.pending_places(), by_priority, *orders))
     by_arrival_s, by_priority_s = _simulated(arrival, _ARRIVAL_ROWS), _simulated(priority, _PRIORITY_ROWS)
@@ -64,9 +64,9 @@ def _simulated(problem: Problem, rows: Indices) -> Floats:
     return simulated_waits_s(demand, left_s[LIMIT], left_s.take(rows, axis=0), running_count, order, wanted)
 
 
-def _users_work_so_far(users: Indices, work: Floats) -> Floats:
-    """Serving jobs in this order gives each user an equal share."""
-    by_user, so_far = users.argsort(kind="stable"), np.empty(len(work))
-    users, totals = users[by_user], work[by_user].cumsum()
-    so_far[by_user] = totals - (totals - work[by_user])[users.searchsorted(users)]
+def totals_so_far(keys: Indices, values: Floats) -> Floats:
+    """The running total of the values with the same key."""
+    by_key, so_far = keys.argsort(kind="stable"), np.empty(len(values))
+    keys, totals = keys[by_key], values[by_key].cumsum()
+    so_far[by_key] = totals - (totals - values[by_key])[keys.searchsorted(keys)]
     return so_far

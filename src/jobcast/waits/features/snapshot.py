@@ -6,8 +6,8 @@ These are features of their own, and NaN in a log, so that the others mean the s
 import numpy as np
 
 from jobcast.core.durations import DAY_S
-from jobcast.core.forecasts import Floats, Indices
-from jobcast.waits.features.simulated import planned_s
+from jobcast.core.forecasts import Floats, Indices, Mask
+from jobcast.waits.features.simulated import planned_s, totals_so_far
 from jobcast.waits.queue.backfill import Demand, plan_waits_s, replanned_waits_s
 from jobcast.waits.queue.bundles import Bundler
 from jobcast.waits.queue.records import ACCOUNT, HYPOTHETICAL_ROW, QUEUE, SIZE, SYSTEM, USER, USER_SHAPE
@@ -30,6 +30,7 @@ NAMES = (
 _MIN_DRAWS, _MAX_DRAWS, _JOBS_DRAWN = 4, 16, 16_000  # Among many jobs, the draws differ little.
 _SIMILAR, _RUN_WEIGHTS = [SYSTEM, USER, USER_SHAPE], np.outer([1, 2, 6], 0.65 ** np.arange(6)).ravel()
 _PRIOR_WEIGHT, _TIMED_OUT_SHARE, _SKEW = 1.5, 0.12, 2.5
+_LONG_QUEUE = 1000
 _NO_ESTIMATE_S = 180 * DAY_S  # Slurm says a year if a job without a time limit is in the way.
 
 
@@ -47,12 +48,15 @@ def describe_snapshot(
     estimate_s = np.maximum(state.jobs["estimated_start_at"][rows[wanted]] - state.now, 0)
 
     stated, runs_s = state.stated, _drawn_runs_s(state, rows, left_s[LIMIT])
-    demand = hardware = stated.demand(rows) if stated else learned
+    demand = hardware = planned = stated.demand(rows) if stated else learned
     if stated and (stated.is_policy[demand.pools] * demand.amounts).any():
         hardware = demand._replace(sizes=np.where(stated.is_policy, np.inf, demand.sizes))
-    claims = ((demand.pools + 1) * (demand.amounts > 0)) @ (1_000_003 ** np.arange(1, demand.pools.shape[1] + 1))
+        if len(order) > _LONG_QUEUE:
+            in_order = np.append(np.arange(running_count), order)
+            planned = demand.within(~_are_slack(demand, stated.is_policy, left_s[EXPECTED], in_order, wanted))
+    claims = ((planned.pools + 1) * (planned.amounts > 0)) @ (1_000_003 ** np.arange(1, planned.pools.shape[1] + 1))
     classes = np.unique(claims + groups[:, SIZE], return_inverse=True)[1]
-    problem = Bundler(present, demand, np.vstack([left_s[: EXPECTED + 1], runs_s]), classes).problem(order)
+    problem = Bundler(present, planned, np.vstack([left_s[: EXPECTED + 1], runs_s]), classes).problem(order)
     limits_s, arguments = problem.left_s[LIMIT], problem[2:]
     waits_s = np.array(
         [replanned_waits_s(problem.demand, limits_s, one, *arguments) for one in problem.left_s[FIRST_DRAW:]]
@@ -61,9 +65,17 @@ def describe_snapshot(
     runs_s[:, running_count:] = left_s[LIMIT, running_count:]
     runs_s[:, :running_count] *= ~np.isin(rows[:running_count], stated.unsure_rows if stated else [])
 
-    def alone_s(pools: Demand) -> Floats:
+    is_needed = np.bincount(demand.pools[wanted].ravel(), demand.amounts[wanted].ravel(), len(demand.sizes)) > 0
+    in_the_way = np.flatnonzero((is_needed[demand.pools[:running_count]] * demand.amounts[:running_count]).any(axis=1))
+    few = np.append(in_the_way, wanted)
+
+    def alone_s(pools: Demand, durations_s: Floats = runs_s, count: int = len(in_the_way)) -> Floats:
+        pools, places = (
+            pools._replace(pools=pools.pools[few], amounts=pools.amounts[few]),
+            np.arange(len(in_the_way), len(few)),
+        )
         return np.quantile(
-            [plan_waits_s(pools, one, running_count, wanted, alone=True) for one in runs_s], [0.1, 0.5], 0
+            [plan_waits_s(pools, one[few], count, places, alone=True) for one in durations_s], [0.1, 0.5], 0
         )
 
     room_s, nodes_free_s = alone_s(demand), np.zeros(len(wanted))
@@ -81,11 +93,26 @@ def describe_snapshot(
         planned_s(problem._replace(demand=problem.demand._replace(sizes=hardware.sizes)), LIMIT),
         *room_s,
         (room_s if hardware is demand else alone_s(hardware))[1],
-        plan_waits_s(demand, left_s[LIMIT], 0, wanted, alone=True),
+        alone_s(demand, left_s[[LIMIT]], 0)[1],
         nodes_free_s,
         hidden_s[groups[wanted, QUEUE]],
     )
     return np.column_stack(columns)
+
+
+def _are_slack(demand: Demand, is_policy: Mask, left_s: Floats, in_order: Indices, wanted: Indices) -> Mask:
+    """Other people's limits under which all jobs are through before the hardware gets to them.
+
+    They hardly move a wanted job, but would keep the jobs of different users from being bundled.
+    """
+    pools, amounts = demand.pools[in_order], demand.amounts[in_order]
+    backlog_s = totals_so_far(pools.ravel(), (amounts * left_s[in_order, None]).ravel()).reshape(pools.shape)
+    backlog_s *= (amounts > 0) / np.maximum(demand.sizes[pools], 1e-9)
+    is_full = totals_so_far(pools.ravel(), amounts.ravel()).reshape(pools.shape) > demand.sizes[pools]
+    is_slack = is_policy.copy()
+    is_slack[pools[is_full & (backlog_s > (backlog_s * ~is_policy[pools]).max(axis=1, keepdims=True))]] = False
+    is_slack[demand.pools[wanted]] = False
+    return is_slack
 
 
 def _drawn_runs_s(state: QueueState, rows: Indices, limit_left_s: Floats) -> Floats:

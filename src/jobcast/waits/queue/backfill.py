@@ -23,6 +23,10 @@ class Demand(NamedTuple):
     sizes: Floats
     reservations: Floats  # Rows of pool, start, end and amount, in seconds from now.
 
+    def within(self, is_kept: Mask) -> "Demand":
+        """With the claims on these pools only."""
+        return self._replace(pools=self.pools * is_kept[self.pools], amounts=self.amounts * is_kept[self.pools])
+
 
 def plan_waits_s(
     demand: Demand, durations_s: Floats, running_count: int, order: Indices, *, alone: bool = False

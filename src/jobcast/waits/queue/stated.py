@@ -75,4 +75,4 @@ class StatedPools:
         slots = self.rows.searchsorted(rows)
         pools, amounts = self.pools[slots], self.amounts[slots]
         can_bind = ~self.is_policy | (np.bincount(pools.ravel(), amounts.ravel(), len(self.sizes)) > self.sizes)
-        return Demand(pools * can_bind[pools], amounts * can_bind[pools], self.sizes, self.reservations)
+        return Demand(pools, amounts, self.sizes, self.reservations).within(can_bind)
