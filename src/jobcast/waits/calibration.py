@@ -21,7 +21,7 @@ _CLASS_COUNTS = np.array([4, 8, 2, 3, 12, 251])  # By length, question, GPUs, de
 _GUESSES = 2
 _BURST_DEPTHS = (10, 200)
 _EXAMPLES_PER_STEP = 32
-_MIN_LEARNING_RATE, _FIRST_LEARNING_RATE, _PRIOR_COUNT = 0.0002, 0.006, 200
+_MIN_LEARNING_RATE, _FIRST_LEARNING_RATE, _PRIOR_COUNT = 0.0002, 0.015, 200
 _MAX_STEP = 0.04
 _LOG_CORRECTION_RANGE = (-1.2, 0.8)
 _OFFSET_S = 10.0
@@ -97,6 +97,7 @@ def _classes(queries: Records, raw: Distributions, is_guess: Mask, jobs: Records
     cpus, gpus = job["requested"][:, CPUS], job["requested"][:, GPUS]
     size, queue = np.minimum(np.log2(cpus) // 2, _CLASS_COUNTS[-2] - 1), job["queue_code"] % _CLASS_COUNTS[-1]
     depth = np.digitize(job["identical_backlog"], _BURST_DEPTHS)
+    depth[(queries["moment"] == HYPOTHETICAL) & (job["groups"][:, USER] != NO_GROUP)] = 0  # Nobody knows whose it is.
     columns = (raw.median() > LONG_S, question, gpus > 0, depth, size, queue)
     classes: Indices = np.column_stack(columns).astype(np.int64) + np.cumsum(_CLASS_COUNTS) - _CLASS_COUNTS
     classes[is_guess] = _GUESSES + queries["has_snapshot"][is_guess, None]

@@ -111,6 +111,7 @@ class QueueState:
         groups[is_forgotten] = EMPTY_GROUPS[is_forgotten]
         job["queued_at"], job["amounts"] = self.now, job["requested"]
         job["previous"], job["user_backlog"] = self.groups["last_job"][groups], np.inf
+        job["identical_backlog"] = self.groups["pending"][groups[USER_SHAPE]]
         return np.array([HYPOTHETICAL_ROW])
 
     def present(self, wanted: Indices) -> Present:

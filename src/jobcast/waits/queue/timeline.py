@@ -110,7 +110,7 @@ class Timeline:
         if is_whole_queue:
             lost_at = np.where(is_missing, np.fmin(start + known["limit_s"][rows], now).clip(min=state.now), np.inf)
         else:
-            lost_at = start + np.nan_to_num(2 * known["limit_s"][rows] + DAY_S, nan=_MAX_RUN_S)
+            lost_at = _lost_at(start, known["limit_s"][rows])
         is_lost = (lost_at < end) & (lost_at <= now)
         known["is_lost"][rows] = is_lost
         end = np.where(is_lost, lost_at, np.maximum(end, np.where(np.isfinite(start), start, -np.inf)))
@@ -161,9 +161,9 @@ class Timeline:
     def _with_rows(self, table: pl.DataFrame, now: float, is_whole_queue: bool) -> pl.DataFrame:
         """The jobs that may have news, each with its `row` in the state. Those that are new get one."""
         known = self.keys.with_row_index("row").with_columns(stage=self.state.jobs["stage"].copy())
-        lost_at = pl.col("start") + (2 * pl.col("limit_s") + DAY_S).fill_null(_MAX_RUN_S)
-        left_at = pl.col("end") if is_whole_queue else pl.coalesce("end", lost_at)
         table = table.join(known, on=_KEY, how="left", nulls_equal=True, maintain_order="left")
+        lost_at = pl.Series(_lost_at(table["start"].to_numpy(), table["limit_s"].to_numpy()), nan_to_null=True)
+        left_at = pl.col("end") if is_whole_queue else pl.coalesce("end", lost_at)
         is_ignored = pl.col("left_unseen") | (left_at < self.forgotten_before).fill_null(False)
         table = table.filter(pl.col("row").is_not_null() | ~is_ignored)
         table = table.with_columns(end=pl.when("left_unseen").then(now).otherwise("end"))
@@ -219,6 +219,10 @@ def _known_at(jobs: pl.DataFrame, now: float) -> pl.DataFrame:
     table = table.with_columns(pl.when(times <= now).then(times))
     by_progress = table.sort(pl.col("end", "start").is_not_null(), "left_unseen", maintain_order=True)
     return by_progress.unique(_KEY, keep="last", maintain_order=True)
+
+
+def _lost_at(start: Floats, limit_s: Floats) -> Floats:
+    return start + np.nan_to_num(2 * limit_s + DAY_S, nan=_MAX_RUN_S)
 
 
 def _events(rows: Indices, queued: Floats, start: Floats, end: Floats, is_held: Mask) -> Records:
