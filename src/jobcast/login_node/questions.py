@@ -201,7 +201,7 @@ def _ask_scheduler(
         return JobsAnswer(
             system=settings.name, scheduler=settings.scheduler, time=now, confidence=view.confidence, by=view.by
         )
-    answer = answer_of(node.outlook(question.model), ids, view)
+    answer = answer_of(node.outlook(question.model, ids), ids, view)
     if any(job.status == Blocker.NEVER for job in answer.jobs) and node.reread_limits():
-        return answer_of(node.outlook(question.model), ids, view)
+        return answer_of(node.outlook(question.model, ids), ids, view)
     return answer

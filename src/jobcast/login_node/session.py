@@ -14,15 +14,14 @@ from jobcast.backends import local_scheduler
 from jobcast.core.cluster import Cluster, Policies
 from jobcast.core.durations import DAY_S, WEEK_S
 from jobcast.core.errors import UnavailableError, UsageError
-from jobcast.core.jobs import JOB_SCHEMA, JobLog
+from jobcast.core.jobs import JOB_SCHEMA, JobLog, short_id
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes
 from jobcast.core.requests import Request
 from jobcast.core.scheduler import Scheduler
-from jobcast.runtime.libraries import IS_COMMAND, import_lightgbm_alone
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
-from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync, history_for
+from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync
 from jobcast.waits.answers.job_answers import select_ids
 from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.fit import Placement, check_request, place_everywhere
@@ -75,16 +74,15 @@ class LoginNode:
     def site(self) -> ClusterState:
         return self._with_cache(lambda store: self._site(store, HISTORY_REACH))
 
-    def outlook(self, model: str = "default") -> Outlook:
-        if IS_COMMAND.get():
-            import_lightgbm_alone()
+    def outlook(self, model: str = "default", ids: Sequence[str] = ()) -> Outlook:
+        """For questions about these jobs, or about this user's next one."""
         from jobcast.waits.answers.saved_forecaster import SavedForecaster
 
         def build(store: Store) -> Outlook:
             system, now = self.sync.system, self.cluster.now
             self.sync.fetch_history(store, self.cluster, HISTORY_REACH, self._progress)
             saved = SavedForecaster(store, system, model)
-            site = ClusterState(self.cluster, history_for(store, system, now, saved.forecaster.now))
+            site = ClusterState(self.cluster, saved.history(now, self._users_of(ids)))
             if saved.forecaster.now // DAY_S != now // DAY_S:
                 store.forget_before(system, now - BACKTEST_REACH.age_s)
             forecaster = saved.observe(site, self._progress)
@@ -112,6 +110,15 @@ class LoginNode:
         if failure := self.sync.accounting_failure:
             notes.append(f"The accounting records cannot be read ({failure}), so the history may be old or missing.")
         return tuple(map(self.cluster.settings.worded, dict.fromkeys(notes)))
+
+    def _users_of(self, ids: Sequence[str]) -> set[str] | None:
+        """Those whose past jobs an answer may need. None if an id is not in the queue, and so may be anybody's."""
+        queued = self.cluster.queue.unpivot(["job", "array"], index="user").drop_nulls()
+        named = queued.with_columns(short_id(pl.col("value"))).join(
+            asked := pl.DataFrame({"value": ids}, {"value": pl.String}).select(short_id(pl.col("value"))).unique(),
+            on="value",
+        )
+        return {self.user, *named["user"]} if named["value"].n_unique() == asked.height else None
 
     def _site(self, store: Store, reach: Reach) -> ClusterState:
         system, now = self.sync.system, self.cluster.now

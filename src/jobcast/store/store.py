@@ -116,13 +116,19 @@ class Store:
             return {row.name: row.revision for row in connection.execute(tables.systems.select())}
 
     def jobs(
-        self, system: str, since: float = -math.inf, until: float = math.inf, columns: Collection[str] = JOB_SCHEMA
+        self,
+        system: str,
+        since: float = -math.inf,
+        until: float = math.inf,
+        columns: Collection[str] = JOB_SCHEMA,
+        users: Collection[str] | None = None,
     ) -> pl.DataFrame:
         """The jobs that were queued or running at any moment between two times, in order of submission."""
         column = tables.jobs.c
         schema = pl.Schema({name: JOB_SCHEMA[name] for name in columns})
         query = sa.select(*(column[name] for name in schema))
         query = query.where(column.system_id == system_id_of(system), column.submit <= until)
+        query = query if users is None else query.where(column.user.in_(users))
         # One condition joined by OR would not use the index.
         both = sa.union_all(query.where(column.end >= since), query.where(column.end.is_(None)))
         with self.database.reading() as connection:
@@ -135,6 +141,12 @@ class Store:
         with self.database.reading() as connection:
             end = connection.scalar(query.order_by(column.end.desc()).offset(jobs - 1).limit(1))
         return -math.inf if end is None else float(end)
+
+    def ended_count(self, system: str, span: Span) -> int:
+        column = tables.jobs.c
+        query = sa.select(sa.func.count()).where(column.system_id == system_id_of(system), column.end.between(*span))
+        with self.database.reading() as connection:
+            return connection.execute(query).scalar_one()
 
     def gaps(self, system: str, wanted: Span) -> list[Span]:
         """The parts of `wanted` that have not been fetched, newest first."""

@@ -81,6 +81,11 @@ class Forecaster:
         """When the model of waits last learned, if it has."""
         return self.models[Target.WAIT].fitted_at
 
+    def ended_count(self, since: float) -> int:
+        """Of the jobs that it knows."""
+        left_at = self._timeline.state.jobs["left_at"]
+        return int(np.sum((left_at >= since) & np.isfinite(left_at)))
+
     def update(
         self, jobs: pl.DataFrame, now: float | datetime | None = None, *, snapshot: Cluster | None = None
     ) -> None:
@@ -114,10 +119,10 @@ class Forecaster:
         """
         if isinstance(jobs, Request):
             queues, found = self._predict_request(jobs)
-            first = pl.DataFrame({"job": [None] * len(queues), "queue": queues}, {"job": pl.String, "queue": pl.String})
+            first = [pl.Series("job", [None] * len(queues), pl.String), pl.Series("queue", queues, pl.String)]
         else:
             ids = [jobs] if isinstance(jobs, str) else list(map(str, jobs))
-            first, found = pl.DataFrame({"job": ids}, {"job": pl.String}), self.forecast(ids, explained=False)
+            first, found = [pl.Series("job", ids, pl.String)], self.forecast(ids, explained=False)
         columns: dict[str, Floats] = {}
         for prefix, name, forecast in (
             ("", "wait", found.wait),
@@ -126,7 +131,8 @@ class Forecaster:
         ):
             low_s, high_s = forecast.interval(confidence)
             columns |= {f"{prefix}low": low_s, name: forecast.median(), f"{prefix}high": high_s}
-        return first.hstack(pl.DataFrame({**columns, "guess": found.is_guess})).fill_nan(None)
+        seconds = (pl.Series(name, values, nan_to_null=True) for name, values in columns.items())
+        return pl.DataFrame([*first, *seconds, pl.Series("guess", found.is_guess)])
 
     def forecast(
         self, ids: list[str], *, supposing: ClusterState | None = None, explained: bool = True
