@@ -16,9 +16,9 @@ import polars as pl
 from benchmarks.slurm_recording import Recording, record
 from benchmarks.tables import print_table
 from jobcast.io.read import read_jobs
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.job_answers import answer_starts
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.forecaster import Forecaster
 from tests.support.slurm_cluster import RELEASES
@@ -57,7 +57,7 @@ def forecasts(recording: Recording, minutes: float, view: str) -> pl.DataFrame:
             if view == HISTORY and now < recording.began + WARMUP_S:
                 continue
             ids = [job["JobID"] for job in jobs if user in (None, job["UserName"])]
-            for answer in answer_starts(Outlook(site, forecasters[user]), ids, ForecastOptions(0.9, None)).jobs:
+            for answer in answer_starts(ForecastContext(site, forecasters[user]), ids, ForecastOptions(0.9, None)).jobs:
                 ours = (answer.start.time, answer.start.low, answer.start.high) if answer.start else (None,) * 3
                 times = (recording.starts[answer.job], answer.slurm_start, *ours)
                 rows.append((answer.job, *(time and max(time - now, 0.0) for time in times)))

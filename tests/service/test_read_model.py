@@ -24,9 +24,9 @@ from jobcast.service.read_model.privacy import Viewer
 from jobcast.service.read_model.views import Location
 from jobcast.service.settings import ServiceSettings
 from jobcast.store.store import Store
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.answers.saved_forecaster import SavedForecaster
 from jobcast.waits.answers.starts import forecast_starts
 from jobcast.waits.forecaster import Forecaster
@@ -65,7 +65,7 @@ def test_served_forecasts_are_the_forecasters_own_counted_from_the_reply(read_mo
     with Store(folder / "demo.sqlite") as store:
         site = latest_state(store, "alder")
         made = forecast_starts(
-            Outlook(site, SavedForecaster(store, "alder").observe(site)), [job.job for job in served]
+            ForecastContext(site, SavedForecaster(store, "alder").observe(site)), [job.job for job in served]
         )
     assert len(served) == read_model.system("alder").counts.waiting > 10
     assert [job.position for job in served] == list(range(1, len(served) + 1))
@@ -89,9 +89,9 @@ def test_a_hypothetical_job_gets_the_forecasters_own_answer(read_model, folder, 
     request = Request(cpus=5, limit_s=5000, user=user)
     with Store(folder / "demo.sqlite") as store:
         site = latest_state(store, "alder")
-        outlook = Outlook(site, SavedForecaster(store, "alder").observe(site))
+        context = ForecastContext(site, SavedForecaster(store, "alder").observe(site))
     served = read_model.answer_request("alder", request, ForecastOptions())
-    assert served.offers == answer_request(outlook, request, ForecastOptions(), now=served.time).offers
+    assert served.offers == answer_request(context, request, ForecastOptions(), now=served.time).offers
     assert not served.offers[0].from_plan
 
 

@@ -22,7 +22,7 @@ _WORDS = {
     Failure.MEMORY: "ran out of memory",
     Failure.TIME_LIMIT: "hit the time limit",
     Failure.LOST_NODE: "lost a node or its output",
-    Failure.PREEMPTED: "were preempted",
+    Failure.PREEMPTED: "were preempted or requeued",
     Failure.KILLED: "were killed",
     Failure.ERROR: "ended in an error",
 }

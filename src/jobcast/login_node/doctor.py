@@ -16,9 +16,9 @@ from jobcast.core.requests import Request
 from jobcast.core.text import counted
 from jobcast.login_node.session import LoginNode, hidden_jobs_note
 from jobcast.runtime.libraries import explained_load_failures
+from jobcast.waits.answers.context import FROM_PLAN_NOTE
 from jobcast.waits.answers.offers import answer_request
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE
 from jobcast.waits.cluster.fit import Misfit, place_everywhere
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
 from jobcast.waits.cluster.state import ClusterState
@@ -46,8 +46,13 @@ def examine(progress: Progress = silent, server: str | None = None, system: str 
             return [service, _check(scheduler.name, str(error), "Only the service can be asked.")]
         cost = "No forecasts. Saved logs can still be backtested."
         return [*filter(None, [service]), Check(scheduler.name, FAILED, str(error), cost)]
-    site = node.site()
-    checks = [*filter(None, [service]), *_cluster(node), _refusal(node, site) or _limits(node), _history(node, site)]
+    snapshot = node.snapshot()
+    checks = [
+        *filter(None, [service]),
+        *_cluster(node),
+        _refusal(node, snapshot) or _limits(node),
+        _history(node, snapshot),
+    ]
     return [*checks, _model(node), _check("Cache", str(node.cache_path), " ".join(dict.fromkeys(node.cache_remarks)))]
 
 
@@ -61,9 +66,9 @@ def _service(server: str | None, system: str | None) -> Check | None:
     return _check("Service", f"{service.system} at {service.url}", " ".join(answer.notes))
 
 
-def _refusal(node: LoginNode, site: ClusterState) -> Check | None:
+def _refusal(node: LoginNode, snapshot: ClusterState) -> Check | None:
     """If the user can submit no job at all."""
-    outcomes = place_everywhere(site.index, node.as_mine(Request()))
+    outcomes = place_everywhere(snapshot.index, node.as_mine(Request()))
     reasons = [one.reason for one in outcomes if isinstance(one, Misfit)]
     personal = [one for one in reasons if one.kind in (ReasonKind.NO_ACCOUNT, ReasonKind.QUEUE_FULL)]
     if not personal or len(reasons) < len(outcomes):
@@ -129,9 +134,9 @@ def _limits(node: LoginNode) -> Check:
     return _check("Limits", seen, hidden if settings.private & {"users", "accounts"} else None)
 
 
-def _history(node: LoginNode, site: ClusterState) -> Check:
-    ended, settings = site.jobs.drop_nulls("end"), node.cluster.settings
-    age_s = site.now - ended.select(pl.col("end").min().fill_null(site.now)).item()
+def _history(node: LoginNode, snapshot: ClusterState) -> Check:
+    ended, settings = snapshot.jobs.drop_nulls("end"), node.cluster.settings
+    age_s = snapshot.now - ended.select(pl.col("end").min().fill_null(snapshot.now)).item()
     seen = (
         f"{counted(ended.height, 'job')} that ended in the last {format_duration(age_s)}" if ended.height else "no jobs"
     )
@@ -150,15 +155,15 @@ def _history(node: LoginNode, site: ClusterState) -> Check:
 def _model(node: LoginNode) -> Check:
     try:
         with explained_load_failures():
-            outlook = node.outlook()
-            offers = answer_request(outlook, node.as_mine(Request()), ForecastOptions()).offers
+            context = node.context()
+            offers = answer_request(context, node.as_mine(Request()), ForecastOptions()).offers
     except UnavailableError as error:
         return Check("Model", FAILED, str(error), "No forecasts.")
-    fitted_at = outlook.forecaster.fitted_at
+    fitted_at = context.forecaster.fitted_at
     seen = (
         "not trained yet"
         if fitted_at is None
-        else f"trained on the jobs up to {format_duration(max(outlook.site.now - fitted_at, 1))} ago"
+        else f"trained on the jobs up to {format_duration(max(context.snapshot.now - fitted_at, 1))} ago"
     )
     planned = [offer.partition for offer in offers if offer.from_plan]
     cost = node.cluster.settings.worded(f"In {', '.join(planned)}: {FROM_PLAN_NOTE.lower()}")

@@ -121,7 +121,7 @@ def would(
 
             view, node = ForecastOptions(confidence, by), LoginNode(progress, local_scheduler(cluster), refresh=refresh)
             node.check(request := node.as_mine(request))
-            answer = answer_request(node.outlook(model), request, view, names)
+            answer = answer_request(node.context(model), request, view, names)
     safe = (
         one.partition for one in answer.offers if one.start and (not one.caution or one.partition in asked.partitions)
     )
@@ -201,7 +201,7 @@ def _ask_scheduler(
         return JobsAnswer(
             system=settings.name, scheduler=settings.scheduler, time=now, confidence=view.confidence, by=view.by
         )
-    answer = answer_of(node.outlook(question.model, ids), ids, view)
+    answer = answer_of(node.context(question.model, ids), ids, view)
     if any(job.status == Blocker.NEVER for job in answer.jobs) and node.reread_limits():
-        return answer_of(node.outlook(question.model, ids), ids, view)
+        return answer_of(node.context(question.model, ids), ids, view)
     return answer

@@ -22,8 +22,8 @@ from jobcast.core.scheduler import Scheduler
 from jobcast.store.cache import cache_path, with_cache
 from jobcast.store.store import Store
 from jobcast.store.sync import HISTORY_REACH, Reach, SchedulerSync
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.job_answers import select_ids
-from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.fit import Placement, check_request, place_everywhere
 from jobcast.waits.cluster.index import ClusterIndex
 from jobcast.waits.cluster.state import ClusterState
@@ -71,30 +71,30 @@ class LoginNode:
             self.reread_limits()
         check_request(self.cluster, request)
 
-    def site(self) -> ClusterState:
-        return self._with_cache(lambda store: self._site(store, HISTORY_REACH))
+    def snapshot(self) -> ClusterState:
+        return self._with_cache(lambda store: self._snapshot(store, HISTORY_REACH))
 
-    def outlook(self, model: str = "default", ids: Sequence[str] = ()) -> Outlook:
+    def context(self, model: str = "default", ids: Sequence[str] = ()) -> ForecastContext:
         """For questions about these jobs, or about this user's next one."""
         from jobcast.waits.answers.saved_forecaster import SavedForecaster
 
-        def build(store: Store) -> Outlook:
+        def build(store: Store) -> ForecastContext:
             system, now = self.sync.system, self.cluster.now
             self.sync.fetch_history(store, self.cluster, HISTORY_REACH, self._progress)
             saved = SavedForecaster(store, system, model)
-            site = ClusterState(self.cluster, saved.history(now, self._users_of(ids)))
+            snapshot = ClusterState(self.cluster, saved.history(now, self._users_of(ids)))
             if saved.forecaster.now // DAY_S != now // DAY_S:
                 store.forget_before(system, now - BACKTEST_REACH.age_s)
-            forecaster = saved.observe(site, self._progress)
-            return Outlook(site, forecaster)
+            forecaster = saved.observe(snapshot, self._progress)
+            return ForecastContext(snapshot, forecaster)
 
-        outlook = replace(self._with_cache(build), notes=self.notes())
+        context = replace(self._with_cache(build), notes=self.notes())
         self._progress("Forecasting", 0, 1)
-        return outlook
+        return context
 
     def history(self) -> JobLog:
         """This cluster's own jobs, for a backtest. Those still in the queue are part of what the others met."""
-        jobs = self._with_cache(lambda store: self._site(store, BACKTEST_REACH)).real_jobs.select(*JOB_SCHEMA)
+        jobs = self._with_cache(lambda store: self._snapshot(store, BACKTEST_REACH)).real_jobs.select(*JOB_SCHEMA)
         if jobs["end"].is_null().all() and (failure := self.sync.accounting_failure):
             raise UnavailableError(f"this cluster's history cannot be read: {failure}")
         remarks = [note.removesuffix(".") for note in self.notes()]
@@ -120,7 +120,7 @@ class LoginNode:
         )
         return {self.user, *named["user"]} if named["value"].n_unique() == asked.height else None
 
-    def _site(self, store: Store, reach: Reach) -> ClusterState:
+    def _snapshot(self, store: Store, reach: Reach) -> ClusterState:
         system, now = self.sync.system, self.cluster.now
         self.sync.fetch_history(store, self.cluster, reach, self._progress)
         return ClusterState(self.cluster, store.jobs(system, reach.since(store, system, now)))

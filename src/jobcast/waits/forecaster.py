@@ -62,7 +62,7 @@ class Forecaster:
         check_model(Target.WAIT, model)
         check_model(Target.RUN, run_model)
         self.model, self.run_model, self.seed = model, run_model, seed
-        self.site: ClusterState | None = None
+        self.snapshot: ClusterState | None = None
         self._timeline = self._served = Timeline()
         self._learner = self._new_learner([Target.WAIT, Target.RUN])
         self._turn = threading.RLock()  # A hypothetical job is written into the state.
@@ -106,9 +106,9 @@ class Forecaster:
         else:
             self._update(jobs, _seconds(now), None, silent)
 
-    def observe(self, site: ClusterState, progress: Progress = silent) -> None:
+    def observe(self, snapshot: ClusterState, progress: Progress = silent) -> None:
         """As `update`, for a snapshot that is joined with its history already."""
-        self._update(site.real_jobs, site.now, site, progress)
+        self._update(snapshot.real_jobs, snapshot.now, snapshot, progress)
 
     def predict(self, jobs: Sequence[str] | Request, confidence: float = 0.9) -> pl.DataFrame:
         """Forecast jobs by their ids, or a request as if it were submitted now, in each queue that would take it.
@@ -173,12 +173,12 @@ class Forecaster:
             )
 
     @classmethod
-    def from_bytes(cls, data: bytes, site: ClusterState | None = None) -> Self:
-        """`site` is the snapshot that it had last observed."""
+    def from_bytes(cls, data: bytes, snapshot: ClusterState | None = None) -> Self:
+        """`snapshot` is the one that it had last observed."""
         with saving.unpacked(data) as part:
             model, run_model, seed = part("settings", tuple[str, str, int])
             self = cls(model=model, run_model=run_model, seed=seed)
-            self.site, self._timeline = site, part("timeline", Timeline)
+            self.snapshot, self._timeline = snapshot, part("timeline", Timeline)
             models = {target: part(target.value, type(one)) for target, one in self.models.items()}
             self._served, self._learner = (
                 self._timeline,
@@ -204,7 +204,7 @@ class Forecaster:
         made = self._learner.advance(timeline.state, timeline.news(jobs, now), now, progress, (moments, since), workers)
         return timeline.keys[rows_of(made.queries, timeline.state.jobs)], made
 
-    def _update(self, jobs: pl.DataFrame, now: float, site: ClusterState | None, progress: Progress) -> None:
+    def _update(self, jobs: pl.DataFrame, now: float, snapshot: ClusterState | None, progress: Progress) -> None:
         if now < self.now - CLOCK_SLACK_S or not np.isfinite(now):
             raise UsageError(f"a forecaster cannot go from the time {self.now:.0f} to {now:.0f}; make a new one")
         if "cluster" in jobs.columns:
@@ -212,23 +212,23 @@ class Forecaster:
         with self._turn:
             timeline, now = self._timeline, max(now, self.now)
             known_count = len(timeline.state.jobs)
-            events = timeline.news(jobs, now, is_whole_queue=site is not None)
+            events = timeline.news(jobs, now, is_whole_queue=snapshot is not None)
             if np.sum(events["time"] < self.now - HOUR_S) > max(known_count, MIN_OUTCOMES):
                 # Much history has come late, as after an import, and can be learned from only in its order.
                 timeline.state.advance(events, now)
                 events, self._learner = timeline.rewind(), self._new_learner(list(self.models))
             self._learner.advance(timeline.state, events, now, progress)
             timeline.forget()
-            self.site, self._served = site, self._as_served(site) if site else timeline
+            self.snapshot, self._served = snapshot, self._as_served(snapshot) if snapshot else timeline
             self._learner.learn_from_snapshot(self._served.state, timeline.state.jobs)
 
-    def _as_served(self, site: ClusterState) -> Timeline:
+    def _as_served(self, snapshot: ClusterState) -> Timeline:
         """With the snapshot's pools, and with any jobs that are only supposed to be there, which teach nothing."""
         timeline = self._timeline
-        if site.is_supposed:
+        if snapshot.is_supposed:
             timeline = timeline.copy()
-            timeline.state.advance(timeline.news(site.jobs, self.now, is_whole_queue=True), self.now)
-        timeline.set_pools(site.claims.constraints if site.claims else None)
+            timeline.state.advance(timeline.news(snapshot.jobs, self.now, is_whole_queue=True), self.now)
+        timeline.set_pools(snapshot.claims.constraints if snapshot.claims else None)
         return timeline
 
     def _forecast(self, state: QueueState, rows: Indices, explained: bool) -> JobDistributions:
@@ -250,11 +250,11 @@ class Forecaster:
     def _forecast_requests(self, request: Request, jobs: list[tuple[JobRequest, Placement | None]]) -> JobDistributions:
         found = []
         with self._turn:
-            state, site = self._served.state, self.site
+            state, snapshot = self._served.state, self.snapshot
             for job, place in jobs:
                 stated = state.stated
-                if stated and place and site and site.claims:
-                    stated = stated.supposing(site.claims.of(request, place), site.room.of(request, place))
+                if stated and place and snapshot and snapshot.claims:
+                    stated = stated.supposing(snapshot.claims.of(request, place), snapshot.room.of(request, place))
                 found.append(self._forecast(replace(state, stated=stated), self._served.suppose(job), True))
         wait, run, finish = (
             Distributions(np.concatenate([getattr(one, target).quantiles_s for one in found])) for target in Target
@@ -264,9 +264,9 @@ class Forecaster:
         )
 
     def _predict_request(self, request: Request) -> tuple[list[str | None], JobDistributions]:
-        if self.site:
-            check_request(self.site.cluster, request)
-            outcomes = place_everywhere(self.site.index, request)
+        if self.snapshot:
+            check_request(self.snapshot.cluster, request)
+            outcomes = place_everywhere(self.snapshot.index, request)
             if not (placements := [one for one in outcomes if isinstance(one, Placement)]):
                 misfits = (f"{one.reason} ({one.partition})" for one in outcomes if not isinstance(one, Placement))
                 raise UsageError(f"no queue would take it: {'; '.join(misfits)}")

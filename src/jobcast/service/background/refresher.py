@@ -20,7 +20,7 @@ from jobcast.service.background.track_record import keep_forecasts, track_record
 from jobcast.service.published import PUBLISHED, PublishedSnapshot
 from jobcast.store.store import Blob, Store
 from jobcast.store.sync import RECENT_REACH
-from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.saved_forecaster import SavedForecaster
 from jobcast.waits.answers.starts import Starts, forecast_ends, forecast_starts
 from jobcast.waits.cluster.habits import Habits
@@ -75,42 +75,42 @@ class Refresher:
         if saved.forecaster.now == -math.inf and state.jobs.height > _SLOW_TO_LEARN_JOBS:
             untrained = Forecaster()
             untrained.observe(ClusterState(state.cluster))
-            self._publish(Outlook(state, untrained, (UNTRAINED_NOTE,)), stale_after_s)
-        published = self._publish(Outlook(state, saved.observe(state)), stale_after_s)
+            self._publish(ForecastContext(state, untrained, (UNTRAINED_NOTE,)), stale_after_s)
+        published = self._publish(ForecastContext(state, saved.observe(state)), stale_after_s)
         self._saved = saved
         return published
 
-    def _publish(self, outlook: Outlook, stale_after_s: float) -> PublishedSnapshot:
-        store, system, state = self.store, self.system, outlook.site
-        pending, starts = self.forecast_pending(outlook, keep=time.time() - state.now <= stale_after_s)
+    def _publish(self, context: ForecastContext, stale_after_s: float) -> PublishedSnapshot:
+        store, system, state = self.store, self.system, context.snapshot
+        pending, starts = self.forecast_pending(context, keep=time.time() - state.now <= stale_after_s)
         running = state.queue.filter(IS_RUNNING, ~IS_STAND_IN)
-        jobs = _with_forecasts(outlook, pl.concat([pending, running], how="diagonal"), starts)
+        jobs = _with_forecasts(context, pl.concat([pending, running], how="diagonal"), starts)
         published = PublishedSnapshot(
             state.cluster,
-            None if UNTRAINED_NOTE in outlook.notes else outlook.forecaster.fitted_at or state.now,
+            None if UNTRAINED_NOTE in context.notes else context.forecaster.fitted_at or state.now,
             queue_statistics.total_cpus(state, None),
-            outlook.notes + (hidden_jobs_note(state.cluster),) * state.cluster.hides_jobs,
+            context.notes + (hidden_jobs_note(state.cluster),) * state.cluster.hides_jobs,
             queue_statistics.queue_statuses(state, self._eight_weeks(state)),
             self._track_record.get(lambda: track_record(store, system, state.now)),
-            outlook.forecaster.to_bytes(only_to_forecast=True),
+            context.forecaster.to_bytes(only_to_forecast=True),
             Habits.of(state.jobs, state.now),
             pl.concat([_in_public_words(jobs), conform(_ended_lately(state), jobs.schema)], rechunk=True),
         )
         store.save_blob(system, PUBLISHED, Blob(published.to_bytes(), time.time()))
         return published
 
-    def forecast_pending(self, outlook: Outlook, *, keep: bool) -> tuple[pl.DataFrame, Starts]:
+    def forecast_pending(self, context: ForecastContext, *, keep: bool) -> tuple[pl.DataFrame, Starts]:
         """The waiting jobs in the order of the queue, and their starts."""
-        pending = outlook.site.queue.filter(IS_PENDING, ~IS_STAND_IN)
+        pending = context.snapshot.queue.filter(IS_PENDING, ~IS_STAND_IN)
         in_order = pl.col("held"), -pl.col("priority"), pl.col("submit")
         # Without priorities the forecasts rest on a learned order, which a place by submission would contradict.
         position = pl.when(pl.col("priority").filter(~pl.col("held")).count() > 0).then(pl.int_range(pl.len()) + 1)
         pending = pending.sort(in_order, nulls_last=True, maintain_order=True).with_columns(position=position)
-        starts = forecast_starts(outlook, pending["job"].to_list())
+        starts = forecast_starts(context, pending["job"].to_list())
         if keep:
             rows = pending.with_row_index("row")
             new = rows if self._judged is None else rows.join(self._judged, on=("job", "submit"), how="anti")
-            keep_forecasts(self.store, self.system, outlook.site.now, new, starts.remaining[new["row"].to_list()])
+            keep_forecasts(self.store, self.system, context.snapshot.now, new, starts.remaining[new["row"].to_list()])
             self._judged = pending.filter(~pl.col("held")).select("job", "submit")
         return pending, starts
 
@@ -127,15 +127,15 @@ class Refresher:
         return pl.concat([older, recent.filter((pl.col("end") > edge).fill_null(True))])
 
 
-def _with_forecasts(outlook: Outlook, jobs: pl.DataFrame, starts: Starts) -> pl.DataFrame:
+def _with_forecasts(context: ForecastContext, jobs: pl.DataFrame, starts: Starts) -> pl.DataFrame:
     """`jobs` are the pending ones, as in `starts`, and then the running ones."""
     others, quantiles = jobs.height - len(starts.remaining), pl.Array(pl.Float64, len(LEVELS))
     start_s = np.concatenate([starts.remaining.quantiles_s, np.full((others, len(LEVELS)), np.nan)])
-    worded = outlook.site.cluster.settings.worded
+    worded = context.snapshot.cluster.settings.worded
     reasons = [[worded(reason.words(public=True)) for reason in of_job] for of_job in starts.reasons]
     return jobs.with_columns(
         start_s=pl.Series(start_s, dtype=quantiles),
-        finish_s=pl.Series(forecast_ends(outlook, jobs, starts).quantiles_s, dtype=quantiles),
+        finish_s=pl.Series(forecast_ends(context, jobs, starts).quantiles_s, dtype=quantiles),
         reasons=pl.Series([*map("\n".join, reasons), *[""] * others], dtype=pl.String),
         drop_chance=pl.Series(starts.drop_chances + [None] * others, dtype=pl.Float64),
         from_plan=pl.Series(starts.from_plan + [False] * others, dtype=pl.Boolean),

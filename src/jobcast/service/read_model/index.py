@@ -12,9 +12,9 @@ from jobcast.core.replies import JobForecast, wait_until
 from jobcast.core.requests import Request
 from jobcast.service.published import PublishedSnapshot
 from jobcast.service.read_model.privacy import OWNERS_ONLY_NOTE, Viewer
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.job_answers import QueueForecasts, StartForecast
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import Outlook
 from jobcast.waits.cluster.fit import Placement, place_everywhere
 from jobcast.waits.cluster.state import ClusterState
 from jobcast.waits.forecaster import Forecaster
@@ -38,8 +38,8 @@ class IndexedSnapshot:
         self.published = published
         self.as_of = cluster.now
         self.stale_at = cluster.now + stale_after_s
-        site = ClusterState(cluster)
-        self.index = site.index
+        snapshot = ClusterState(cluster)
+        self.index = snapshot.index
         self.owners_only = "jobs" in cluster.settings.private
         self.notes = (*published.notes, *[OWNERS_ONLY_NOTE] * self.owners_only)
         hidden = [name for name, partition in cluster.partitions.items() if partition.hidden]
@@ -56,10 +56,12 @@ class IndexedSnapshot:
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._limits_s: Floats = jobs["limit_s"].to_numpy()
         self._finishes_s: Floats = jobs["finish_s"].to_numpy()
-        self.outlook = Outlook(site, Forecaster.from_bytes(published.forecaster, site), all_habits=published.habits)
+        self.context = ForecastContext(
+            snapshot, Forecaster.from_bytes(published.forecaster, snapshot), all_habits=published.habits
+        )
         # The first question loads the trees and the compiled loops, which no reader should wait for.
         if fitting := [one for one in place_everywhere(self.index, Request()) if isinstance(one, Placement)]:
-            self.outlook.forecaster.forecast_request(Request(), fitting[:1])
+            self.context.forecaster.forecast_request(Request(), fitting[:1])
 
     def waiting(self, viewer: Viewer) -> pl.DataFrame:
         """The `job`, `queue` and `row` of each, in order."""

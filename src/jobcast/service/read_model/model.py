@@ -180,7 +180,7 @@ class ReadModel:
                 known = ", ".join(filter(None, snapshot.queues))
                 term = snapshot.index.cluster.settings.worded("partition")
                 raise UsageError(f"there is no {term} {name[:100]!r}; {system} has {known}")
-        answer = offers.answer_request(snapshot.outlook, request, view, groups, now=self._now(snapshot), public=True)
+        answer = offers.answer_request(snapshot.context, request, view, groups, now=self._now(snapshot), public=True)
         return replace(answer, notes=(*self._notes(snapshot), *answer.notes))
 
     def _latest(self, system: str, published_at: float | None) -> IndexedSnapshot | None:
@@ -222,7 +222,7 @@ class ReadModel:
         request = replace(request, partitions=tuple(self.queue(location.system, name).name or "" for name in names))
         for name in (name for part in request.other_parts for name in part.partitions):
             self.queue(location.system, name)  # It may be a hidden one.
-        found = offers.queue_offers(snapshot.outlook, request, self._now(snapshot), public=True)
+        found = offers.queue_offers(snapshot.context, request, self._now(snapshot), public=True)
         return [replace(offer, stale=True) for offer in found] if self._is_stale(snapshot) else found
 
 

@@ -58,7 +58,7 @@ class _Future:
 
     def __init__(self, job: JobTasks, forecast: RunTimeForecast, now: float, random: np.random.Generator) -> None:
         self._job = job
-        self._outlook = forecast
+        self._forecast = forecast
         self._now = now
         self._random = random
         # The tail decides the finish, and it is the part that the finished tasks show least.
@@ -76,7 +76,7 @@ class _Future:
     def last_of_running(self) -> Floats:
         """Of very many tasks, the slowest are drawn singly, and each of the others as the last of a group."""
         running = self._job.running
-        feared_s = self._outlook.duration_s(0.8) * np.exp(self._symptoms)
+        feared_s = self._forecast.duration_s(0.8) * np.exp(self._symptoms)
         order = np.argsort(-(running.start + feared_s), kind="stable")
         bounds = np.arange(len(order) + 1)
         if len(order) > _MAX_RUNNING:
@@ -123,7 +123,7 @@ class _Future:
 
     def _draw_s(self, rows: Indices, group_sizes: Indices | int) -> Floats:
         """Run times of running tasks, each as the longest of a group of tasks like it."""
-        forecast = self._outlook
+        forecast = self._forecast
         levels = np.minimum(self._random.random((_DRAWS, len(rows))) ** (1 / group_sizes), 1 - 1e-12)
         location = forecast.sober_location[rows]
         scale, log_age = forecast.scale[rows], forecast.log_age[rows]

@@ -9,7 +9,7 @@ from jobcast.core.answers import Advice, Alternative
 from jobcast.core.cluster import Cluster
 from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.requests import Request
-from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.answers.requests import PlacedForecast, best_of, forecast_placements
 from jobcast.waits.cluster.fit import Placement, place_everywhere
 from jobcast.waits.cluster.habits import MIN_COMPLETED
@@ -39,17 +39,17 @@ class _Gain(NamedTuple):
     caveat: str  # In words, if there is a new one.
 
 
-def advise(outlook: Outlook, request: Request, best: PlacedForecast) -> Suggestions:
+def advise(context: ForecastContext, request: Request, best: PlacedForecast) -> Suggestions:
     if request.user is None:
         return Suggestions(why_none="it needs to know who you are")
     if best.last_start.median()[0] < MIN_GAIN_S:
         return Suggestions(why_none=f"it would start within {format_duration(MIN_GAIN_S)} as it is")
     if request.other_parts:
         return Suggestions(why_none="there is none for a heterogeneous job")
-    limit, alternatives, tried = _shorter_limit(outlook, request, best), [], []
-    for field, value in _nearby(outlook.site.cluster, request, best.placement):
+    limit, alternatives, tried = _shorter_limit(context, request, best), [], []
+    for field, value in _nearby(context.snapshot.cluster, request, best.placement):
         tried.append(f"{_NOUNS[field]} {value}")
-        if gain := _gain(outlook, request, best, **{field: value}):
+        if gain := _gain(context, request, best, **{field: value}):
             words = f"With {tried[-1]}{gain.where} it would finish about {format_duration(gain.sooner_s)} sooner"
             words += f"{', if it runs as fast there' * (field == 'gpu_type')}{gain.caveat}."
             alternatives.append(Alternative(field, value, gain.queue, gain.sooner_s, words))
@@ -73,23 +73,23 @@ def _nearby(cluster: Cluster, request: Request, job: Placement) -> Iterator[tupl
         yield from islice(((field, value) for value in sorted(values) if value not in (present, "")), MAX_TRIED)
 
 
-def _gain(outlook: Outlook, request: Request, best: PlacedForecast, **change: Any) -> _Gain | None:
+def _gain(context: ForecastContext, request: Request, best: PlacedForecast, **change: Any) -> _Gain | None:
     """Only a shorter wait counts. The work is the same, whatever the run-time model makes of the new request."""
     changed = replace(request, **change)
-    other = best_of(request, forecast_placements(outlook, changed, place_everywhere(outlook.site.index, changed)))
+    other = best_of(request, forecast_placements(context, changed, place_everywhere(context.snapshot.index, changed)))
     wait_s = best.last_start.median()[0]
     if not other or (sooner_s := wait_s - other.last_start.median()[0]) < max(MIN_GAIN_S, MIN_GAIN_SHARE * wait_s):
         return None
-    worded = outlook.site.cluster.settings.worded
+    worded = context.snapshot.cluster.settings.worded
     where = "" if other.queue == best.queue else worded(f", in partition {other.queue},")
     caveat = "".join(worded(f"; but {caution}") for caution in other.cautions if caution not in best.cautions)
     return _Gain(other.queue, round(sooner_s), where, caveat)
 
 
-def _shorter_limit(outlook: Outlook, request: Request, best: PlacedForecast) -> Advice | str:
+def _shorter_limit(context: ForecastContext, request: Request, best: PlacedForecast) -> Advice | str:
     """Or why there is none."""
     job, user = best.placement, request.user or ""
-    safe = outlook.habits(user).safe_limit(
+    safe = context.habits(user).safe_limit(
         user=user, name=request.name, cpus=job.cpus, gpus=job.gpus, limit_s=job.limit_s
     )
     if safe is None:
@@ -98,7 +98,7 @@ def _shorter_limit(outlook: Outlook, request: Request, best: PlacedForecast) -> 
     # The run-time model gets a say, with the limit as it was asked for: it never forecasts past a job's limit.
     if best.run.chance_by(safe.limit_s)[0] < MIN_CHANCE_TO_FINISH:
         return f"it might well run for over {shorter}"
-    if not (gain := _gain(outlook, request, best, limit_s=safe.limit_s)):
+    if not (gain := _gain(context, request, best, limit_s=safe.limit_s)):
         return f"a limit of {shorter} would gain little"
     words = (
         f"Ask for {shorter} instead of {format_duration(job.limit_s)}{gain.where} and start about "

@@ -14,8 +14,8 @@ from jobcast.core.columns import conform
 from jobcast.core.errors import JobcastError
 from jobcast.core.forecasts import Distributions
 from jobcast.core.jobs import SUBMISSION, JobState, server_of, short_id, task_indices
+from jobcast.waits.answers.context import FROM_PLAN_NOTE, ForecastContext
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.starts import forecast_ends, forecast_starts
 from jobcast.waits.cluster.dependencies import LAST_TASKS
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
@@ -46,10 +46,10 @@ class QueueForecasts:
     notes: tuple[str, ...] = ()
 
 
-def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
+def _source(given: ForecastContext | QueueForecasts) -> QueueForecasts:
     if isinstance(given, QueueForecasts):
         return given
-    site, cluster = given.site, given.site.cluster
+    snapshot, cluster = given.snapshot, given.snapshot.cluster
 
     def starts(ids: list[str]) -> list[StartForecast]:
         found = forecast_starts(given, ids)
@@ -60,7 +60,7 @@ def _source(given: Outlook | QueueForecasts) -> QueueForecasts:
 
     ends = partial(forecast_ends, given)
     return QueueForecasts(
-        cluster.settings, site.now, site.queue, site.jobs, starts, ends, cluster.hides_jobs, given.notes
+        cluster.settings, snapshot.now, snapshot.queue, snapshot.jobs, starts, ends, cluster.hides_jobs, given.notes
     )
 
 
@@ -80,14 +80,18 @@ def select_ids(
     return jobs.select(pl.coalesce("array", "leader", "job")).to_series().unique(maintain_order=True).to_list()
 
 
-def answer_starts(outlook: Outlook | QueueForecasts, ids: Sequence[str], options: ForecastOptions) -> JobsAnswer:
-    source = _source(outlook)
+def answer_starts(
+    context: ForecastContext | QueueForecasts, ids: Sequence[str], options: ForecastOptions
+) -> JobsAnswer:
+    source = _source(context)
     return _answer(source, options, _start_answers(source, _named_jobs(source, ids), options))
 
 
-def answer_finishes(outlook: Outlook | QueueForecasts, ids: Sequence[str], options: ForecastOptions) -> JobsAnswer:
+def answer_finishes(
+    context: ForecastContext | QueueForecasts, ids: Sequence[str], options: ForecastOptions
+) -> JobsAnswer:
     """An array finishes with its last task."""
-    source = _source(outlook)
+    source = _source(context)
     named = _named_jobs(source, ids)
     starts = _start_answers(source, named, replace(options, by=None))
     running = named.filter(IS_RUNNING)

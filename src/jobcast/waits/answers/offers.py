@@ -9,9 +9,9 @@ from jobcast.core.forecasts import Distributions
 from jobcast.core.reasons import ReasonKind
 from jobcast.core.requests import Request
 from jobcast.waits.answers.advice import NO_SUGGESTIONS, Suggestions, advise
+from jobcast.waits.answers.context import FROM_PLAN_NOTE, ForecastContext
 from jobcast.waits.answers.groups import cut_into_groups
 from jobcast.waits.answers.options import ForecastOptions
-from jobcast.waits.answers.outlook import FROM_PLAN_NOTE, Outlook
 from jobcast.waits.answers.requests import best_of, forecast_placements, submit_name
 from jobcast.waits.cluster.fit import Misfit, check_request, place_everywhere
 
@@ -36,12 +36,12 @@ class QueueOffer:
     rank: tuple[float, ...] = (math.inf,)  # The lowest is best. It ends with the median wait in seconds.
 
 
-def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
+def queue_offers(context: ForecastContext, request: Request, now: float, *, public: bool = False) -> list[QueueOffer]:
     """In the order of the partitions. If `now` is later than the snapshot, the same waits count from then.
 
     Without a user in the request there is no advice, and limits on users and accounts are not applied.
     """
-    index, system = outlook.site.index, outlook.site.index.cluster.settings.name
+    index, system = context.snapshot.index, context.snapshot.index.cluster.settings.name
     check_request(index.cluster, request, public=public)
     outcomes = place_everywhere(index, request)
     worded = index.cluster.settings.worded
@@ -50,7 +50,7 @@ def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool
         for one in outcomes
         if isinstance(one, Misfit)
     }
-    found = forecast_placements(outlook, request, outcomes)
+    found = forecast_placements(context, request, outcomes)
     best = best_of(request, found)
     for one in found:
         placement, partition = one.placement, index.cluster.partitions[one.placement.partition]
@@ -68,14 +68,14 @@ def queue_offers(outlook: Outlook, request: Request, now: float, *, public: bool
             reasons=tuple(worded(str(reason)) for reason in (*one.reasons, *one.cautions, *remarks)),
             caution=worded(str(one.cautions[0])) if one.cautions else None,
             from_plan=one.from_plan,
-            advice=advise(outlook, request, one) if one is best else NO_SUGGESTIONS,
+            advice=advise(context, request, one) if one is best else NO_SUGGESTIONS,
             rank=one.rank,
         )
     return [offers[name] for name in dict.fromkeys(submit_name(index, one) for one in outcomes)]
 
 
 def answer_request(
-    outlook: Outlook,
+    context: ForecastContext,
     request: Request,
     options: ForecastOptions,
     groups: Sequence[str] = (),
@@ -84,9 +84,9 @@ def answer_request(
     public: bool = False,
 ) -> OffersAnswer:
     """What `jobcast would` prints."""
-    cluster = outlook.site.index.cluster
+    cluster = context.snapshot.index.cluster
     now = now or cluster.now
-    ranked = sorted(queue_offers(outlook, request, now, public=public), key=lambda offer: offer.rank)
+    ranked = sorted(queue_offers(context, request, now, public=public), key=lambda offer: offer.rank)
     names = iter(cut_into_groups([offer.rank[-1] for offer in ranked if offer.start], groups))
     offers = tuple(
         Offer(
@@ -112,7 +112,7 @@ def answer_request(
         time=now,
         confidence=options.confidence,
         by=options.by,
-        notes=(*outlook.notes, *[cluster.settings.worded(FROM_PLAN_NOTE)] * any(offer.from_plan for offer in offers)),
+        notes=(*context.notes, *[cluster.settings.worded(FROM_PLAN_NOTE)] * any(offer.from_plan for offer in offers)),
         offers=offers,
         advice=advice.limit,
         alternatives=advice.alternatives,

@@ -10,7 +10,7 @@ from jobcast.core.durations import MINUTE_S
 from jobcast.core.forecasts import Distributions, Floats
 from jobcast.core.reasons import Reason, ReasonKind
 from jobcast.core.requests import Request
-from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.cluster.fit import Misfit, Placement
 from jobcast.waits.cluster.index import ClusterIndex
 
@@ -33,21 +33,21 @@ class PlacedForecast:
 
 
 def forecast_placements(
-    outlook: Outlook, request: Request, outcomes: Sequence[Placement | Misfit]
+    context: ForecastContext, request: Request, outcomes: Sequence[Placement | Misfit]
 ) -> list[PlacedForecast]:
     if not (placements := [one for one in outcomes if isinstance(one, Placement)]):
         return []
-    index, found = outlook.site.index, outlook.forecaster.forecast_request(request, placements)
+    index, found = context.snapshot.index, context.forecaster.forecast_request(request, placements)
     forecasts = []
     for row, job in enumerate(placements):
         start, run, finish = (one[row : row + 1] for one in (found.wait, found.run, found.finish))
         last_start, cautions = start, _cautions(index, request, job)
         if job.other_parts:
             parts = list(zip((request, *request.other_parts), (job, *job.other_parts), strict=True))
-            start = last_start = Distributions(np.maximum(start.quantiles_s, _last_wait_s(outlook, parts, len(parts))))
+            start = last_start = Distributions(np.maximum(start.quantiles_s, _last_wait_s(context, parts, len(parts))))
             finish = start.plus(run)
         elif request.array_tasks > 1:
-            last_start = _last_task_start(outlook, request, job, start, run)
+            last_start = _last_task_start(context, request, job, start, run)
             finish = last_start.plus(run)
         # Between starts in the same minute, leave GPUs to those who need them, and avoid being preempted.
         wait_s, is_default = float(last_start.median()[0]), index.cluster.partitions[job.partition].is_default
@@ -68,21 +68,23 @@ def submit_name(index: ClusterIndex, outcome: Placement | Misfit) -> str:
     return via if via and index.cluster.partitions[outcome.partition].by_route_only else outcome.partition
 
 
-def _last_wait_s(outlook: Outlook, jobs: list[tuple[Request, Placement]], count: int) -> Floats:
+def _last_wait_s(context: ForecastContext, jobs: list[tuple[Request, Placement]], count: int) -> Floats:
     """The longest wait of the last few of these jobs, if all were submitted now."""
-    site = outlook.site.submitting(jobs)
-    waits = outlook.forecaster.forecast(site.queue["job"].tail(count).to_list(), supposing=site, explained=False).wait
+    snapshot = context.snapshot.submitting(jobs)
+    waits = context.forecaster.forecast(
+        snapshot.queue["job"].tail(count).to_list(), supposing=snapshot, explained=False
+    ).wait
     longest_s: Floats = waits.quantiles_s.max(axis=0, keepdims=True)
     return longest_s
 
 
 def _last_task_start(
-    outlook: Outlook, request: Request, job: Placement, start: Distributions, run: Distributions
+    context: ForecastContext, request: Request, job: Placement, start: Distributions, run: Distributions
 ) -> Distributions:
     """As in the present queue, but no sooner than if the array had all the nodes that its limits allow to itself."""
-    tasks, claims = request.array_tasks, outlook.site.claims
+    tasks, claims = request.array_tasks, context.snapshot.claims
     simulated = min(tasks, MAX_SIMULATED_TASKS)
-    spread_s = (_last_wait_s(outlook, [(request, job)] * simulated, 1) - start.quantiles_s) * tasks / simulated
+    spread_s = (_last_wait_s(context, [(request, job)] * simulated, 1) - start.quantiles_s) * tasks / simulated
     at_once = min(request.throttle or tasks, claims.most_at_once(request, job) if claims else tasks)
     rounds_s = (math.ceil(tasks / at_once) - 1) * run.quantiles_s
     return Distributions.of(start.quantiles_s + np.maximum(spread_s, rounds_s))

@@ -42,13 +42,13 @@ class SavedForecaster:
         own = store.jobs(system, known.since, users=users).filter(pl.col("end") < known.until)
         return pl.concat([own, store.jobs(system, known.until)])
 
-    def observe(self, site: ClusterState, progress: Progress = silent) -> Forecaster:
-        if site.now < self.forecaster.now - CLOCK_SLACK_S:  # The clock was set back, or the history replaced.
+    def observe(self, snapshot: ClusterState, progress: Progress = silent) -> Forecaster:
+        if snapshot.now < self.forecaster.now - CLOCK_SLACK_S:  # The clock was set back, or the history replaced.
             self.forecaster, self._save_due = Forecaster(model=self._model), 0.0
         fitted_at = self.forecaster.fitted_at
-        self.forecaster.observe(site, progress)
-        if site.now >= self._save_due or self.forecaster.fitted_at != fitted_at:
+        self.forecaster.observe(snapshot, progress)
+        if snapshot.now >= self._save_due or self.forecaster.fitted_at != fitted_at:
             data = self.forecaster.to_bytes()
-            self._store.save_blob(self._system, self._blob_name, Blob(data, site.now))
-            self._save_due = site.now + len(data) / _SAVED_BYTES_PER_S
+            self._store.save_blob(self._system, self._blob_name, Blob(data, snapshot.now))
+            self._save_due = snapshot.now + len(data) / _SAVED_BYTES_PER_S
         return self.forecaster

@@ -9,7 +9,7 @@ import polars as pl
 from jobcast.core.cluster import Blocker, DependencyKind
 from jobcast.core.forecasts import LEVELS, Distributions, Floats
 from jobcast.core.reasons import Amount, Reason, ReasonKind
-from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.cluster.dependencies import AT_ONCE, UNKNOWN, Dependencies
 from jobcast.waits.cluster.hidden import IS_STAND_IN
 from jobcast.waits.cluster.review import IS_PENDING, IS_RUNNING
@@ -45,27 +45,27 @@ class _Start:
     drop_chance: float | None = None
 
 
-def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
+def forecast_starts(context: ForecastContext, pending: list[str]) -> Starts:
     """One row for each of these jobs, in one pass over the queue."""
-    queue = outlook.site.queue
+    queue = context.snapshot.queue
     leaders = queue.filter(pl.col("job").is_in(pending))["leader"].drop_nulls()
     parts = queue.filter(IS_PENDING, pl.col("leader").is_in(leaders.implode()))
-    linked, dependencies = _linked_jobs(outlook.site, [*pending, *parts["job"]])
+    linked, dependencies = _linked_jobs(context.snapshot, [*pending, *parts["job"]])
     involved = pl.col("job").is_in([*pending, *parts["job"], *linked["job"]])
     competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
     found: dict[str, _Start] = {}
     if competing:
-        made = outlook.forecaster.forecast(competing)
+        made = context.forecaster.forecast(competing)
         columns = made.wait.quantiles_s, made.finish.quantiles_s, map(tuple, made.reasons), map(bool, made.is_guess)
         found = dict(zip(competing, map(_Start, *columns), strict=True))
     if dependencies and linked.select(_IS_DEFERRED.any()).item():
-        _add_deferred(outlook, linked, dependencies, found)
+        _add_deferred(context, linked, dependencies, found)
     nothing = _Start(UNKNOWN, UNKNOWN)
     for jobs in parts.group_by("leader").agg("job")["job"].to_list():
         found.update(zip(jobs, _together([found.get(job, nothing) for job in jobs]), strict=True))
     for job, start_by in queue.filter(pl.col("start_by").is_not_null())["job", "start_by"].iter_rows():
         if job in found and not np.isnan(found[job].quantiles_s).any():
-            found[job] = _before_deadline(found[job], max(start_by - outlook.site.now, 0), outlook.site)
+            found[job] = _before_deadline(found[job], max(start_by - context.snapshot.now, 0), context.snapshot)
     starts = [found.get(job, nothing) for job in pending]
     waits_s, finishes_s = np.reshape(
         [(one.quantiles_s, one.finish_s) for one in starts], (-1, 2, len(LEVELS))
@@ -76,12 +76,12 @@ def forecast_starts(outlook: Outlook, pending: list[str]) -> Starts:
     )
 
 
-def forecast_ends(outlook: Outlook, jobs: pl.DataFrame, starts: Starts | None = None) -> Distributions:
+def forecast_ends(context: ForecastContext, jobs: pl.DataFrame, starts: Starts | None = None) -> Distributions:
     """One row for each of these running and pending jobs. `starts` are those of the pending ones, if they are known."""
     ends_s, is_pending = np.empty((jobs.height, len(LEVELS))), jobs.select(IS_PENDING).to_series().to_numpy()
-    ends_s[~is_pending] = outlook.forecaster.forecast(jobs["job"].filter(~is_pending).to_list()).finish.quantiles_s
+    ends_s[~is_pending] = context.forecaster.forecast(jobs["job"].filter(~is_pending).to_list()).finish.quantiles_s
     ends_s[is_pending] = (
-        starts or forecast_starts(outlook, jobs["job"].filter(is_pending).to_list())
+        starts or forecast_starts(context, jobs["job"].filter(is_pending).to_list())
     ).finish.quantiles_s
     ends_s[jobs["suspended"].fill_null(False).to_numpy()] = np.nan
     return Distributions(ends_s)
@@ -95,11 +95,11 @@ def _together(parts: list[_Start]) -> list[_Start]:
     return [_Start(start_s, end_s, reasons, any(part.from_plan for part in parts)) for end_s in ends_s]
 
 
-def _before_deadline(start: _Start, latest_s: float, site: ClusterState) -> _Start:
+def _before_deadline(start: _Start, latest_s: float, snapshot: ClusterState) -> _Start:
     """A job starts by then or never. One that will more likely be dropped has no forecast."""
     chance = round(1 - float(Distributions(start.quantiles_s[None]).chance_by(latest_s)[0]), 3)
     warning = ReasonKind.DEADLINE(
-        min(max(chance, 0.01), 0.99), site.cluster.settings.scheduler, Amount(latest_s, "seconds")
+        min(max(chance, 0.01), 0.99), snapshot.cluster.settings.scheduler, Amount(latest_s, "seconds")
     )
     late_s = UNKNOWN if chance > 0.5 else np.maximum(start.quantiles_s - latest_s, 0)
     finish_s = np.sort(start.finish_s - late_s)
@@ -114,13 +114,13 @@ def _with_leads(queue: pl.DataFrame) -> pl.DataFrame:
     return queue.filter(_IS_DEFERRED).with_columns(lead=lead)
 
 
-def _linked_jobs(site: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
+def _linked_jobs(snapshot: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, Dependencies | None]:
     """The deferred jobs among these, and all that they wait for. The deferred come last, oldest first."""
-    deferred = _with_leads(site.queue)
+    deferred = _with_leads(snapshot.queue)
     todo = deferred.filter(pl.col("job").is_in(pending))["lead"].unique(maintain_order=True).to_list()[:MAX_LINKED_JOBS]
     if not todo:
-        return site.queue.clear(), None
-    unfinished = pl.concat([site.queue.filter(IS_RUNNING, ~IS_STAND_IN), site.queue.filter(IS_PENDING)])
+        return snapshot.queue.clear(), None
+    unfinished = pl.concat([snapshot.queue.filter(IS_RUNNING, ~IS_STAND_IN), snapshot.queue.filter(IS_PENDING)])
     dependencies = Dependencies(unfinished)
     lead_of = dict(deferred["job", "lead"].iter_rows())
     deferred = deferred.filter(job=pl.col("lead"))
@@ -135,14 +135,16 @@ def _linked_jobs(site: ClusterState, pending: list[str]) -> tuple[pl.DataFrame, 
     return unfinished.filter(pl.col("job").is_in(linked)).sort(_IS_DEFERRED, maintain_order=True), dependencies
 
 
-def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]) -> None:
+def _add_deferred(
+    context: ForecastContext, linked: pl.DataFrame, dependencies: Dependencies, found: dict[str, _Start]
+) -> None:
     """Once it is let go, a job is taken to wait as long as it would if it were let go now."""
-    now, forecaster = outlook.site.now, outlook.forecaster
+    now, forecaster = context.snapshot.now, context.forecaster
     shapes = linked.filter(_IS_DEFERRED).unique(_SHAPE, keep="first", maintain_order=True).head(MAX_DEFERRED_SHAPES)
     ids = shapes["job"].to_list()
-    fresh = forecaster.forecast(ids, supposing=outlook.site.releasing(ids), explained=False)
+    fresh = forecaster.forecast(ids, supposing=context.snapshot.releasing(ids), explained=False)
     row_of_shape = {shape: row for row, shape in enumerate(shapes.select(_SHAPE).iter_rows())}
-    followers = _with_leads(outlook.site.queue).filter(pl.col("job") != pl.col("lead"))
+    followers = _with_leads(context.snapshot.queue).filter(pl.col("job") != pl.col("lead"))
     later_tasks: dict[str, list[str]] = dict(followers.group_by("lead").agg("job").iter_rows())
     array_count = 0
     starts: dict[str, Floats] = {}
@@ -166,7 +168,7 @@ def _add_deferred(outlook: Outlook, linked: pl.DataFrame, dependencies: Dependen
                 array_count += 1
                 # They will queue behind the earlier ones, which the present queue does not show.
                 ids = [name, *tasks]
-                waits = forecaster.forecast(ids, supposing=outlook.site.releasing(ids), explained=False).wait[1:]
+                waits = forecaster.forecast(ids, supposing=context.snapshot.releasing(ids), explained=False).wait[1:]
                 starts_s = np.maximum(_each_plus(waits.quantiles_s, release), start)
                 starts.update(zip(tasks, starts_s, strict=True))
                 ends.update(zip(tasks, _each_plus(starts_s, run_s), strict=True))

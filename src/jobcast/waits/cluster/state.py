@@ -90,9 +90,9 @@ class ClusterState:
         return self._supposing(pl.concat([self.queue, conform(added, self.queue.schema)]))
 
     def _supposing(self, queue: pl.DataFrame) -> Self:
-        site = copy.copy(self)
-        site.queue = queue
-        site.is_supposed, site._history = True, self._history.clear()
+        snapshot = copy.copy(self)
+        snapshot.queue = queue
+        snapshot.is_supposed, snapshot._history = True, self._history.clear()
         for cached in ("jobs", "_joined", "claims"):
-            vars(site).pop(cached, None)
-        return site
+            vars(snapshot).pop(cached, None)
+        return snapshot

@@ -18,7 +18,7 @@ from jobcast.service.background.feeds import Feed
 from jobcast.service.settings import SystemSettings
 from jobcast.store.store import Blob
 from jobcast.synthetic.jobs import FIRST_MONDAY, synthetic_jobs
-from jobcast.waits.answers.outlook import Outlook
+from jobcast.waits.answers.context import ForecastContext
 from jobcast.waits.cluster.state import ClusterState
 
 DEMO_SYSTEMS = {
@@ -65,7 +65,7 @@ class SyntheticFeed(Feed):
         refresher, saved = Refresher(store, system), SavedForecaster(store, system)
         for then in np.linspace(now - _REPLAYED_S, now, _REPLAYED_POLLS, endpoint=False).tolist():
             state = self._state(jobs, then)
-            refresher.forecast_pending(Outlook(state, saved.observe(state)), keep=True)
+            refresher.forecast_pending(ForecastContext(state, saved.observe(state)), keep=True)
 
     def _state(self, jobs: pl.DataFrame, now: float) -> ClusterState:
         known = jobs.filter(pl.col("submit") <= now).with_columns(

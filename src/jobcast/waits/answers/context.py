@@ -13,11 +13,11 @@ FROM_PLAN_NOTE = "There is too little history to learn from, so this is a backfi
 
 
 @dataclass(frozen=True)
-class Outlook:
-    site: ClusterState
-    forecaster: "Forecaster"  # It has observed the site.
+class ForecastContext:
+    snapshot: ClusterState
+    forecaster: "Forecaster"  # It has observed the snapshot.
     notes: tuple[str, ...] = ()
-    all_habits: Habits | None = None  # Where the site comes without its history.
+    all_habits: Habits | None = None  # Where the snapshot comes without its history.
 
     def habits(self, user: str) -> Habits:
-        return self.all_habits or Habits.of(self.site.jobs.filter(user=user), self.site.now)
+        return self.all_habits or Habits.of(self.snapshot.jobs.filter(user=user), self.snapshot.now)
