@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 from subprocess import CompletedProcess
 
@@ -48,6 +49,7 @@ def test_wait_and_finish_give_the_services_forecasts(run, url, web):
 def test_one_file_sends_everybody_to_the_service(run, site_file):
     assert run("would", "--cpus", "2", "--time", "12h", "--best").stdout == "long\n"
     assert run("would", "--cpus", "2", "--format", "colour").stdout.split()[2] == "Blue"
+    assert re.search(r"^Fast +\w+ \(in \d+ \w+", run("would", "--cpus", "2", "--format", "labels").stdout, re.MULTILINE)
     assert "higher priority" in run("wait", PENDING).stdout
     assert "does not know who you are" in run("would", "--account", "physics").stderr
 

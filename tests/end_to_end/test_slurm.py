@@ -144,7 +144,11 @@ def test_would_ranks_partitions_and_sbatch_takes_its_advice(cluster, shell, tmp_
     assert offers[0]["start"]["chance_by"] > offers[1]["start"]["chance_by"]
     assert "only 8 CPUs" in offers[2]["unavailable"]
     for form, first in {"group": "1", "labels": "Fast", "colour": "Blue"}.items():
-        assert shell.run("would", "--cpus=12", f"--format={form}").stdout.splitlines()[1].split() == [first, "gpu"]
+        assert shell.run("would", "--cpus=12", f"--format={form}").stdout.splitlines()[1].split()[:3] == [
+            first,
+            "gpu",
+            "(in",
+        ]
 
     (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -p short -n 12 -t 10\n")
     assert shell.run("would", tmp_path / "job.sh", "--best").stdout == "short\n"  # It needs no GPUs.

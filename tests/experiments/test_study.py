@@ -1,4 +1,5 @@
 import json
+import re
 
 import polars as pl
 import pytest
@@ -39,12 +40,15 @@ def test_a_study_runs_every_experiment_and_draws_it(tmp_path):
     done = jobcast("experiments", trace, "--json", "--report", page)
     assert done.returncode == 0, done.stderr
     (study,) = json.loads(done.stdout)["sets"]
-    assert study["size"] == "1 of 1 jobs, with 30 of 30 tasks"
+    assert study["size"] == "1 of 1 job, with 30 of 30 tasks"
     tpr = {row["model"]: row["tpr"] for row in study["accuracy"]}
     assert (tpr["correlation"], tpr["causal-oracle"], tpr["default"]) == (0, 1, 1)
     assert [row["AP@1"] for row in study["relevance"] if row["model"] == "default"] == [1]
     assert all(row["predictions_per_s"] > 0 for row in study["overhead"])
     assert page.read_text().count("<svg") == 8
+    for plot in page.read_text().split("<svg")[1:]:
+        ticks = re.findall(r">(\u2212?[\d.]+%)</text>", plot)
+        assert len(ticks) == len(set(ticks))
 
 
 @pytest.mark.slow

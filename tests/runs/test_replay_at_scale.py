@@ -55,7 +55,7 @@ def assert_same(result, expected, tables=("scores", "flags", "tasks", "jobs", "s
         assert_frame_equal(getattr(result, table), getattr(expected, table), check_exact=True)
     assert result.task_count == expected.task_count
     assert result.notes[: len(expected.notes) - 1] == expected.notes[:-1]
-    assert result.notes[-1] == expected.notes[-1] == "12 of 12 jobs have an earlier run of the same name"
+    assert result.notes[-1] == expected.notes[-1] == "jobs with an earlier run of the same name: 12 of 12"
 
 
 def test_several_cores_give_the_same_result(trace, on_one_core):

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from jobcast.cli.clock import Clock
 from jobcast.cli.terminal import say, show, show_table
-from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, OffersAnswer, TimeForecast
+from jobcast.core.answers import Answer, JobAnswer, JobsAnswer, Offer, OffersAnswer, TimeForecast
 from jobcast.core.durations import MINUTE_S, format_duration
 from jobcast.core.text import printable
 
@@ -104,13 +104,16 @@ def show_offers(answer: OffersAnswer, clock: Clock, *, why: bool) -> None:
 def show_groups(answer: OffersAnswer, clock: Clock, *, in_colour: bool) -> None:
     text = AnswerText(answer, clock)
 
-    def name(partition: str, start: TimeForecast | None) -> str:
-        if start is None or start.chance_by is None:
-            return partition
-        return f"{partition} ({_percent(start.chance_by)} by {text.time(answer.by)})"
+    def name(offer: Offer) -> str:
+        """Groups are only ranks, so each member has its wait."""
+        if (start := offer.last_start or offer.start) is None:
+            return offer.partition
+        wait = "last task " * bool(offer.last_start) + f"in {format_duration(round(start.time - answer.time))}"
+        chance = "" if start.chance_by is None else f", {_percent(start.chance_by)} by {text.time(answer.by)}"
+        return f"{offer.partition} ({wait}{chance})"
 
     ranked = groupby((offer for offer in answer.offers if offer.group), key=lambda offer: offer.group or "")
-    rows = [(group, " ".join(name(offer.partition, offer.start) for offer in offers)) for group, offers in ranked]
+    rows = [(group, " ".join(map(name, offers))) for group, offers in ranked]
     rows += [("N/A", f"{offer.partition}: {offer.unavailable}") for offer in answer.offers if offer.unavailable]
     width = max(len(printable(group)) for group, _ in [("GROUP", ""), *rows])
     for group, members in [("GROUP", f"{answer.queue_term.upper()}S"), *rows]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from jobcast.core.durations import format_duration
 from jobcast.core.failures import Failure
 from jobcast.core.flags import Flag, Interval, JobStatus
+from jobcast.core.text import counted
 from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.watching.session import WatchSession
 
@@ -29,7 +30,7 @@ def span(interval: Interval) -> str:
 def counts(status: JobStatus) -> str:
     parts = [f"{status.succeeded:,}{f' of {status.expected:,}' if status.expected else ''} done"]
     if status.steps is not None:
-        parts = [f"{status.steps:,} steps of {status.expected:,} ranks"]
+        parts = [f"{counted(status.steps, 'step')} of {counted(status.expected or 0, 'rank')}"]
     states = ("running", "suspended", "failed", "flagged")
     parts += [f"{count:,} {state}" for state in states if (count := getattr(status, state))]
     return ", ".join(parts)
@@ -47,11 +48,10 @@ def finish_forecast(status: JobStatus) -> str:
         return ""
     if status.suspended:
         return "no finish forecast while tasks are suspended"
-    if status.finish is None:
+    if not (status.finish and status.left_s):
         return "no finish forecast until a task has succeeded"
-    left = Interval(*(time - status.time for time in status.finish))
     subject = "finish" if status.expected else "the tasks so far finish"
-    return f"{subject} in {span(left)}, at {moment(status.finish.median)}"
+    return f"{subject} in {span(status.left_s)}, at {moment(status.finish.median)}"
 
 
 def progress_line(status: JobStatus, title: str | None) -> str:

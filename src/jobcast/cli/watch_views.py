@@ -160,7 +160,7 @@ class LiveView:
         parts: list[RenderableType] = [Text(), table]
         if len(running) > len(jobs):
             parts.append(_text(f"and {len(running) - len(jobs):,} more running jobs", "dim"))
-        if flags := [flag for job in jobs for flag in session.current_flags(job)]:
+        if flags := [flag.within(session.status(job).left_s) for job in jobs for flag in session.current_flags(job)]:
             room = max((self._console.height - 2 * len(jobs) - 6) // _LINES_PER_FLAG, 1)
             parts += [Text(), *_flag_table(flags, room, named=len(jobs) > 1)]
         return Group(*parts)

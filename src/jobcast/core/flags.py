@@ -1,6 +1,6 @@
 """What the straggler monitor says: flags with their causes and advice, and how a job stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -84,6 +84,12 @@ class Flag:
     def cause(self) -> Cause | None:
         return self.causes[0].cause if self.causes else None
 
+    def within(self, job_left_s: Interval | None) -> "Flag":
+        """To show beside its job's time left, which no task outlasts. Where they conflict, the job's errs less."""
+        return (
+            replace(self, left_s=Interval(*map(min, self.left_s, job_left_s))) if self.left_s and job_left_s else self
+        )
+
 
 def flag_row(flag: Flag) -> dict[str, object]:
     """Plain values under the names of `FLAG_SCHEMA`, fit for JSON."""
@@ -147,3 +153,8 @@ class JobStatus:
     finish: Interval | None  # On the events' clock. Without `expected`, it covers only the tasks seen so far.
     suspended: int = 0
     steps: int | None = None  # Of a training job, whose tasks are its ranks.
+
+    @property
+    def left_s(self) -> Interval | None:
+        """From `time` to the forecast finish."""
+        return self.finish and Interval(*(end - self.time for end in self.finish))

@@ -11,6 +11,7 @@ from jobcast.core.errors import InputError
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
 from jobcast.core.tasks import TaskSet
+from jobcast.core.text import counted
 from jobcast.experiments import accuracy, interpretation
 from jobcast.experiments.overhead import measure_costs
 from jobcast.experiments.training_bias import predicted_run_times
@@ -61,7 +62,8 @@ def draw_sample(
                 divided.source, f"it has no job with {MIN_TASKS} finished tasks and a straggler among them"
             )
         chosen = usable[np.random.default_rng(seed).permutation(len(usable))[:max_jobs]]
-        size = f"{len(chosen):,} of {len(jobs):,} jobs, with {chosen['tasks'].sum():,} of {jobs['tasks'].sum():,} tasks"
+        size = f"{len(chosen):,} of {counted(len(jobs), 'job')}"
+        size += f", with {chosen['tasks'].sum():,} of {jobs['tasks'].sum():,} tasks"
         return Sample(_fetched(divided, chosen, readers), size, divided.notes)
 
 

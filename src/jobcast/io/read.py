@@ -14,6 +14,7 @@ from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadingNotes, ReadOptions
 from jobcast.core.runs import Run
 from jobcast.core.tasks import TASK_SCHEMA, TaskSet
+from jobcast.core.text import counted
 from jobcast.io.formats import Format, formats_of
 from jobcast.io.logs.overlaps import EXPORT, without_overlaps
 from jobcast.io.parsing.buckets import Buckets
@@ -110,7 +111,7 @@ class Reading:
     def notes(self) -> ReadingNotes:
         notes = self.report.notes()
         if self._passed_over:
-            more = f", and {len(self._passed_over) - 1:,} more files" if len(self._passed_over) > 1 else ""
+            more = f", and {counted(len(self._passed_over) - 1, 'more file')}" if len(self._passed_over) > 1 else ""
             notes.remarks.append(f"passed over {self._passed_over[0]}{more}")
         return notes
 

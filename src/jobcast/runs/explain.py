@@ -250,7 +250,7 @@ def _unknowns(run: Run, attempts: pl.DataFrame) -> list[str]:
         peaks = attempts.with_columns(peak=metric(attempts, "peak_memory_bytes"))["peak"]
         needs |= {"queueing": attempts["submit"], "the use of memory": peaks + attempts["memory_limit_bytes"]}
     unknown = ", ".join(what for what, column in needs.items() if not column.count())
-    return [f"this file leaves unknown: {unknown}. Next time, {run.engine.how_to_record}"] if unknown else []
+    return [f"the record leaves unknown: {unknown}. Next time, {run.engine.how_to_record}"] if unknown else []
 
 
 def _with_start(request: SizedRequest, attempts: pl.DataFrame, notes: list[str]) -> SizedRequest:

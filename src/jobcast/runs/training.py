@@ -7,6 +7,7 @@ import polars as pl
 
 from jobcast.core.explanations import Explanation, RunFinding
 from jobcast.core.flags import Interval
+from jobcast.core.text import counted
 from jobcast.stragglers.lockstep import SlowRanks, Steps
 
 _MIN_SHARE = 0.05
@@ -46,13 +47,13 @@ def with_training_findings(explanation: Explanation, rows: pl.DataFrame, reading
     schema = {"machine": pl.String, "tasks": pl.UInt32, "slowdown": pl.Float64, "evidence": pl.String}
     notes = [] if is_enough else [f"it takes two ranks and {_MIN_STEPS} steps to compare them"]
     if left_out := rows["step"].n_unique() - len(compute_s):
-        notes.append(f"left out {left_out:,} steps that not every rank has timed")
+        notes.append(f"left out {counted(left_out, 'step')} that not every rank has timed")
     busy = compute_s.sum() / len(ranks) / max(wall_s, 1e-300)
     return replace(
         explanation,
         findings=tuple(findings),
         slow_machines=pl.DataFrame(machines, schema, orient="row") if is_enough else None,
         simulated_s={},
-        remarks=(f"over {len(compute_s):,} steps, the ranks spent {min(busy, 1):.0%} of their time computing",),
+        remarks=(f"over {counted(len(compute_s), 'step')}, the ranks computed for {min(busy, 1):.0%} of the time",),
         notes=(*reading_notes, *notes),
     )

@@ -14,9 +14,9 @@ from jobcast.core.tasks import SAMPLE_SCHEMA, TASK_SCHEMA, TaskSet, TaskState
 SUCCEEDED = pl.col("state") == TaskState.SUCCEEDED.value
 NO_TASK_STARTED = "it holds no task that started"
 _UNPLACED, _UNTIMED, _COPIES = _REMARKS = (
-    "{:,} tasks have no start time, so they are replayed as starting with their job",
-    "left out {:,} tasks that never started, or end before they start",
-    "left out {:,} attempts that ran beside an earlier attempt of the same task",
+    "tasks that have no start time, and are replayed as starting with their job",
+    "tasks left out because they never started, or end before they start",
+    "attempts left out because they ran beside an earlier attempt of the same task",
 )
 _SAMPLE, _END_OF_EARLIER, _START, _END_AT_ONCE = range(4)
 _CHUNK_ROWS = 20_000
@@ -85,7 +85,7 @@ class Recording:
 
 
 def remarks_on(mended: Counter[str]) -> list[str]:
-    return [remark.format(mended[remark]) for remark in _REMARKS if mended[remark]]
+    return [f"{remark}: {mended[remark]:,}" for remark in _REMARKS if mended[remark]]
 
 
 def events_of(job: RecordedJob) -> Iterator[TaskEvent]:

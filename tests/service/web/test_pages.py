@@ -319,5 +319,14 @@ def test_a_watched_job_has_a_forecast_only_while_it_is_heard_to_run(
     assert (state in on_a_phone) != has_forecast
 
 
+def test_no_task_is_said_to_outlast_its_job(service, web):
+    earlier = WatchedJobs(WatchSettings(), service.store.database, lambda: time.time() - 60)
+    job_id = earlier.add("ada", "outlasting", as_body([*HANGING, CLOCK | {"time": 3000}])).ids["j"]
+    nonce = web.get("/watched").cookies["jobcast_form"]
+    web.post("/watched/session", data={"token": WATCH_TOKENS["ada"], "nonce": nonce})
+    job, task = re.findall(r'(?:"whole">|with about )([^<]+) left<', web.get(f"/watched/{job_id}").text)
+    assert parse_duration_s(task) <= parse_duration_s(job)
+
+
 def test_an_emptied_field_counts_as_zero_and_a_last_slash_is_forgiven(web):
     assert "If you submitted it now" in web.get("/would/?cpus=1&gpus=&hours=&minutes=30").text

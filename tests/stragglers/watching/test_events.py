@@ -191,7 +191,7 @@ def test_hooks_get_flags_as_data_and_a_failing_one_is_tried_again(tmp_path):
     hooks = ("--on-flag", "false", *hooks[2:])
     result = jobcast("watch", "-", "--json", *hooks, input=as_lines(events))
     assert flags_in(result) == [flag]
-    assert "--on-flag missed 1 of 1 flags" in result.stderr
+    assert "--on-flag missed 1 of 1 flag\n" in result.stderr
     assert "--webhook failed for task t20: it does not answer" in result.stderr
     assert "secret" not in result.stderr
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from jobcast.core.runs import Engine, Run
 from jobcast.core.tasks import TaskState
+from jobcast.core.text import counted
 from jobcast.io.parsing.cells import Cells
 from jobcast.io.parsing.checks import run_of
 from jobcast.io.parsing.source import Source
@@ -56,7 +57,7 @@ def training_runs(sources: Iterator[Source]) -> Iterator[Run]:
             raise source.error(f"these are over {MAX_ROWS:,} steps of ranks, which is the limit; name one run's folder")
     latest = [file.path for file in latest_run(tables)] or list(tables)
     if earlier := len(tables) - len(latest):
-        source.report.remark(f"only the latest run is read, and {earlier:,} files of other runs are left out")
+        source.report.remark(f"only the latest run is read, and not {counted(earlier, 'file')} of other runs")
     steps = pl.concat(tables[name] for name in latest)
     failed = steps.filter(state="failed")["rank"].implode()
     steps = steps.drop_nulls("step").drop("state").unique(["rank", "step"], maintain_order=True)

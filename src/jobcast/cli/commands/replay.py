@@ -13,6 +13,7 @@ from jobcast.cli.outputs import Force, check_outputs, writing
 from jobcast.cli.terminal import progress_bars, say, show, show_json, show_prose, show_table
 from jobcast.core.errors import UsageError
 from jobcast.core.reading import ReadOptions
+from jobcast.core.text import counted
 from jobcast.stragglers.settings import DEFAULT_CAUTION, DEFAULT_LEARNER
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def show_replay(result: "Replay") -> None:
     show_section(tables.score_table(result), tables.score_note(result))
     if flagged := result.scores["flags"][0]:
         worst = tables.flag_table(result, FLAGS_SHOWN)
-        note = f"{len(worst.rows)} of {flagged:,} flags by {result.scores['model'][0]}, the slowest first."
+        note = f"{len(worst.rows)} of {counted(flagged, 'flag')} by {result.scores['model'][0]}, the slowest first."
         note += " Each cause rests on what was known at the flag, which may be less than jobcast explain knows."
         show_section(tables.with_advice_below(worst), note)
     if result.scores["flags"].sum():

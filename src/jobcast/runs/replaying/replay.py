@@ -94,7 +94,7 @@ def replay(
     notes = [*divided.notes, *_notes(divided, shared, first, offline)]
     if earlier is not None:
         matched = first.counts["with earlier runs"]
-        notes.append(f"{matched:,} of {first.counts['jobs']:,} jobs have an earlier run of the same name")
+        notes.append(f"jobs with an earlier run of the same name: {matched:,} of {first.counts['jobs']:,}")
     reviews = [review(run, shared) for run in divided.engine_runs]
     rest = Review(first.slow_jobs, first.stragglers, first.machines, first.counts["warming up"])
     return Replay(
@@ -167,14 +167,14 @@ def _notes(divided: DividedTrace, settings: MonitorSettings, found: Replayed, of
         )
     elif unsized := found.jobs["expected"].null_count():
         notes.append(
-            f"{unsized:,} of {len(found.jobs):,} jobs do not declare their number of tasks, so their finish is "
-            "not forecast, and rules that wait for a share of the tasks count those started so far"
+            "jobs that do not declare their number of tasks, so that their finish is not forecast, and rules that "
+            f"wait for a share of the tasks count those started so far: {unsized:,} of {len(found.jobs):,}"
         )
     notes += [f"{name} is hindsight: it trains on the finished job" for name in offline]
     if small := found.jobs["too_small"].sum():
         notes.append(
-            f"{small:,} of {len(found.jobs):,} jobs are too small to compare (under {MIN_TO_COMPARE} tasks), "
-            "so the lack of a flag says nothing about them"
+            f"jobs too small to compare (under {MIN_TO_COMPARE} tasks), for which the lack of a flag says nothing: "
+            f"{small:,} of {len(found.jobs):,}"
         )
     unused = [name for name in settings.causes if name not in divided.columns]
     notes += [f"the trace has no metric {name}, so its cause is unused" for name in unused]

@@ -112,7 +112,8 @@ def _picture_by(context: RequestContext, job: StoredJob, deadline: float) -> Pic
 def _parts(picture: Picture, standing: Standing) -> dict[str, object]:
     from jobcast.service.web.plots import cause_radar, finish_forecasts
 
-    current = sorted(picture.current_flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0)
+    longest_first = sorted(picture.current_flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0)
+    current = [flag.within(standing.left_s) for flag in longest_first]
     still_running = {flag.task for flag in current}
     past = [flag for flag in reversed(picture.flags) if flag.task not in still_running]
     flagged_at = {flag.task: flag.time for flag in past}

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
 
 from jobcast.core.errors import UnavailableError, UsageError
+from jobcast.core.text import counted
 
 TIMEOUT_S = 30.0
 MAX_WAITING = 10_000
@@ -49,7 +50,7 @@ class Hook:
                 delivered, deadline = self._delivered, time.monotonic() + patience_s
             time.sleep(0.02)
         missed = self._sent - self._delivered
-        return self.remarks() + [f"{self._name} missed {missed:,} of {self._sent:,} flags"] * bool(missed)
+        return self.remarks() + [f"{self._name} missed {missed:,} of {counted(self._sent, 'flag')}"] * bool(missed)
 
     def _work(self) -> None:
         last_failure = None
