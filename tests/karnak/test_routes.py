@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobcast import Client
 from jobcast.core.errors import UsageError
 from jobcast.core.forecasts import LEVELS, Distributions
+from jobcast.core.statuses import JobMeans, JobStatistics
 from jobcast.karnak import documents, formats, questions
 from tests.support.readers import epoch, k_command, karnak_xml
 from tests.support.web import HELD, PENDING, RUNNING, WAITING_JOBS, serving
@@ -46,6 +49,17 @@ def test_a_system_ends_with_its_total_and_a_quiet_one_has_no_counts(web):
     *queues, total = karnak_xml(web.get("/karnak/system/oak/status.xml").text).findall("Queue")
     assert (total.findtext("Name"), total.findtext(".//NumWaitingJobs")) == ("all_jobs", str(WAITING_JOBS))
     assert sum(int(queue.findtext(".//NumWaitingJobs")) for queue in queues) == WAITING_JOBS
+
+
+def test_a_status_page_says_why_counts_are_unknown_and_has_no_mean_of_no_jobs(url, web):
+    for path in ("status", "quiet/status", "quiet/queue/all_jobs/summary"):
+        assert "Nothing has been heard from quiet since <time" in web.get(f"/karnak/system/{path}.html").text
+    assert "no figures for new yet" in web.get("/karnak/system/status.html").text
+    client, none = Client(url), JobMeans(0, 0, 0, 0)
+    idle = replace(client.statistics("oak"), job_statistics=(JobStatistics(0, 1, none, none),) * 4)
+    system = next(each for each in client.systems() if each.name == "oak")
+    page, text = (documents.one_queue(system, idle, is_page=each) for each in (True, False))
+    assert (page.parts[-1].rows[0][-1], text.parts[-1].rows[0][-1]) == ("-", "00:00:00")
 
 
 def test_a_queue_has_four_windows_of_statistics(web):

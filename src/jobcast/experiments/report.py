@@ -1,12 +1,13 @@
 """The studies as tables and as a page, beside the figures that the Agatha paper prints."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import polars as pl
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jobcast.core.flags import Cause
 from jobcast.experiments.study import Study
@@ -37,7 +38,7 @@ def as_table(frame: pl.DataFrame) -> Table:
     def cell(column: str, value: str | float | None) -> str:
         if value is None or isinstance(value, str):
             return value or "-"
-        return f"{value:,.0f}" if column.endswith("_per_s") else f"{value:.0%}"
+        return f"{value:,.0f}" if column.endswith("_per_s") else f"{value:z.0%}"
 
     rows = [[cell(column, value) for column, value in row.items()] for row in frame.iter_rows(named=True)]
     return Table(frame.columns, rows, [place for place, kind in enumerate(frame.dtypes) if kind == pl.String])
@@ -70,11 +71,15 @@ def _section(study: Study) -> dict[str, object]:
 def _lines(table: pl.DataFrame, x: str, x_label: str, labels: dict[str, str]) -> list[Markup]:
     def one(y: str) -> Markup:
         def draw(axes: Axes) -> None:
-            for (model,), rows in table.partition_by("model", as_dict=True).items():
-                axes.plot(rows[x], rows[y], marker="o", markersize=3, label=model)
+            # Hollow markers that differ, so that lines which coincide all show.
+            for ((model,), rows), marker in zip(table.partition_by("model", as_dict=True).items(), cycle("os^Dx+v")):
+                axes.plot(rows[x], rows[y], marker=marker, fillstyle="none", linewidth=1, label=model)
             axes.set(xlabel=x_label, ylabel=labels[y], xticks=table[x].unique().to_list())
             if y in ("tpr", "fpr"):
-                axes.set_ylim(-0.02, 1.02)
+                axes.set_ylim(-0.04, 1.04)
+            else:  # A cut of next to nothing must not fill the plot.
+                axes.set_ylim(min(axes.get_ylim()[0], -0.05), max(axes.get_ylim()[1], 0.05))
+                axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, columnspacing=1)
 

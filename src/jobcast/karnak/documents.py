@@ -78,7 +78,7 @@ def all_systems(systems: Sequence[SystemStatus]) -> Document:
     table = TextTable(
         "System Status", ["System Name", *_COUNTS], rows, [_path(one.name, "status.html") for one in systems]
     )
-    return Document(table.caption, "Systems", tree, [table])
+    return Document(table.caption, "Systems", tree, [table], systems=systems)
 
 
 def one_system(system: SystemStatus, queues: Sequence[QueueStatus]) -> Document:
@@ -87,17 +87,20 @@ def one_system(system: SystemStatus, queues: Sequence[QueueStatus]) -> Document:
     rows = [[name, *_count_cells(system, counts)] for name, counts in counted]
     links = [_path(system.name, "queue", name, "summary.html") for name, _ in counted]
     table = TextTable(f"Queue Status for {system.name}", ["Queue Name", *_COUNTS], rows, links, has_total=True)
-    return Document(table.caption, "System", {"Name": system.name, "Queue": summaries}, [table])
+    return Document(table.caption, "System", {"Name": system.name, "Queue": summaries}, [table], systems=[system])
 
 
-def one_queue(system: SystemStatus, queue: QueueStatus) -> Document:
+def one_queue(system: SystemStatus, queue: QueueStatus, *, is_page: bool) -> Document:
     def means(jobs: JobMeans, last_tag: str) -> Tree:
         sizes = {"NumJobs": jobs.jobs, "MeanProcessors": round(jobs.cpus)}
         return {**sizes, "MeanRequestedRunTime": hms(jobs.limit_s), last_tag: hms(jobs.duration_s)}
 
     def table(caption: str, last_heading: str, windows: list[JobMeans]) -> TextTable:
         headings = ["When", "Number of Jobs", "Mean Processors", f"Mean Requested Wall Time{_HMS}", last_heading + _HMS]
-        cells = [map(str, means(jobs, "").values()) for jobs in windows]
+        # Karnak gives the means of no jobs as zero, which reads as no wait.
+        cells = [
+            map(str, means(jobs, "").values()) if jobs.jobs or not is_page else ["0", "-", "-", "-"] for jobs in windows
+        ]
         return TextTable(caption, headings, [[when, *row] for when, row in zip(_WINDOWS, cells, strict=True)])
 
     statistics = [
@@ -117,7 +120,7 @@ def one_queue(system: SystemStatus, queue: QueueStatus) -> Document:
         table("Started Jobs", "Mean Wait Time", [window.started for window in queue.job_statistics]),
         table("Completed Jobs", "Mean Wall Time", [window.completed for window in queue.job_statistics]),
     ]
-    return Document(title, "System", {"Name": system.name, "Queue": tree}, [title, "", *tables])
+    return Document(title, "System", {"Name": system.name, "Queue": tree}, [title, "", *tables], systems=[system])
 
 
 class Predictions:

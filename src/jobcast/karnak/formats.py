@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
+from jobcast.core.statuses import SystemStatus
+
 NAMESPACE = "http://tacc.utexas.edu/karnak/protocol/1.0"
 TEXT = "#text"
 
@@ -29,6 +31,7 @@ class Document:
     tree: Tree
     parts: Sequence[str | TextTable]  # The lines and tables that text and HTML show.
     json: object = None  # Where old clients know a form that does not mirror the XML.
+    systems: Sequence[SystemStatus] = ()  # A page says how fresh each is. Text keeps Karnak's lines.
 
 
 def as_xml(document: Document) -> str:

@@ -74,7 +74,7 @@ async def _one_system(call: _Call) -> Response:
 async def _one_queue(call: _Call) -> Response:
     system, name = call.system(), call.parts["queue"]
     queue = call.context.read_model.queue(system.name, None if name == documents.ALL_JOBS else name)
-    return call.reply(documents.one_queue(system, queue))
+    return call.reply(documents.one_queue(system, queue, is_page=call.parts["form"] == "html"))
 
 
 async def _waiting(call: _Call) -> Response:

@@ -117,4 +117,4 @@ def _window_table(example: KarnakExample) -> Table:
         for window_s, experiences, *waits_s in example.windows.rows()
     ]
     rows.append(["mean", "", format_duration(example.windows["forecast"].to_numpy().mean()), "", ""])
-    return Table(["window", "experiences", "forecast", "low", "high"], rows)
+    return Table(["window", "waits", "forecast", "low", "high"], rows)

@@ -59,24 +59,28 @@ def coverage_over_time(forecasts: pl.DataFrame, confidence: float) -> Markup:
 
 
 def tree(root: TreeNode) -> Markup:
-    def draw_node(axes: Axes, node: TreeNode, x: float, y: float, width: float) -> None:
-        lines = [counted(node.experiences, "wait"), f"mean {format_duration(node.mean_s)}"]
-        if node.feature:
-            lines = [_condition(node.feature, node.threshold), ", ".join(lines)]
-        box = {"boxstyle": "round,pad=0.4", "facecolor": (COLOURS[0 if node.feature else 2], 0.18), "edgecolor": GREY}
-        axes.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8.5, bbox=box)
-        for side, answer, child in zip((-1, 1), ("yes", "no"), node.children, strict=False):
-            child_x = x + side * width / 4
-            axes.plot([x, child_x], [y - 0.22, y - 0.78], color=GREY, linewidth=1)
-            axes.text((x + child_x) / 2 + side * 0.022, y - 0.44, answer, ha="center", va="center", fontsize=8.5)
-            draw_node(axes, child, child_x, y - 1, width / 2)
+    """Indented, with a row for each node, so that all of it fits a phone."""
+
+    def draw_node(axes: Axes, node: TreeNode, answer: str, depth: int, row: int) -> int:
+        """Gives the next free row."""
+        lines = [f"{answer}{counted(node.experiences, 'wait')}, mean {format_duration(node.mean_s)}"]
+        lines += [f"{_condition(node.feature, node.threshold)}?"] if node.feature else []
+        box = {"boxstyle": "round,pad=0.3", "facecolor": (COLOURS[0 if node.feature else 2], 0.18), "edgecolor": GREY}
+        axes.text(depth, row, "\n".join(lines), va="center", fontsize=9, bbox=box)
+        free = row + 1
+        for child_answer, child in zip(("yes: ", "no: "), node.children, strict=False):
+            axes.plot([depth + 0.2, depth + 0.2, depth + 0.8], [row + 0.43, free, free], color=GREY, linewidth=1)
+            free = draw_node(axes, child, child_answer, depth + 1, free)
+        return free
+
+    def size(node: TreeNode) -> int:
+        return 1 + sum(map(size, node.children))
 
     def draw(axes: Axes) -> None:
-        draw_node(axes, root, 0.5, 0, 1)
-        axes.set(xlim=(0, 1), ylim=(-3.3, 0.3))
+        axes.set(xlim=(-0.3, 16), ylim=(draw_node(axes, root, "", 0, 0) - 0.5, -0.5))
         axes.set_axis_off()
 
-    return plot("The top of one of Karnak's regression trees", draw, size_in=(10.5, 4))
+    return plot("The top of one of Karnak's regression trees", draw, size_in=(4.3, 0.1 + 0.44 * size(root)))
 
 
 def wait_distributions(title: str, windows: pl.DataFrame, waits_s: list[Floats]) -> Markup:

@@ -113,7 +113,7 @@ def test_a_job_can_be_found_by_keyboard_alone(browser, site):
         page.goto(site)
         page.keyboard.press("Tab")
         expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()
-        tab_to(page.get_by_role("link", name=f"{WAITING_JOBS} waiting jobs on oak"))
+        tab_to(page.get_by_role("link", name=f"{WAITING_JOBS} waiting on oak"))
         enter()
         tab_to(page.get_by_label("Job id"))
         page.keyboard.type(PENDING)

@@ -23,7 +23,7 @@ from jobcast.store.store import Store
 
 _DESCRIPTION = (
     "Forecasts of when batch jobs will start and finish. Times are UTC epoch seconds, names that end in `_s` are "
-    "seconds, and chances are shares of 1. No public reply names a user, a project or a job."
+    "seconds, and chances are shares of 1. No public reply has the name of a user, project or job."
 )
 _FORGETTING_S = 600
 _PARTS = (api, gauges, pages, watched_api, watched_pages)
