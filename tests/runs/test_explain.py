@@ -75,6 +75,12 @@ def test_a_tail_beside_a_longer_stage_gains_nothing_and_the_drivers_pause_does(t
     assert parts == [("stage-1.0", "running", 300), (None, "idle", 100), ("stage-2.0", "running", 10)]
 
 
+@pytest.mark.parametrize(("executor_after_s", "kinds"), [(0, ["idle"]), (195, [])])
+def test_the_wait_for_a_first_executor_is_not_promised_as_a_gain(tmp_path, executor_after_s, kinds):
+    found = explain(spark_log(tmp_path / "log", spark_stage(0, 200, [20] * 8), executor_after_s=executor_after_s))
+    assert (found.idle_s, [each.kind for each in found.findings]) == (200, kinds)
+
+
 def test_empty_partitions_and_a_cold_first_wave_are_no_stragglers(tmp_path):
     cold = spark_stage(0, 0, [9] * 4 + [2] * 20, slots=4)
     uneven = spark_stage(1, 19, [60] * 10 + [0.05] * 30, records=[5] * 10 + [0] * 30, slots=4)

@@ -28,9 +28,13 @@ def spark_stage(stage, start_s, durations_s, description="etl", *, slots=None, r
     yield {"Event": "SparkListenerStageCompleted", "Stage Info": info | {"Completion Time": 1000 * (T0 + max(free))}}
 
 
-def spark_log(path, *stages, cores=8, failed_jobs=0):
+def spark_log(path, *stages, cores=8, failed_jobs=0, executor_after_s=0):
     events = [event for stage in stages for event in stage]
-    executor = {"Executor ID": "1", "Timestamp": 1000 * T0, "Executor Info": {"Total Cores": cores}}
+    executor = {
+        "Executor ID": "1",
+        "Timestamp": 1000 * (T0 + executor_after_s),
+        "Executor Info": {"Total Cores": cores},
+    }
     end_ms = max(event.get("Stage Info", {}).get("Completion Time", 0) for event in events)
     first = [
         {"Event": "SparkListenerLogStart", "Spark Version": "3.5.1"},

@@ -210,7 +210,9 @@ class Simulator:
         self._children: list[list[int]] = [[] for _ in times[1:]]
         for parent, child in zip(*np.concatenate(edges, axis=1).tolist(), strict=True):
             self._children[parent].append(child)
-        allowed_s = np.where((line.gaps[0] == 0) & (run.start is not None), _START_UP_S, _BETWEEN_STAGES_S)
+        # No change to the program brings its first worker sooner.
+        start_up_s = _START_UP_S + max(min(run.workers["added"].drop_nulls(), default=line.origin) - line.origin, 0)
+        allowed_s = np.where((line.gaps[0] == 0) & (run.start is not None), start_up_s, _BETWEEN_STAGES_S)
         self._lags_s, self._idle_lags_s = submit - ready, line.idle_within(ready, submit, allowed_s)
         self._tail_s = line.wall_s - float(line.released.max())
         self._idle_tail_s = max(self._tail_s - _BETWEEN_STAGES_S, 0)
