@@ -17,7 +17,7 @@ from jobcast.cli.terminal import say, show, show_json
 from jobcast.cli.watch_messages import Grouper, Message
 from jobcast.core.alerts import Topic
 from jobcast.core.durations import format_duration
-from jobcast.core.flags import Flag
+from jobcast.core.flags import Flag, within_job
 from jobcast.core.text import printable
 from jobcast.stragglers.job import MIN_TO_COMPARE
 from jobcast.stragglers.watching.session import Update, WatchSession
@@ -160,7 +160,9 @@ class LiveView:
         parts: list[RenderableType] = [Text(), table]
         if len(running) > len(jobs):
             parts.append(_text(f"and {len(running) - len(jobs):,} more running jobs", "dim"))
-        if flags := [flag.within(session.status(job).left_s) for job in jobs for flag in session.current_flags(job)]:
+        if flags := [
+            within_job(flag, session.status(job).left_s) for job in jobs for flag in session.current_flags(job)
+        ]:
             room = max((self._console.height - 2 * len(jobs) - 6) // _LINES_PER_FLAG, 1)
             parts += [Text(), *_flag_table(flags, room, named=len(jobs) > 1)]
         return Group(*parts)

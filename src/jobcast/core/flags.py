@@ -84,11 +84,10 @@ class Flag:
     def cause(self) -> Cause | None:
         return self.causes[0].cause if self.causes else None
 
-    def within(self, job_left_s: Interval | None) -> "Flag":
-        """To show beside its job's time left, which no task outlasts. Where they conflict, the job's errs less."""
-        return (
-            replace(self, left_s=Interval(*map(min, self.left_s, job_left_s))) if self.left_s and job_left_s else self
-        )
+
+def within_job(flag: Flag, job_left_s: Interval | None) -> Flag:
+    """To show beside its job's time left, which no task outlasts. Where they conflict, the job's errs less."""
+    return replace(flag, left_s=Interval(*map(min, flag.left_s, job_left_s))) if flag.left_s and job_left_s else flag
 
 
 def flag_row(flag: Flag) -> dict[str, object]:

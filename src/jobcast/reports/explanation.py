@@ -182,7 +182,7 @@ class Story:
     def _failures(self) -> Iterator[str]:
         usage = {name: amount or 0 for name, amount in self.run.usage.items()}
         if usage["failed"]:
-            yield f"{usage['failed']:,} of {counted(usage['attempts'], 'attempt')} failed, and used"
+            yield f"{usage['failed']:,} of {counted(int(usage['attempts']), 'attempt')} failed, and used"
             yield f"{self._total(usage['failed_s'])} of {self._total(usage['task_s'])}:"
             kinds = self.run.failures.group_by("kind", "message").agg(pl.sum("attempts"))
             worst = kinds.sort("attempts", "message", descending=True).head(3).rows()

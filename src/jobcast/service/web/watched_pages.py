@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.responses import RedirectResponse
 
 from jobcast.core.errors import InputError
-from jobcast.core.flags import Cause
+from jobcast.core.flags import Cause, within_job
 from jobcast.reports.explanation import Story, explanation_page
 from jobcast.service.read_model.model import NotFoundError
 from jobcast.service.watched.playback import CatchingUpError, Picture
@@ -113,7 +113,7 @@ def _parts(picture: Picture, standing: Standing) -> dict[str, object]:
     from jobcast.service.web.plots import cause_radar, finish_forecasts
 
     longest_first = sorted(picture.current_flags, key=lambda flag: -flag.left_s.median if flag.left_s else 0)
-    current = [flag.within(standing.left_s) for flag in longest_first]
+    current = [within_job(flag, standing.left_s) for flag in longest_first]
     still_running = {flag.task for flag in current}
     past = [flag for flag in reversed(picture.flags) if flag.task not in still_running]
     flagged_at = {flag.task: flag.time for flag in past}
