@@ -126,15 +126,14 @@ def test_a_task_that_is_done_twice_in_one_run_counts_once(store):
     assert (look(watched).status.succeeded, look(watched).status.expected) == (10, 10)
 
 
-def test_a_task_whose_end_is_not_posted_yet_is_flagged_only_once_a_later_event_shows_it_late(store):
+def test_a_task_that_hangs_in_silence_is_flagged_once_its_end_would_have_been_posted(store):
     clock = Clock()
     watched = WatchedJobs(WatchSettings(), store.database, clock)
     watched.add("ada", "", as_body(HANGING))
-    clock.now += 600
+    clock.now += 290
     assert not look(watched).flags
-    watched.add(
-        "ada", "", as_body([{"event": "sample", "job": "j", "task": "hangs", "time": 700, "metrics": {"x": 1}}])
-    )
+    clock.now += 310
+    watched.add("ada", "", as_body(HANGING))  # A repeat does not set the clock back.
     assert [flag.task for flag in look(watched).current_flags] == ["hangs"]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jobcast.core.durations import DAY_S
+from jobcast.core.durations import DAY_S, MINUTE_S
 from jobcast.core.explanations import Explanation
 from jobcast.core.watched import MAX_JOBS
 from jobcast.io.events.event_lines import events_of
@@ -22,6 +22,7 @@ from jobcast.store.database import DamagedDatabaseError, Database, DatabaseUnava
 from jobcast.store.watched_jobs import StoredJob, WatchedTransaction
 
 PATIENCE_S = 3.0
+_POSTING_DELAY_S = 5 * MINUTE_S  # For so long, a task may have ended and its sender not have said so.
 _MAX_HELD_JOBS, _MAX_HELD_BYTES = 64, 96 * 1024**2
 _MAX_HELD_EXPLANATIONS = 16
 
@@ -82,8 +83,11 @@ class WatchedJobs:
         return time.thread_time() + PATIENCE_S
 
     def picture(self, job: StoredJob, deadline: float | None = None) -> Picture:
-        """The job as far as its sender has told. Silence shows nothing: a task's end may not be posted yet."""
-        clock = (job.latest or 0.0) if job.is_full or job.seen_until is None else job.seen_until
+        """The job as it stands. Unless its sender says how far it has seen, its clock runs on in a long silence."""
+        clock = job.latest or 0.0
+        if not job.is_full:
+            overdue_s = max(self._clock() - job.heard_at - _POSTING_DELAY_S, 0) // 1
+            clock = clock + overdue_s if job.seen_until is None else job.seen_until
         deadline = self.deadline() if deadline is None else deadline
         with self._turn:
             return self._picture(job, clock, deadline)

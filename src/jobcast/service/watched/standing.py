@@ -45,6 +45,7 @@ def standing_of(job: StoredJob, status: JobStatus, now: float) -> Standing:
         return Standing(WatchedState.SUSPENDED)
     if silent_s > max(_LOST_AFTER_S, usual_silence_s):
         return Standing(WatchedState.LOST)
-    if status.finish is None or status.finish.high - status.time + MINUTE_S < silent_s:
+    unseen_s = silent_s - (0 if keeps_clock else status.time - (job.latest or 0))
+    if status.finish is None or status.finish.high - status.time + MINUTE_S < unseen_s:
         return Standing(WatchedState.RUNNING)
-    return Standing(WatchedState.RUNNING, Interval(*(max(end - status.time - silent_s, 0) for end in status.finish)))
+    return Standing(WatchedState.RUNNING, Interval(*(max(end - status.time - unseen_s, 0) for end in status.finish)))
