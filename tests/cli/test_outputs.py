@@ -32,6 +32,7 @@ def run(command):
         ("replay trace --flags f.csv", "f.csv"),
         *((f"{name} trace --report r.html", "r.html") for name in ("backtest", "replay", "stats", "experiments")),
         ("demo", "jobcast-demo/stragglers.html"),
+        ("demo", "jobcast-demo/trace.txt"),
     ],
 )
 def test_no_command_replaces_a_file_that_it_did_not_write(write, command, name):

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.slow
 
 COMMANDS = typer.main.get_command(app).commands
 EXAMPLE_URL = "http://127.0.0.1:8080"
-ON_FILES = re.compile(r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|replay TRACE|explain trace.txt|watch - )")
+ON_FILES = re.compile(r"jobcast (?:(?:backtest|stats|convert|import) jobs\.|replay TRACE|explain t\w+.txt|watch - )")
 ON_SLURM = re.compile(r"jobcast (?:wait|would|finish|doctor|stats$|(?:watch |explain slurm:)4711)")
 SKIPPED = {
     r"pbs| -l |watch 10$": "needs a running PBS",
@@ -74,7 +74,7 @@ def folder(tmp_path_factory):
     for name in ("jobs.txt", "jobs.swf.gz"):
         (folder / name).write_text(jobs.write_csv())
     synthetic_tasks([JobPlan("job", None, tasks=30, slots=30)]).task_set.tasks.write_csv(folder / "TRACE")
-    for seed, name in enumerate(("trace.txt", "earlier.txt")):
+    for seed, name in enumerate(("trace.txt", "tuned.txt")):
         (folder / name).write_text(synthetic_pipeline(seed=seed))
     (folder / "events.jsonl").write_text(as_lines(job_events(slow={3: 9})))
     (folder / "job.sbatch").write_text("#!/bin/sh\n#SBATCH --cpus-per-task=4 --time=20\n")

@@ -32,6 +32,12 @@ def test_what_took_any_time_did_not_take_none():
     assert [format_span(seconds) for seconds in (0, 0.02, 0.06)] == ["0 s", "under 0.1 s", "0.1 s"]
 
 
+def test_a_runs_parts_and_sums_are_written_alike():
+    texts = {59.4: "59 s", 59.6: "1 min", 333: "5 min 33 s", 599.7: "10 min", 6007: "1 h 40", -6007: "-1 h 40"}
+    texts |= {172_790: "48 h", 4e6: "1,111 h"}
+    assert {seconds: format_span(seconds) for seconds in texts} == texts
+
+
 @given(st.floats(0.01, 1e15))
 @example(160)
 def test_an_axis_has_a_few_ticks_whose_labels_are_exact(last_s):

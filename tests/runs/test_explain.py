@@ -8,6 +8,7 @@ import pytest
 
 from jobcast import InputError, TaskSet, explain
 from jobcast.core.tasks import task_table
+from jobcast.reports.explanation import Story
 from jobcast.synthetic.pipeline import synthetic_pipeline
 from tests.support.command import assert_refused, jobcast
 from tests.support.runs import sacct, spark_log, spark_stage
@@ -219,7 +220,25 @@ def test_a_trace_without_clock_times_says_what_it_cannot_tell(tmp_path):
     (trace := tmp_path / "trace.txt").write_text("\n".join(["task_id\tname\tstatus\trealtime", *rows, ""]))
     found = explain(trace)
     assert (found.wall_s, found.idle_s, len(found.critical_path), found.usage["task_s"]) == (None, None, 0, 540)
-    assert "trace.fields" in found.notes[0]
+    assert "add submit, start, complete, hostname, cpus, memory, time, %cpu, peak_rss, rchar to" in found.notes[0]
+
+
+def test_only_the_fields_that_a_trace_lacks_are_asked_for(tmp_path, trace):
+    pl.read_csv(trace, separator="\t", infer_schema=False).drop("hostname").write_csv(tmp_path / "t", separator="\t")
+    assert explain(tmp_path / "t").notes[0].endswith("slow machines. Next time, add hostname to trace.fields")
+
+
+def test_headings_tell_findings_of_one_kind_apart_and_call_a_job_a_job(tmp_path):
+    ends = [("COMPLETED", 0)] * 4 + [("FAILED", 137), ("FAILED", 1)]
+    rows = [(f"5_{n}", 600 + 60 * n, 60, {"State": end, "ExitCode": f"{code}:0"}) for n, (end, code) in enumerate(ends)]
+    story = Story(explain(sacct(tmp_path / "sacct", *rows)))
+    assert {each["title"] for each in story.changes()} == {
+        *("Queueing:", "Queueing (with no task running):"),
+        *("Failures (killed) in job 5:", "Failures (error) in job 5:"),
+    }
+    assert story.changes()[0]["gain"].startswith("a fix saves 5 min (")
+    assert story.stages().rows[0][3:5] == ["6 min", "16 min"]
+    assert '"on the path" includes queueing' in story.legend()
 
 
 def test_two_runs_are_not_taken_for_one(tmp_path, trace):
@@ -249,7 +268,7 @@ def test_the_first_screen_tells_of_failures_and_names_stay_text(tmp_path):
     stage = spark_stage(0, 0, [60] * 8, "<b>last\x1b[2J", failing=[1, 2])
     shown = jobcast("explain", spark_log(tmp_path / "log", stage, failed_jobs=1), "--report", tmp_path / "run.html")
     screen = " ".join(" ".join(shown.stdout.splitlines()[:24]).split())
-    for words in ("8 tasks in 1 stage took 120 s; 1 job failed", "2 ran out of memory", "spark.executor.memory=2g"):
+    for words in ("8 tasks in 1 stage took 2 min; 1 job failed", "2 ran out of memory", "spark.executor.memory=2g"):
         assert words in screen
     assert "\x1b" not in shown.stdout
     assert "&lt;b&gt;last" in (tmp_path / "run.html").read_text()

@@ -19,7 +19,7 @@ _HELP = {
     ),
     "explain": (
         "Where a finished run's time went, and what to change.",
-        ["EVENT_LOG --report run.html", "trace.txt --baseline earlier.txt --config tuned.config", "slurm:4711"],
+        ["EVENT_LOG --report run.html", "tuned.txt --baseline trace.txt --config tuned.config", "slurm:4711"],
     ),
     "replay": (
         "Score the flags that a watch would have raised on a finished run.",

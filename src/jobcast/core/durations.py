@@ -56,12 +56,11 @@ def format_duration(seconds: float) -> str:
 
 
 def format_span(seconds: float) -> str:
-    """Like `format_duration`, for parts of a run, where seconds matter for longer."""
+    """Like `format_duration`, for a run's parts and sums: seconds matter for longer, and many hours stay hours."""
+    if seconds < 0:
+        return f"-{format_span(-seconds)}"
     if 0 < seconds < 0.05:
         return "under 0.1 s"
-    return f"{seconds:.0f} s" if 10 <= seconds < 360 else format_duration(round(seconds, 1))
-
-
-def format_total(seconds: float) -> str:
-    """A sum over tasks or cores, in one unit: `3,769 s`, `112.6 h`."""
-    return f"{seconds / HOUR_S:,.1f} h" if abs(seconds) >= 10_000 else f"{seconds:,.{int(0 < abs(seconds) < 10)}f} s"
+    if MINUTE_S <= (whole_s := round(seconds, 0)) < 10 * MINUTE_S:
+        return "{:.0f} min {:.0f} s".format(*divmod(whole_s, MINUTE_S)).removesuffix(" 0 s")
+    return f"{seconds / HOUR_S:,.0f} h" if whole_s >= 2 * DAY_S - 30 else format_duration(round(seconds, 1))

@@ -10,6 +10,13 @@ import polars as pl
 from jobcast.core.flags import Interval
 from jobcast.core.task_events import Metrics
 
+SAME_START_S = 30
+
+
+def stage_in_words(stage: str, word: str) -> str:
+    """In a sentence, a bare id needs the engine's word: `job 5`."""
+    return f"{word} {stage}" if stage[:1].isdigit() else stage
+
 
 class FindingKind(StrEnum):
     """The trouble that a change removes."""
@@ -66,6 +73,8 @@ class RunFinding:
     evidence: str
     change: str
     settings: Mapping[str, str]
+    detail: str = ""
+    """What sets it apart from other findings of its kind."""
 
 
 @dataclass(frozen=True, kw_only=True)

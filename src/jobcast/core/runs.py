@@ -1,6 +1,6 @@
 """A run, with all that its engine recorded. Times are seconds on any one clock, and null means unknown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -43,7 +43,13 @@ class Engine:
     stage_word, stages_word = "stage", "stages"
     has_queue = True
     """Whether a scheduler gives each task what it requests. Otherwise tasks take turns on the run's own workers."""
-    how_to_record = "add the columns submit, machine, cpus, cpu_time_s, peak_memory_bytes and input_bytes"
+    how_to_record = "add the columns {missing}"
+    field_names: Mapping[str, str] = {
+        **{name: name for name in ("submit", "start", "machine", "cpu_time_s", "peak_memory_bytes", "input_bytes")},
+        "cores": "cpus",
+        "memory_limit_bytes": "requested_memory_bytes",
+    }
+    """What users call the attempts' columns and metrics that may be `missing`."""
 
     def change_for(self, trouble: Trouble) -> Change | None:
         """None leaves it to the advice that holds for every engine."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobcast.core.durations import format_duration, format_span, format_total
-from jobcast.core.explanations import Explanation, RunFinding
+from jobcast.core.durations import format_span
+from jobcast.core.explanations import SAME_START_S, Explanation, RunFinding, stage_in_words
 from jobcast.core.failures import Failure
 from jobcast.core.flags import Cause
 from jobcast.core.text import counted, format_bytes
@@ -60,8 +60,8 @@ class Story:
             "failed": ("failed", "{:,}".format),
             "span_s": ("took", format_span),
             "critical_s": ("on the path", format_span),
-            "task_s": ("task time", self._total),
-            "queued_s": ("queued", self._total),
+            "task_s": ("task time", format_span),
+            "queued_s": ("queued", format_span),
             "median_s": ("median", format_span),
             "longest_s": ("longest", format_span),
             "cpu_efficiency": ("CPU used", "{:.0%}".format),
@@ -75,12 +75,21 @@ class Story:
         ]
         return Table([self._word, *(heading for heading, _ in shown.values())], rows)
 
+    def legend(self) -> str:
+        """Why the columns of `stages` may seem to disagree with each other, or with the stragglers' median."""
+        told = []
+        if "queueing" in self.run.critical_path["kind"]:
+            told.append('"took" counts from the first start, while "on the path" includes queueing.')
+        if self.run.usage["failed"]:
+            told.append('"median" includes failed attempts.')
+        return " ".join(told)
+
     def details(self, most: int = _ROWS_LISTED) -> Iterator[tuple[str, Table, int]]:
         """Each table under its title, with the number of rows that it leaves out."""
         run, word = self.run, self._word
         if run.comparison and len(slower := run.comparison.stages.drop_nulls("cause")):
             rows = [
-                [self.name(stage), self._total(task_s), _or_dash(self._total, queued_s), cause.replace("_", " ")]
+                [self.name(stage), format_span(task_s), _or_dash(format_span, queued_s), cause.replace("_", " ")]
                 for stage, task_s, queued_s, _, cause in slower.rows()
             ]
             headings = [word, "more task time", "more queueing", "through"]
@@ -88,7 +97,7 @@ class Story:
         if len(run.failures):
             rows = [
                 [
-                    *(self.name(row["stage"]), f"{row['attempts']:,}", format_total(row["task_s"])),
+                    *(self.name(row["stage"]), f"{row['attempts']:,}", format_span(row["task_s"])),
                     f"{Failure(row['kind']).words}: {row['message'] or 'no message'}",
                     "; ".join(map(self._task, row["tasks"][: 1 if most < _ROWS_LISTED else 3])),
                 ]
@@ -110,7 +119,7 @@ class Story:
             ]
             yield (
                 "Stragglers",
-                Table(["task", "machine", "ran", "median", "why"], rows, (0, 1, 4)),
+                Table(["task", "machine", "ran", "median of successes", "why"], rows, (0, 1, 4)),
                 len(run.stragglers) - most,
             )
         if run.requests:
@@ -118,7 +127,7 @@ class Story:
             rows = [
                 [
                     *(self.name(each.stage), _or_dash(str, each.cpus), _or_dash(format_bytes, each.memory_bytes)),
-                    *(_or_dash(format_duration, each.limit_s), _or_dash(_chance, each.risk)),
+                    *(_or_dash(format_span, each.limit_s), _or_dash(_chance, each.risk)),
                     *[_or_dash(_sooner, each.starts_sooner_s)] * has_starts,
                 ]
                 for each in run.requests[:most]
@@ -126,9 +135,8 @@ class Story:
             headings = [word, "CPUs", "memory", "time", "risk of overrun", *["would start"] * has_starts]
             yield "Requests for each task", Table(headings, rows), len(run.requests) - most
 
-    def _total(self, seconds: float) -> str:
-        """In one unit for the whole run."""
-        return f"{seconds / 3600:,.1f} h" if (self.run.usage["task_s"] or 0) >= 36_000 else format_total(seconds)
+    def _place(self, stage: str) -> str:
+        return stage_in_words(self.name(stage), self._word)
 
     def _task(self, task: dict[str, str | None]) -> str:
         return (
@@ -147,10 +155,10 @@ class Story:
                 ("CPU", since.baseline_cpu_s, run.usage["cpu_s"]),
             ):
                 if was_s and now_s:
-                    change = f"{self._total(abs(now_s - was_s))} {'more' if now_s > was_s else 'less'}"
-                    yield f"{what} time went from {self._total(was_s)} to {self._total(now_s)} ({change})."
+                    change = f"{format_span(abs(now_s - was_s))} {'more' if now_s > was_s else 'less'}"
+                    yield f"{what} time went from {format_span(was_s)} to {format_span(now_s)} ({change})."
             for stage, cause in since.stages.drop_nulls("cause").select("stage", "cause").head(1).rows():
-                yield f"{self.name(stage)} lost most, through {cause.replace('_', ' ')}."
+                yield f"Most was lost in {self._place(stage)}, through {cause.replace('_', ' ')}."
 
     def _path(self) -> Iterator[str]:
         run = self.run
@@ -170,7 +178,7 @@ class Story:
         times["gc_s"] = "collected garbage for {}"
         times.pop(self._hidden, None)
         least_s = 0.005 * (usage["task_s"] or 0)
-        told = [text.format(self._total(each)) for name, text in times.items() if (each := usage[name] or 0) > least_s]
+        told = [text.format(format_span(each)) for name, text in times.items() if (each := usage[name] or 0) > least_s]
         told += [f"spilled {format_bytes(size)} to disk"] if (size := usage["spill_bytes"]) else []
         yield ", ".join(told) + "." if told else ""
         names = {"cpu_efficiency": "CPU", "gpu_efficiency": "GPU", "memory_efficiency": "memory"}
@@ -183,7 +191,7 @@ class Story:
         usage = {name: amount or 0 for name, amount in self.run.usage.items()}
         if usage["failed"]:
             yield f"{usage['failed']:,} of {counted(int(usage['attempts']), 'attempt')} failed, and used"
-            yield f"{self._total(usage['failed_s'])} of {self._total(usage['task_s'])}:"
+            yield f"{format_span(usage['failed_s'])} of {format_span(usage['task_s'])}:"
             kinds = self.run.failures.group_by("kind", "message").agg(pl.sum("attempts"))
             worst = kinds.sort("attempts", "message", descending=True).head(3).rows()
             told = (
@@ -196,7 +204,7 @@ class Story:
         extra_s = (run.stragglers["ran_s"] - run.stragglers["typical_s"]).sum()
         count = len(run.stragglers)
         yield (
-            f"{counted(count, 'task')} took {self._total(float(extra_s))} more than the median." if count else "None."
+            f"{counted(count, 'task')} took {format_span(float(extra_s))} more than the median." if count else "None."
         )
         if (machines := run.slow_machines) is not None:
             yield f"Slow machines: {'; '.join(machines['evidence'])}." if len(machines) else "No machine is slow."
@@ -213,13 +221,14 @@ class Story:
         if saves_s and saves_s.median >= 0.05:
             gains.append(f"{format_span(saves_s.median)} ({format_span(saves_s.low)} to {format_span(saves_s.high)})")
         if finding.saves_core_s >= 1:
-            gains.append(f"{format_total(finding.saves_core_s)} of core time")
-        place = finding.machine or self.name(finding.stage)
+            gains.append(f"{format_span(finding.saves_core_s)} of core time")
+        title = finding.kind.label.capitalize() + f" ({finding.detail})" * bool(finding.detail)
+        place = finding.machine or (finding.stage and f"in {self._place(finding.stage)}")
         code = self.run.stages.filter(stage=finding.stage or "").select("title", "call_site").rows()
         evidence = re.sub(r"\w+(:\w+)+", lambda name: self.name(name[0]), finding.evidence)
         return {
-            "title": finding.kind.label.capitalize() + f"{':' if finding.machine else ' in'} {place}" * bool(place),
-            "gain": f"saves {' and '.join(gains)}" if gains else "would not shorten this run",
+            "title": f"{title} {place}:" if place else f"{title}:",
+            "gain": f"a fix saves {' and '.join(gains)}" if gains else "a fix would not shorten this run",
             "why": evidence,
             "where": "; ".join(each for each in code[0] if each and each != finding.stage) if code else "",
             "change": finding.change,
@@ -230,6 +239,8 @@ class Story:
 def as_json(run: Explanation) -> dict[str, object]:
     plain = {each.name: getattr(run, each.name) for each in fields(run) if each.name not in ("timeline", "stage_words")}
     plain["findings"] = [asdict(each) | {"saves_s": each.saves_s and each.saves_s._asdict()} for each in run.findings]
+    for each in plain["findings"]:
+        del each["detail"]
     plain["requests"] = list(map(asdict, run.requests))
     plain["comparison"] = run.comparison and vars(run.comparison) | {"stages": run.comparison.stages.to_dicts()}
     return {name: value.to_dicts() if isinstance(value, pl.DataFrame) else value for name, value in plain.items()}
@@ -278,5 +289,7 @@ def _chance(share: float) -> str:
 
 def _sooner(seconds: float) -> str:
     return (
-        "no sooner" if abs(seconds) < 30 else f"{format_duration(abs(seconds))} {'sooner' if seconds > 0 else 'later'}"
+        "no sooner"
+        if abs(seconds) < SAME_START_S
+        else f"{format_span(abs(seconds))} {'sooner' if seconds > 0 else 'later'}"
     )

@@ -7,7 +7,9 @@ from jobcast.core.jobs import JobLog
 from jobcast.reports.table import Table
 from jobcast.waits.statistics import PERCENTILES, WINDOWS_S, end_of, recent_waits, waits_by_size
 
-FIT_NOTE = "The fit is a sum of exponentials: that share of jobs waits that long on average."
+FIT_NOTE = (
+    "p90: nine jobs in ten waited at most this long. The last column splits the jobs into groups that wait alike."
+)
 _WHOLE_SYSTEM = "(all)"
 _QUEUES_DRAWN = 12
 
@@ -21,14 +23,14 @@ def statistics_table(statistics: pl.DataFrame) -> Table:
             format_duration(row["window_s"]),
             f"{row['jobs']:,}",
             *(format_duration(row[f"p{percentile}_s"]) for percentile in PERCENTILES),
-            " + ".join(
-                f"{share:.0%} at {format_duration(mean_s)}"
+            ", ".join(
+                f"{share:.0%} " + ("start at once" if mean_s < 2 else f"wait {format_duration(mean_s)}")
                 for share, mean_s in zip(row["fit_shares"], row["fit_means_s"], strict=True)
             ),
         ]
         for row in statistics.iter_rows(named=True)
     ]
-    headings = [*apart, "queue", "last", "jobs", *(f"p{percentile}" for percentile in PERCENTILES), "fit"]
+    headings = [*apart, "queue", "last", "jobs", *(f"p{percentile}" for percentile in PERCENTILES), "on average"]
     return Table(headings, rows, left=(0, len(apart), len(headings) - 1))
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from jobcast.backends import backend_named
 from jobcast.core.errors import InputError, JobcastError
-from jobcast.core.explanations import Explanation, SizedRequest
+from jobcast.core.explanations import SAME_START_S, Explanation, SizedRequest, stage_in_words
 from jobcast.core.progress import Progress, silent
 from jobcast.core.reading import ReadOptions
 from jobcast.core.runs import Run
@@ -250,7 +250,11 @@ def _unknowns(run: Run, attempts: pl.DataFrame) -> list[str]:
         peaks = attempts.with_columns(peak=metric(attempts, "peak_memory_bytes"))["peak"]
         needs |= {"queueing": attempts["submit"], "the use of memory": peaks + attempts["memory_limit_bytes"]}
     unknown = ", ".join(what for what, column in needs.items() if not column.count())
-    return [f"the record leaves unknown: {unknown}. Next time, {run.engine.how_to_record}"] if unknown else []
+    known = {column.name for column in (*run.attempts, *run.metrics) if column.count()}
+    missing = ", ".join(name for column, name in run.engine.field_names.items() if column not in known)
+    how = run.engine.how_to_record
+    advice = f". Next time, {how.format(missing=missing)}" if missing or "{missing}" not in how else ""
+    return [f"the record leaves unknown: {unknown}{advice}"] if unknown else []
 
 
 def _with_start(request: SizedRequest, attempts: pl.DataFrame, notes: list[str]) -> SizedRequest:
@@ -264,7 +268,7 @@ def _with_start(request: SizedRequest, attempts: pl.DataFrame, notes: list[str])
     )
     if (was["processes"] or 1) > 1:
         return request
-    waits_s = []
+    waits_s, stage = [], stage_in_words(request.stage, "job")
     try:
         for cpus, memory_bytes, limit_s in (old, new):
             answer = would(
@@ -276,5 +280,12 @@ def _with_start(request: SizedRequest, attempts: pl.DataFrame, notes: list[str])
             )
             waits_s += [offer.start.time - answer.time for offer in answer.offers[:1] if offer.start]
     except JobcastError as error:
-        notes.append(f"the start of {request.stage} with its new request cannot be forecast: {error}")
-    return replace(request, starts_sooner_s=waits_s[0] - waits_s[1]) if len(waits_s) == 2 else request
+        notes.append(f"the start of {stage} with its new request cannot be forecast: {error}")
+    if len(waits_s) < 2:
+        return request
+    if (sooner_s := waits_s[0] - waits_s[1]) <= -SAME_START_S:
+        sizes = zip(("CPUs", "memory", "time"), old, new, strict=True)
+        more = " and ".join(what for what, before, now in sizes if before and now > before)
+        why = f"as it asks for more {more}" if more else "though it is no larger, which is probably forecast error"
+        notes.append(f"the new request of {stage} is forecast to start later, {why}")
+    return replace(request, starts_sooner_s=sooner_s)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from jobcast.core.durations import format_span, format_total
-from jobcast.core.explanations import Change, Comparison, FindingKind, RunFinding, SizedRequest, Trouble
+from jobcast.core.durations import format_span
+from jobcast.core.explanations import Change, Comparison, FindingKind, RunFinding, SizedRequest, Trouble, stage_in_words
 from jobcast.core.failures import WHY_KILLED, Failure
 from jobcast.core.flags import Cause, Interval
 from jobcast.core.runs import Engine, Run
@@ -34,7 +34,7 @@ _SURE, _LIKELY, _UNSURE = Interval(0.85, 1.0, 1.05), Interval(0.5, 0.9, 1.1), In
 _FAILURE_KINDS = {Failure.MEMORY: FindingKind.OUT_OF_MEMORY, Failure.TIME_LIMIT: FindingKind.TIME_LIMIT}
 _CHANGES = {
     FindingKind.IDLE: "submit each step as soon as it can run, and look at what the submitting program does between",
-    FindingKind.QUEUEING: "use a queue with more room; jobcast would compares them",
+    FindingKind.QUEUEING: "use a queue with more room; the command `jobcast would` compares the queues",
     FindingKind.FAILURES: "mend what makes them fail",
     FindingKind.OUT_OF_MEMORY: "give them more memory from the first attempt on",
     FindingKind.TIME_LIMIT: "give them a longer limit from the first attempt on",
@@ -80,6 +80,7 @@ class _Candidate:
     """What it saves, unless that follows from the run times."""
     is_needed: bool = False
     change: Change | None = None
+    detail: str = ""
 
 
 class Findings:
@@ -129,6 +130,7 @@ class Findings:
             evidence=candidate.evidence,
             change=text,
             settings=dict(settings),
+            detail=candidate.detail,
         )
 
     def _values(self, value: pl.Expr, where: pl.Expr | None = None, otherwise: float = 1.0) -> Floats:
@@ -156,7 +158,7 @@ class Findings:
             trouble = trouble_of(_FAILURE_KINDS.get(kind, FindingKind.FAILURES), rows, self._rows)
             evidence = f"{counted(len(rows), 'attempt')}{self._in_stages(rows)} {kind.words}"
             evidence += f" ({message})" if (message := groups["message"][0]) else ""
-            evidence += f", after {format_total(float(rows['used_s'].sum()))} of task time"
+            evidence += f", after {format_span(float(rows['used_s'].sum()))} of task time"
             is_outside = kind in (Failure.LOST_NODE, Failure.PREEMPTED)
             outside = Change("run them on nodes that stay, or save their progress as they go") if is_outside else None
             yield _Candidate(
@@ -167,6 +169,7 @@ class Findings:
                 core_s=float(self._core_s @ self._values(chosen, otherwise=0)),
                 is_needed=bool(groups["never_succeeded"].sum()) and not is_outside,
                 change=Change(WHY_KILLED) if kind is Failure.KILLED else outside,
+                detail="" if kind in _FAILURE_KINDS else kind.value.replace("_", " "),
             )
 
     def _storage(self, since: Comparison | None) -> Iterator[_Candidate]:
@@ -184,9 +187,10 @@ class Findings:
         rows = self._rows.with_columns(wait_s=wait_s.fill_nan(None)).sort(pl.sum("wait_s").over("job"), descending=True)
         total_s, task_s = float(rows["wait_s"].sum()), float(rows["used_s"].sum())
         if total_s > least * task_s:
-            evidence = evidence.format(format_total(total_s), format_total(task_s))
+            evidence = evidence.format(format_span(total_s), format_span(task_s))
             scenario = Scenario(run_time=self._values(1 - wait_s / _USED))
-            yield _Candidate(Trouble(FindingKind.IO), f"{evidence}; most in {rows['job'][0]}", scenario, share)
+            most = stage_in_words(rows["job"][0], self._engine.stage_word)
+            yield _Candidate(Trouble(FindingKind.IO), f"{evidence}; most in {most}", scenario, share)
 
     def _requests(self, requests: Sequence[SizedRequest]) -> Iterator[_Candidate]:
         def sized(field: str, asked: str) -> pl.Expr:
@@ -222,7 +226,7 @@ class Findings:
             left_out = replace(mended, slots=others, keeps_spare_slots=self._engine.has_queue)
             candidate = _Candidate(Trouble(FindingKind.SLOW_MACHINE, machine=machine), evidence, left_out, _LIKELY)
             if self._simulator and self._simulator.gain_s(left_out) < MIN_GAIN * self._line.wall_s:
-                change = Change(f"have {machine} repaired or replaced; the run would end no sooner without it")
+                change = Change(f"have {machine} repaired or replaced; removing it without a replacement gains little")
                 candidate = replace(candidate, scenario=mended, change=change)
             yield candidate
 
@@ -265,7 +269,7 @@ class Findings:
         if line.idle_s > MIN_GAIN * line.wall_s:
             evidence = f"no task ran for {format_span(line.idle_s)}, of which {format_span(lengths.max())} in one piece"
             after = line.rows["job"][int(line.start.searchsorted(starts[lengths.argmax()])) :].first()
-            evidence += f" before {after!s}" if after else " at the end"
+            evidence += f" before {stage_in_words(str(after), self._engine.stage_word)}" if after else " at the end"
             yield _Candidate(
                 Trouble(FindingKind.IDLE), evidence, Scenario(without_idle=True), _LIKELY._replace(low=0.2)
             )
@@ -275,10 +279,11 @@ class Findings:
             evidence = (
                 f"tasks waited up to {format_span(simulator.outside_queue_s)} in the queue while none of them ran"
             )
-            yield _Candidate(Trouble(FindingKind.QUEUEING), evidence, Scenario(without_outside_queue=True), _UNSURE)
+            scenario = Scenario(without_outside_queue=True)
+            yield _Candidate(Trouble(FindingKind.QUEUEING), evidence, scenario, _UNSURE, detail="with no task running")
         most = int(line.in_use(np.ones(len(line.start)), line.start).max())
         evidence = (
-            f"tasks queued for {format_total(np.nansum(line.start - line.submit))}, and at most {most:,} ran at once"
+            f"tasks queued for {format_span(np.nansum(line.start - line.submit))}, and at most {most:,} ran at once"
         )
         trouble = Trouble(FindingKind.QUEUEING, slots=2 * most)
         change = self._engine.change_for(trouble) or Change("let twice as many tasks run at once")
@@ -303,7 +308,8 @@ class Findings:
                 evidence += f", and likewise in {others:,} more from the same code"
             kind = FindingKind.DATA_SKEW if empty >= busy else FindingKind.TOO_FEW_TASKS
             trouble = replace(trouble_of(kind, tasks, rows), slots=count)
-            yield _Candidate(trouble, evidence, Scenario(pieces=self._values(pieces, chosen)), _LIKELY)
+            scenario = Scenario(pieces=self._values(pieces, chosen))
+            yield _Candidate(trouble, evidence, scenario, _LIKELY, detail="empty partitions" * (empty >= busy))
 
 
 def held_core_s(run: Run, timeline: RunTimeline) -> float | None:

@@ -93,7 +93,7 @@ def _causes(rows: pl.DataFrame, glossary: Glossary) -> pl.DataFrame:
             if stalled and io_share > _TELLING_IO_SHARE:  # Only some of a task's waits for its disk are measured.
                 clues.append((STRONGEST, Cause.IO, f"has measured waits for I/O that make {io_share:.0%} of its delay"))
             if stalled and not clues:
-                clues = [(1.0, Cause.PROCESSOR, f"takes {slowdown:.2g} times as long for the median CPU time")]
+                clues = [(1.0, Cause.PROCESSOR, f"used the usual CPU time, but ran {slowdown:.2g} times as long")]
             causes = ranked_causes(clues)
             evidence = causes[0].evidence if causes else [*unknown, NO_EVIDENCE if names else NO_METRICS][0]
             found.append((int(row), causes[0].cause.value if causes else None, evidence, cause_rows(causes), odd))

@@ -347,7 +347,7 @@ def test_a_reply_that_is_cut_is_an_error_and_a_job_that_is_odd_is_a_note(site):
 def test_a_finished_array_is_explained_from_history_or_else_from_the_log(site):
     site.move_to("drained")
     remembered = site.run("explain", "pbs:10", "--config", site.folder / "next.pbs").stdout
-    assert "10 tasks in 1 job took 195 s; 1 task failed" in remembered
+    assert "10 tasks in 1 job took 3 min 15 s; 1 task failed" in remembered
     assert "a higher % in -J" in remembered
     assert "# In its select: " in (site.folder / "next.pbs").read_text()
     assert_refused(site.run("explain", "pbs:14"), "no job 14 that has started")
@@ -355,6 +355,7 @@ def test_a_finished_array_is_explained_from_history_or_else_from_the_log(site):
     assert_refused(site.run("explain", "pbs:10"), "not configured to maintain job history")
     log = site.script("20261229", LOG)
     assert (
-        "took 195 s; 1 task failed" in site.run("explain", "pbs:10[]", JOBCAST_ACCOUNTING_LOGS=str(site.folder)).stdout
+        "took 3 min 15 s; 1 task failed"
+        in site.run("explain", "pbs:10[]", JOBCAST_ACCOUNTING_LOGS=str(site.folder)).stdout
     )
     assert "1 task stood suspended" in " ".join(site.run("explain", log).stdout.split())

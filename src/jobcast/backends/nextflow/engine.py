@@ -1,7 +1,7 @@
 """Nextflow's words for the analysis of a run, and its requests as a config file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jobcast.core.explanations import Change, FindingKind, RunFinding, SizedRequest, Trouble
 from jobcast.core.runs import Engine
@@ -17,9 +17,18 @@ _TIMED_OUT = "task.exitStatus in [140, 143]"
 
 class NextflowEngine(Engine):
     stage_word, stages_word = "process", "processes"
-    how_to_record = (
-        "add submit, start, complete, hostname, cpus, memory, time, %cpu, peak_rss and rchar to trace.fields"
-    )
+    how_to_record = "add {missing} to trace.fields"
+    field_names: Mapping[str, str] = {
+        "submit": "submit",
+        "start": "start, complete",
+        "machine": "hostname",
+        "cores": "cpus",
+        "memory_limit_bytes": "memory",
+        "limit_s": "time",
+        "cpu_pct": "%cpu",
+        "peak_memory_bytes": "peak_rss",
+        "read_bytes": "rchar",
+    }
 
     def change_for(self, trouble: Trouble) -> Change | None:
         if trouble.kind is FindingKind.IO:

@@ -26,7 +26,7 @@ MAX_LOG_DAYS = 31
 
 class PbsEngine(Engine):
     stage_word, stages_word = "job", "jobs"
-    how_to_record = "read PBS's accounting log, or its history with jobcast explain pbs:JOBID"
+    how_to_record = "read PBS's accounting log, or its history with `jobcast explain pbs:JOBID`"
 
     def change_for(self, trouble: Trouble) -> Change | None:
         if trouble.kind is FindingKind.QUEUEING and trouble.slots:

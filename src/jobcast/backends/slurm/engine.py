@@ -15,7 +15,7 @@ SACCT_FIELDS = (
 
 class SlurmEngine(Engine):
     stage_word, stages_word = "job", "jobs"
-    how_to_record = f"run sacct -DP, without -X, with --format={SACCT_FIELDS}"
+    how_to_record = f"run `sacct -DP --format={SACCT_FIELDS}`, without -X"
 
     def change_for(self, trouble: Trouble) -> Change | None:
         if trouble.kind is FindingKind.SLOW_MACHINE and re.fullmatch(r"[\w.-]+", trouble.machine or ""):

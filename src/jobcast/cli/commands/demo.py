@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -13,10 +12,11 @@ from jobcast.cli.commands.replay import show_replay
 from jobcast.cli.options import Seed
 from jobcast.cli.outputs import Force, check_outputs, make_folder, writing
 from jobcast.cli.terminal import progress_bars, say, show
+from jobcast.synthetic.pipeline import synthetic_pipeline
 
 
 def demo(
-    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the reports go.")] = Path("jobcast-demo"),
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Where its files go.")] = Path("jobcast-demo"),
     force: Force = False,
     seed: Seed = 0,
 ) -> None:
@@ -24,6 +24,8 @@ def demo(
     make_folder(output)
     reports = (output / "waits.html", output / "stragglers.html", output / "run.html")
     check_outputs(*reports, inputs=[], force=force)
+    run, pipeline = output / "trace.txt", synthetic_pipeline(seed=seed)
+    check_outputs(run, inputs=[], force=force, header=pipeline.partition("\n")[0])
     say("Running on synthetic data.")
     from jobcast.reports.backtest import backtest_page
     from jobcast.reports.explanation import explanation_page
@@ -31,7 +33,6 @@ def demo(
     from jobcast.runs.explain import explain
     from jobcast.runs.replaying.replay import replay
     from jobcast.synthetic.jobs import synthetic_jobs
-    from jobcast.synthetic.pipeline import synthetic_pipeline
     from jobcast.synthetic.tasks import synthetic_tasks
     from jobcast.waits.backtest import backtest
 
@@ -45,9 +46,9 @@ def demo(
         stragglers = replay(trace, model=["default", "agatha", "spark3"], threshold="p90", seed=seed, progress=progress)
     show_replay(stragglers)
     show()
-    with TemporaryDirectory() as folder:
-        (run := Path(folder, "synthetic-trace.txt")).write_text(synthetic_pipeline(seed=seed))
-        found = replace(explain(run), source="a synthetic Nextflow run")
+    with writing(run) as file:
+        file.write(pipeline.encode())
+    found = replace(explain(run), source="a synthetic Nextflow run")
     show_explanation(found)
     show()
     pages = (backtest_page(waits), replay_page(stragglers), explanation_page(found))
@@ -55,3 +56,4 @@ def demo(
         with writing(report) as file:
             file.write(page.encode())
         show(f"Report: {report}")
+    show(f"Synthetic trace, for `jobcast explain`: {run}")

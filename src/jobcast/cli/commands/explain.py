@@ -65,6 +65,7 @@ def show_explanation(found: "Explanation") -> None:
     show()
     stages = story.stages(_ROWS_SHOWN)
     show_table(stages.headings, stages.rows)
+    show_prose(story.legend())
     show()
     show(story.verdict() + ":" * bool(found.findings))
     for number, change in enumerate(story.changes(), 1):
