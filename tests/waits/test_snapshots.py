@@ -7,6 +7,8 @@ import pytest
 
 from jobcast import Forecaster, Request
 from jobcast.core.cluster import Hardware, Limits, Node, Policies, Qos, Reservation
+from jobcast.waits.answers.context import ForecastContext
+from jobcast.waits.answers.starts import forecast_starts
 from jobcast.waits.queue.backfill import Demand, plan_waits_s, replanned_waits_s
 from tests.support.clusters import NODES, NOW, PARTITIONS, cluster, pending, running
 from tests.support.jobs import HOUR, jobs_of
@@ -77,6 +79,14 @@ def test_history_does_not_overrule_the_only_view_of_a_hidden_queue(idle_history)
     forecaster = seeing(pending("2", estimate=NOW + 2 * HOUR), hides_jobs=True, saved=idle_history)
     wait_s, high_s = forecaster.predict(["2"])["wait", "high"].row(0)
     assert 0.5 * HOUR < wait_s < 2 * HOUR < high_s < 4 * HOUR
+
+
+def test_no_task_of_an_array_starts_before_its_first():
+    tasks = pending("2_1", cpus=8, estimate=NOW + 5 * HOUR), pending("2_2", cpus=8), pending("2_3", cpus=8)
+    forecaster = seeing(blocker(), blocker("c2") | {"job": "3", "number": "3"}, *tasks)
+    context = ForecastContext(forecaster.snapshot, forecaster)
+    first_s, *later_s = (forecast_starts(context, [task["job"]]).remaining.median()[0] for task in tasks)
+    assert HOUR < first_s <= min(later_s)
 
 
 def test_an_estimate_of_a_year_is_none():

@@ -53,7 +53,7 @@ class ReasonKind(Enum):
     ONE_JOB_AHEAD = "1 job is ahead in this partition"
     JOBS_AHEAD = "{:,.0f} jobs are ahead in this partition"
     OWN_JOBS_RUNNING = "{}, and you already have {:,.0f} running", "{}, and its owner already has {:,.0f} running"
-    OWN_JOBS_AHEAD = "you have {:,.0f} queued before this one", "its owner has {:,.0f} queued before this one"
+    OWN_JOBS_AHEAD = "you have {:,.0f} waiting from earlier", "its owner has {:,.0f} waiting from earlier"
     ROOM_NOW = "there seems to be room for it now, without delaying them"
     ROOM_LATER = "running jobs should free enough {} in about {}"
     ROOM_CONTESTED = "{}, though jobs ahead may take them"

@@ -18,8 +18,8 @@ def line(**values):
     return squeue.SEPARATOR.join((plain | values).get(name, "N/A") for name in squeue.FIELDS.values()) + f"{END}\n"
 
 
-def queue(*lines):
-    jobs, notes = squeue.parse_squeue("".join(lines), END, "")
+def queue(*lines, version="24.11.5"):
+    jobs, notes = squeue.parse_squeue("".join(lines), END, version)
     assert notes == []
     return jobs
 
@@ -43,6 +43,12 @@ def test_an_empty_queue_has_no_rows():
 )
 def test_gpus_are_found_however_a_release_spells_them(values, gpus, gpu_type):
     assert queue(line(**values)).select("gpus", "gpu_type").row(0) == (gpus, gpu_type)
+
+
+@pytest.mark.parametrize(("tasks", "estimated"), [("1-8", "7_8"), ("1-30", "7_20")])
+def test_an_older_releases_estimate_for_an_array_is_that_of_the_last_task_that_it_planned(tasks, estimated):
+    jobs = queue(line(job=f"7_[{tasks}]", tasks=tasks, start="1800000500"), version="22.05.8")
+    assert jobs.drop_nulls("estimate")["job"].to_list() == [estimated]
 
 
 def test_a_folded_array_becomes_its_tasks():

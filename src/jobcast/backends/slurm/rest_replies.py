@@ -67,10 +67,10 @@ def parse_settings(reply: Record) -> Settings:
     )
 
 
-def parse_queue(jobs: Iterable[Record]) -> tuple[pl.DataFrame, list[str]]:
+def parse_queue(jobs: Iterable[Record], version: str) -> tuple[pl.DataFrame, list[str]]:
     """Even in JSON, a job's resources, hosts and tasks are strings in Slurm's own notation."""
     schema = dict.fromkeys(squeue.FIELDS.values(), pl.String) | {"exclusive": pl.Boolean}
-    return squeue.queue_of(pl.DataFrame([_job_fields(job) for job in jobs], schema=schema))
+    return squeue.queue_of(pl.DataFrame([_job_fields(job) for job in jobs], schema=schema), version)
 
 
 def parse_node(node: Record) -> Node:

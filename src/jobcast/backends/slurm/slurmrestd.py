@@ -75,7 +75,7 @@ class SlurmRest(Slurm):
 
     def snapshot(self, settings: Settings, policies: Policies) -> Cluster:
         with _reading_reply():
-            queue, notes = rest_replies.parse_queue(self._jobs())
+            queue, notes = rest_replies.parse_queue(self._jobs(), settings.version)
             now = time_of(queue)
             nodes = tuple(map(rest_replies.parse_node, self._json("nodes")["nodes"]))
             partitions = {

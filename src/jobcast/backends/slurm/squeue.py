@@ -17,6 +17,7 @@ from jobcast.core.jobs import JobState
 from jobcast.io.parsing.job_states import parse_state
 from jobcast.io.parsing.value_parsers import parse_duration_s
 
+_PLANNED_TASKS = 20  # The default of bf_max_job_array_resv.
 MAX_TASKS_PER_ARRAY = 100_000
 SEPARATOR = "\x1f"
 
@@ -77,10 +78,10 @@ def parse_squeue(text: str, terminator: str, version: str) -> tuple[pl.DataFrame
         .struct.unnest()
         .with_columns(pl.col("exclusive") == _exclusivity(version)[1])
     )
-    return queue_of(cells, lost=int(bool(rest.strip()) and not rest.startswith("CLUSTER:")))
+    return queue_of(cells, version, lost=int(bool(rest.strip()) and not rest.startswith("CLUSTER:")))
 
 
-def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str]]:
+def queue_of(cells: pl.DataFrame, version: str, lost: int = 0) -> tuple[pl.DataFrame, list[str]]:
     """`cells` has the text of each of `FIELDS`, but `exclusive` is true or false. `lost` jobs could not be split."""
     unreadable: set[str] = set()
     coded = pl.exclude("name", "exclusive")
@@ -111,7 +112,7 @@ def queue_of(cells: pl.DataFrame, lost: int = 0) -> tuple[pl.DataFrame, list[str
     notes = [f"Could not read these values from squeue: {', '.join(sorted(unreadable)[:3])}."] if unreadable else []
     if lost := lost + cells.height - whole.height:
         notes.append(f"Could not read {lost:,} of squeue's jobs, so they are left out.")
-    jobs, cut = _unfold(_interpret(rows))
+    jobs, cut = _unfold(_interpret(rows), version)
     if cut:
         notes.append(f"Only the first {MAX_TASKS_PER_ARRAY:,} pending tasks of an array are counted.")
     return with_blockers(conform(jobs, QUEUE_SCHEMA)), notes
@@ -164,7 +165,7 @@ def _interpret(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _unfold(jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+def _unfold(jobs: pl.DataFrame, version: str) -> tuple[pl.DataFrame, bool]:
     """Gives the jobs in the order of their ids, and whether an array was cut short."""
     is_folded = (pl.col("state") == JobState.PENDING.value) & pl.col("ranges").is_not_null()
     bounds = [pl.col("ranges").struct.field(name) for name in ("first", "stop", "step")]
@@ -172,10 +173,10 @@ def _unfold(jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     cut = bool(tasks.select((pl.len().over("number") > MAX_TASKS_PER_ARRAY).any()).item())
     if cut:
         tasks = tasks.filter(pl.int_range(pl.len()).over("number") < MAX_TASKS_PER_ARRAY)
-    # Slurm has one estimate for all the folded tasks, so it is kept once.
-    tasks = tasks.with_columns(
-        job=pl.format("{}_{}", "array", "task"), estimate=pl.when(pl.col("number").is_first_distinct()).then("estimate")
-    )
+    # Slurm has one estimate for all the folded tasks. It is the first's, or in older releases the last planned one's.
+    place = 1 if fields.release_of(version) >= (24, 11) else pl.len().clip(upper_bound=_PLANNED_TASKS)
+    is_estimated = (pl.int_range(pl.len()) + 1 == place).over("number")
+    tasks = tasks.with_columns(job=pl.format("{}_{}", "array", "task"), estimate=pl.when(is_estimated).then("estimate"))
     others = jobs.filter(~is_folded).with_columns(task=pl.col("tasks").cast(pl.Int64, strict=False))
     unfolded = pl.concat([others.drop("ranges"), tasks.drop("ranges")])
     return unfolded.sort(pl.coalesce("array", "number").cast(pl.Int64), "task"), cut

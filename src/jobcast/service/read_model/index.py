@@ -7,7 +7,7 @@ import polars as pl
 
 from jobcast.core.cluster import Cluster
 from jobcast.core.forecasts import LEVELS, MEDIAN_COLUMN, Distributions, Floats
-from jobcast.core.jobs import short_id
+from jobcast.core.jobs import SUBMISSION, short_id
 from jobcast.core.replies import JobForecast, wait_until
 from jobcast.core.requests import Request
 from jobcast.service.published import PublishedSnapshot
@@ -51,7 +51,7 @@ class IndexedSnapshot:
         self._shown = jobs.select(_FACTS)
         self._users, self._is_public, self._all_reasons = jobs.select("user", "is_public", "reasons")
         self._rows: dict[str, int] = {}
-        for ids in jobs.select(short_id(pl.col("job")).alias("short"), "job").reverse():
+        for ids in jobs.select(SUBMISSION.alias("array"), short_id(pl.col("job")).alias("short"), "job").reverse():
             self._rows.update(zip(ids.to_list(), range(jobs.height - 1, -1, -1), strict=True))
         self._starts_s: Floats = jobs["start_s"].to_numpy()
         self._limits_s: Floats = jobs["limit_s"].to_numpy()

@@ -52,12 +52,18 @@ def forecast_starts(context: ForecastContext, pending: list[str]) -> Starts:
     parts = queue.filter(IS_PENDING, pl.col("leader").is_in(leaders.implode()))
     linked, dependencies = _linked_jobs(context.snapshot, [*pending, *parts["job"]])
     involved = pl.col("job").is_in([*pending, *parts["job"], *linked["job"]])
-    competing = queue.filter(involved, IS_PENDING, ~pl.col("held"))["job"].to_list()
+    first_job = pl.when(pl.col("array").is_not_null()).then(pl.col("job").first().over("array", "queue", "priority"))
+    competing = queue.filter(IS_PENDING, ~pl.col("held")).select("job", first=first_job.otherwise("job"))
+    competing = competing.filter(involved | pl.col("job").is_in(pl.col("first").filter(involved).implode()))
     found: dict[str, _Start] = {}
-    if competing:
-        made = context.forecaster.forecast(competing)
-        columns = made.wait.quantiles_s, made.finish.quantiles_s, map(tuple, made.reasons), map(bool, made.is_guess)
-        found = dict(zip(competing, map(_Start, *columns), strict=True))
+    if competing.height:
+        made = context.forecaster.forecast(competing["job"].to_list())
+        # An array's tasks start in order, so what the scheduler knows against the first holds for them all.
+        firsts = competing.with_row_index().select(pl.col("index").first().over("first")).to_series().to_numpy()
+        delays_s = np.maximum(made.wait.quantiles_s[firsts] - made.wait.quantiles_s, 0)
+        waits_s, finishes_s = made.wait.quantiles_s + delays_s, np.sort(made.finish.quantiles_s + delays_s)
+        columns = waits_s, finishes_s, map(tuple, made.reasons), map(bool, made.is_guess)
+        found = dict(zip(competing["job"], map(_Start, *columns), strict=True))
     if dependencies and linked.select(_IS_DEFERRED.any()).item():
         _add_deferred(context, linked, dependencies, found)
     nothing = _Start(UNKNOWN, UNKNOWN)
