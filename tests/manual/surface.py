@@ -35,6 +35,7 @@ INTERNAL = {
     "Forecaster": {
         "models",
         "observe",
+        "ended_count",
         "forecast",
         "forecast_request",
         "to_bytes",

@@ -112,6 +112,13 @@ def test_until_the_first_training_ends_forecasts_are_the_plan_and_say_so(store):
     assert 0 < job.wait.high_s < offer.start.interval(0.9)[1]
 
 
+def test_an_arrays_id_stands_for_its_next_task(store):
+    tasks = {"job": "7_1", "submit": T - 9, "start": T - 5}, *({"job": f"7_{n}", "submit": T - 9} for n in (2, 3))
+    archive(store, "oak", snapshot(T, *tasks))
+    Refresher(store, "oak").refresh()
+    assert ReadModel(ServiceSettings(), store, lambda: T).job("oak", "7").job == "7_2"
+
+
 def test_each_location_fails_alone(read_model):
     places = [Location("alder", "gpu"), Location("nowhere"), Location("alder", "none"), Location("alder", "cpu")]
     offers = read_model.offers(Request(cpus=64, limit_s=600), places)
