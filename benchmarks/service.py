@@ -11,9 +11,10 @@ import random
 import socket
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import cycle, starmap
+from itertools import cycle, starmap, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ from tests.support.slurm_cluster import wait_until
 
 QUEUES = ("short", "normal", "long", "gpu")
 _NODES_PER_QUEUE, _CPUS_PER_NODE, _GPUS_PER_NODE, _USERS, _RUNNING = 125, 64, 4, 300, 1400
-_REQUESTS_PER_ROUND, _LATENCY_S = 300, 12
+_ROUND_S, _LATENCY_S = 1, 12
 
 
 def many_jobs(first, size, since, until):
@@ -112,6 +113,10 @@ class Caller:
         assert b" 200 " in status, (status, body)
         return time.perf_counter() - began, body
 
+    def keep_asking(self, requests):
+        until = time.monotonic() + _ROUND_S
+        return [self.ask(request) for request in takewhile(lambda _: time.monotonic() < until, requests)]
+
 
 def get(path):
     return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
@@ -138,18 +143,17 @@ def memory_mib(pid, field):
 
 def compare_rates(service, kinds, rounds):
     caller, pid = Caller(service.url), service.process.pid
-    taken_s, server_s = {name: [] for name in kinds}, dict.fromkeys(kinds, 0.0)
+    taken_s, server_s = defaultdict(list), defaultdict(list)  # Of one request, in each round.
     for _ in range(rounds):
         for name, requests in kinds.items():
-            before_s = cpu_s(pid)
-            answers = [caller.ask(next(requests)) for _ in range(_REQUESTS_PER_ROUND)]
-            server_s[name] += cpu_s(pid) - before_s
+            before_s, answers = cpu_s(pid), caller.keep_asking(requests)
+            server_s[name].append((cpu_s(pid) - before_s) / len(answers))
             assert not any(b'"start":null' in body for _, body in answers), f"{name} had no forecast"
-            taken_s[name].append(sum(seconds for seconds, _ in answers))
+            taken_s[name].append(np.mean([seconds for seconds, _ in answers]))
     empty, rows = next(iter(kinds)), []
     for name, own_s in taken_s.items():
-        shares = np.median(np.divide(taken_s[empty], own_s)), server_s[empty] / server_s[name]
-        rows.append((name, f"{_REQUESTS_PER_ROUND / np.median(own_s):,.0f}", *(f"{share:.2f}" for share in shares)))
+        shares = (np.median(np.divide(each[empty], each[name])) for each in (taken_s, server_s))
+        rows.append((name, f"{1 / np.median(own_s):,.0f}", *(f"{share:.2g}" for share in shares)))
     print_table(("Request", "A second", "Share of the empty route's rate", "By the server's CPU time"), rows)
 
 
@@ -191,9 +195,7 @@ class Run:
         pid, held_mib = self.service.process.pid, []
         for _ in range(refreshes):
             self.refresh()
-            caller = Caller(self.service.url)
-            for _ in range(100):
-                caller.ask(next(requests))
+            Caller(self.service.url).keep_asking(requests)
             held_mib.append(memory_mib(pid, "VmRSS"))
         parts = np.array_split(np.arange(refreshes), min(refreshes, 4))
         rows = [
