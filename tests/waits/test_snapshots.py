@@ -148,3 +148,13 @@ def test_on_a_long_queue_other_peoples_limits_count_where_they_leave_nodes_idle(
     alone_s, with_all_s = (forecaster.predict(ids)["wait"][0] for ids in (["2"], ["2", *map(str, range(10, 1210))]))
     assert soonest_h * HOUR <= alone_s <= latest_h * HOUR
     assert alone_s == pytest.approx(with_all_s, rel=0.1, abs=MINUTE)
+
+
+@pytest.mark.parametrize(("cpus_ahead", "waits"), [(1, True), (4, False)])
+@pytest.mark.parametrize("limit_s", [HOUR, 4 * HOUR])
+def test_a_small_job_passes_a_long_queue_only_if_that_really_leaves_cpus_idle(cpus_ahead, waits, limit_s):
+    nodes = (Node("big", Hardware(410, 10**7), frozenset({"short"})),)
+    ahead = (pending(str(n + 10), user="bo", cpus=cpus_ahead) for n in range(4000 // cpus_ahead))
+    forecaster = seeing(*ahead, nodes=nodes, partitions=PARTITIONS[:1])
+    wait_s = forecaster.predict(Request(limit_s=limit_s, user="ada"))["wait"].item()
+    assert wait_s > HOUR if waits else wait_s < MINUTE

@@ -56,7 +56,10 @@ def describe_snapshot(
             planned = demand.within(~_are_slack(demand, stated.is_policy, left_s[EXPECTED], in_order, wanted))
     claims = ((planned.pools + 1) * (planned.amounts > 0)) @ (1_000_003 ** np.arange(1, planned.pools.shape[1] + 1))
     classes = np.unique(claims + groups[:, SIZE], return_inverse=True)[1]
-    problem = Bundler(present, planned, np.vstack([left_s[: EXPECTED + 1], runs_s]), classes).problem(order)
+    classes[rows == HYPOTHETICAL_ROW] = len(rows)  # Its own time limit is what a user weighs.
+    problem = Bundler(present, planned, np.vstack([left_s[: EXPECTED + 1], runs_s]), classes).problem(
+        order, closes_gaps=True
+    )
     limits_s, arguments = problem.left_s[LIMIT], problem[2:]
     waits_s = np.array(
         [replanned_waits_s(problem.demand, limits_s, one, *arguments) for one in problem.left_s[FIRST_DRAW:]]

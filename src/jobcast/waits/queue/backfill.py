@@ -22,6 +22,7 @@ class Demand(NamedTuple):
     amounts: Floats
     sizes: Floats
     reservations: Floats  # Rows of pool, start, end and amount, in seconds from now.
+    needs: Floats | None = None  # What must be free for a plan to start it, where that is more than it takes.
 
     def within(self, is_kept: Mask) -> "Demand":
         """With the claims on these pools only."""
@@ -32,7 +33,7 @@ def plan_waits_s(
     demand: Demand, durations_s: Floats, running_count: int, order: Indices, *, alone: bool = False
 ) -> Floats:
     """Seconds from now to the start of each job in `order`. If `alone`, each is planned as if no other were pending."""
-    return _plan(*demand, durations_s, durations_s[:running_count].argsort(), order, alone)
+    return _plan(demand, durations_s, durations_s[:running_count].argsort(), order, alone)
 
 
 def replanned_waits_s(
@@ -46,8 +47,8 @@ def replanned_waits_s(
     for plans_left in range(_MAX_PLANNING_STEPS // len(runs_s) ** 2, -1, -1):
         running = np.flatnonzero((starts_s <= now_s) & (starts_s + runs_s > now_s))
         left_s = (limits_s if plans_left else runs_s) + np.minimum(starts_s - now_s, 0)
-        reservations = demand.reservations - (0, now_s, now_s, 0)
-        waits_s = _plan(*demand[:3], reservations, left_s, running[left_s[running].argsort()], order, False)
+        later = demand._replace(reservations=demand.reservations - (0, now_s, now_s, 0))
+        waits_s = _plan(later, left_s, running[left_s[running].argsort()], order, False)
         begins = (waits_s < _ROUNDING_S) | (plans_left == 0)
         starts_s[order[begins]], order = now_s + waits_s[begins], order[~begins]
         if np.isfinite(starts_s[wanted]).all():
@@ -57,23 +58,15 @@ def replanned_waits_s(
     return starts_s[wanted]
 
 
-def _plan(
-    pools: Indices,
-    amounts: Floats,
-    sizes: Floats,
-    reservations: Floats,
-    durations_s: Floats,
-    running: Indices,
-    order: Indices,
-    alone: bool,
-) -> Floats:
+def _plan(demand: Demand, durations_s: Floats, running: Indices, order: Indices, alone: bool) -> Floats:
     """Each pool's free amount is a step function, held in its own part of `times` and `free`."""
+    pools, amounts, sizes, reservations, needs = demand
     claimed = np.append(pools, reservations[:, 0].astype(np.int64))
     scarce = np.bincount(claimed, np.append(amounts, reservations[:, 3]), len(sizes)) > sizes
     last = (2 * np.bincount(claimed, minlength=len(sizes)) + 1).cumsum()
     (times, free), first, waits_s = np.zeros((2, last[-1])), np.append(0, last[:-1]), np.empty(len(order))
     free[first] = sizes
-    jobs = pools, amounts, np.ascontiguousarray(durations_s), running, order
+    jobs = pools, amounts, amounts if needs is None else needs, np.ascontiguousarray(durations_s), running, order
     _fill_plan(*jobs, sizes, scarce, reservations, first, first.copy(), times, free, alone, waits_s)
     return waits_s
 
@@ -82,6 +75,7 @@ def _plan(
 def _fill_plan(
     pools: Indices,
     amounts: Floats,
+    needs: Floats,
     durations_s: Floats,
     running: Indices,
     order: Indices,
@@ -122,7 +116,7 @@ def _fill_plan(
             pool = pools[job, claim]
             agreeing += 1
             if scarce[pool] and amounts[job, claim] > 0:
-                amount = min(amounts[job, claim], sizes[pool])
+                amount = min(needs[job, claim], sizes[pool])
                 fit_s = _earliest(times, free, first[pool], last[pool], start_s, durations_s[job], amount)
                 if fit_s > start_s:
                     start_s, agreeing = fit_s, 1

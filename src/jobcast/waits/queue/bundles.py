@@ -7,7 +7,6 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.runtime.compiled import kernel
 from jobcast.waits.queue.backfill import Demand
-from jobcast.waits.queue.records import HYPOTHETICAL_ROW
 from jobcast.waits.queue.state import Present
 from jobcast.waits.queue.time_left import EXPECTED
 
@@ -32,11 +31,13 @@ class Bundler:
         self._present, self._demand, self._left_s = present, demand, left_s
         if len(present.rows) > _MAX_EXACT_JOBS:
             self._by_end = left_s[EXPECTED, : present.running_count].argsort(kind="stable")
-            self._classes = classes - classes.min() + 1
-            self._classes[present.rows == HYPOTHETICAL_ROW] = 0
+            self._classes = classes - classes.min()
 
-    def problem(self, order: Indices) -> Problem:
-        """`order` is the places of the pending jobs, first to start first."""
+    def problem(self, order: Indices, *, closes_gaps: bool = False) -> Problem:
+        """`order` is the places of the pending jobs, first to start first.
+
+        Bundles leave gaps that their own jobs would fill. With `closes_gaps`, no plan gives those to a job as large.
+        """
         (rows, running_count, wanted), demand = self._present, self._demand
         if len(rows) <= _MAX_EXACT_JOBS:
             return Problem(demand, self._left_s, running_count, order, wanted)
@@ -46,8 +47,25 @@ class Bundler:
         running_count = _bundle(*jobs, self._by_end, 0, last_bundles, bundle_of, pools, amounts, left_s)
         count = _bundle(*jobs, order, running_count, last_bundles, bundle_of, pools, amounts, left_s)
         demand = demand._replace(pools=pools[:count], amounts=amounts[:count])
+        if closes_gaps:
+            each = demand.amounts / np.bincount(bundle_of)[:, None]
+            size_classes, needs = (2 * np.log2(each.clip(1, 2**31))).round().astype(np.int64), demand.amounts.copy()
+            widest = np.zeros((len(demand.sizes), size_classes.max() + 1))
+            _widen(demand.pools, each, size_classes, running_count, widest, needs)
+            demand = demand._replace(needs=needs)
         left_s = np.ascontiguousarray(left_s[:, :count])
         return Problem(demand, left_s, running_count, np.arange(running_count, count), bundle_of[wanted])
+
+
+@kernel
+def _widen(pools: Indices, each: Floats, size_classes: Indices, first: int, widest: Floats, needs: Floats) -> None:
+    """Each bundle needs as much room as the widest one before it of several jobs that are no larger than its own."""
+    for bundle in range(first, len(needs)):
+        for claim in range(pools.shape[1]):
+            pool, own, amount = pools[bundle, claim], size_classes[bundle, claim], needs[bundle, claim]
+            needs[bundle, claim] = max(amount, widest[pool, own])
+            for larger in range(own, widest.shape[1] * (amount > each[bundle, claim])):
+                widest[pool, larger] = max(widest[pool, larger], amount)
 
 
 @kernel
