@@ -314,10 +314,11 @@ def test_a_job_unlike_all_before_it_is_not_taken_to_end_at_once():
     assert found["run"].item() > 2 * HOUR
 
 
-def test_a_request_that_would_join_a_burst_gets_the_interval_of_the_bursts_jobs(forecaster):
+@pytest.mark.parametrize(("cpus", "count"), [(32, 30), (1, 3000)])
+def test_a_request_that_would_join_a_burst_gets_the_interval_of_the_bursts_jobs(forecaster, cpus, count):
     queue = JOBS["queue"].mode()[0]
-    shape = {"user": "newcomer", "queue": queue, "cpus": 32, "nodes": 1, "gpus": 0, "limit_s": 8 * HOUR}
-    forecaster.update(jobs_of(*({"job": f"burst{n}", "submit": NOW + 1} | shape for n in range(30))), now=NOW + 2)
-    asked = forecaster.predict(Request(partitions=(queue,), cpus=32, limit_s=8 * HOUR, user="newcomer"))
+    shape = {"user": "newcomer", "queue": queue, "cpus": cpus, "nodes": 1, "gpus": 0, "limit_s": 8 * HOUR}
+    forecaster.update(jobs_of(*({"job": f"burst{n}", "submit": NOW + 1} | shape for n in range(count))), now=NOW + 2)
+    asked = forecaster.predict(Request(partitions=(queue,), cpus=cpus, limit_s=8 * HOUR, user="newcomer"))
     forecaster.update(jobs_of({"job": "last", "submit": NOW + 2} | shape), now=NOW + 2)
     assert asked["low", "high"].row(0) == pytest.approx(forecaster.predict(["last"])["low", "high"].row(0), rel=0.01)

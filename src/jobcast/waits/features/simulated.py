@@ -5,7 +5,7 @@ import numpy as np
 from jobcast.core.forecasts import Floats, Indices
 from jobcast.waits.queue.backfill import Demand, plan_waits_s
 from jobcast.waits.queue.bundles import Bundler, Problem
-from jobcast.waits.queue.records import SIZE, USER
+from jobcast.waits.queue.records import HYPOTHETICAL_ROW, NO_GROUP, SIZE, USER, USER_SHAPE
 from jobcast.waits.queue.simulation import simulated_waits_s
 from jobcast.waits.queue.state import Present, QueueState
 from jobcast.waits.queue.time_left import EXPECTED, LIMIT
@@ -27,7 +27,10 @@ def describe_simulations(
     if (np.bincount(demand.pools.ravel(), demand.amounts.ravel()) <= demand.sizes).all():
         return np.zeros((len(wanted), len(NAMES)))
     groups = state.jobs["groups"][rows]
-    bundler = Bundler(present, demand, left_s, groups[:, SIZE].astype(np.int64))
+    classes = groups[:, SIZE].astype(np.int64)
+    if rows[-1] == HYPOTHETICAL_ROW and not (groups[-1, USER] or state.groups["pending"][groups[-1, USER_SHAPE]]):
+        classes[-1] = NO_GROUP  # With neither a user nor identical jobs, nothing ties it to its neighbours.
+    bundler = Bundler(present, demand, left_s, classes)
     work = demand.amounts[running_count:, 0] * left_s[: EXPECTED + 1, running_count:]
     keys = work[LIMIT], totals_so_far(groups[running_count:, USER], work[EXPECTED])  # The second shares out equally.
     orders = (running_count + key.argsort(kind="stable") for key in keys)
