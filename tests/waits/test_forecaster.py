@@ -314,11 +314,18 @@ def test_a_job_unlike_all_before_it_is_not_taken_to_end_at_once():
     assert found["run"].item() > 2 * HOUR
 
 
-@pytest.mark.parametrize(("cpus", "count"), [(32, 30), (1, 3000)])
-def test_a_request_that_would_join_a_burst_gets_the_interval_of_the_bursts_jobs(forecaster, cpus, count):
+def test_a_request_that_would_join_a_burst_gets_the_interval_of_the_bursts_jobs(forecaster):
     queue = JOBS["queue"].mode()[0]
-    shape = {"user": "newcomer", "queue": queue, "cpus": cpus, "nodes": 1, "gpus": 0, "limit_s": 8 * HOUR}
-    forecaster.update(jobs_of(*({"job": f"burst{n}", "submit": NOW + 1} | shape for n in range(count))), now=NOW + 2)
-    asked = forecaster.predict(Request(partitions=(queue,), cpus=cpus, limit_s=8 * HOUR, user="newcomer"))
+    shape = {"user": "newcomer", "queue": queue, "cpus": 32, "nodes": 1, "gpus": 0, "limit_s": 8 * HOUR}
+    forecaster.update(jobs_of(*({"job": f"burst{n}", "submit": NOW + 1} | shape for n in range(30))), now=NOW + 2)
+    asked = forecaster.predict(Request(partitions=(queue,), cpus=32, limit_s=8 * HOUR, user="newcomer"))
     forecaster.update(jobs_of({"job": "last", "submit": NOW + 2} | shape), now=NOW + 2)
     assert asked["low", "high"].row(0) == pytest.approx(forecaster.predict(["last"])["low", "high"].row(0), rel=0.01)
+
+
+@pytest.mark.parametrize("user", ["ada", None])
+def test_a_request_at_the_end_of_a_burst_does_not_pass_it(user):
+    shape = {"user": user, "queue": "batch", "cpus": 1, "nodes": 1, "gpus": 0, "limit_s": HOUR, "submit": NOW - 9}
+    jobs = ({"job": str(n), "start": NOW - 5 if n < 410 else None} | shape for n in range(410 + 17 * 200))
+    found = updated(jobs_of(*jobs)).predict(Request(partitions=("batch",), limit_s=HOUR, user=user))
+    assert found["high"].item() > 4 * HOUR

@@ -28,13 +28,17 @@ def describe_simulations(
         return np.zeros((len(wanted), len(NAMES)))
     groups = state.jobs["groups"][rows]
     classes = groups[:, SIZE].astype(np.int64)
-    if rows[-1] == HYPOTHETICAL_ROW and not (groups[-1, USER] or state.groups["pending"][groups[-1, USER_SHAPE]]):
+    joins_burst = rows[-1] == HYPOTHETICAL_ROW and state.groups["pending"][groups[-1, USER_SHAPE]] > 0
+    if rows[-1] == HYPOTHETICAL_ROW and not (groups[-1, USER] or joins_burst):
         classes[-1] = NO_GROUP  # With neither a user nor identical jobs, nothing ties it to its neighbours.
     bundler = Bundler(present, demand, left_s, classes)
     work = demand.amounts[running_count:, 0] * left_s[: EXPECTED + 1, running_count:]
     keys = work[LIMIT], totals_so_far(groups[running_count:, USER], work[EXPECTED])  # The second shares out equally.
     orders = (running_count + key.argsort(kind="stable") for key in keys)
-    arrival, priority, smallest_first, fair = map(bundler.problem, (present.pending_places(), by_priority, *orders))
+    arrival, priority, smallest_first, fair = (
+        _widened(bundler.problem(order, closes_gaps=joins_burst))
+        for order in (present.pending_places(), by_priority, *orders)
+    )
     by_arrival_s, by_priority_s = _simulated(arrival, _ARRIVAL_ROWS), _simulated(priority, _PRIORITY_ROWS)
     drawn_s = np.concatenate([by_arrival_s[1:], by_priority_s[1:]])
     drawn_s.sort(axis=0)
@@ -60,6 +64,14 @@ def planned_s(problem: Problem, row: int) -> Floats:
     waits_s = np.empty(problem.left_s.shape[1])
     waits_s[problem.order] = plan_waits_s(problem.demand, problem.left_s[row], problem.running_count, problem.order)
     return waits_s[problem.wanted]
+
+
+def _widened(problem: Problem) -> Problem:
+    """A request at the end of a burst lands in its last bundle, which is narrow and would pass the others."""
+    if (needs := problem.demand.needs) is None:
+        return problem
+    problem.demand.amounts[problem.wanted] = needs[problem.wanted]
+    return problem._replace(demand=problem.demand._replace(needs=None))
 
 
 def _simulated(problem: Problem, rows: Indices) -> Floats:
