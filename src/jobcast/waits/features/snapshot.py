@@ -72,16 +72,14 @@ def describe_snapshot(
     in_the_way = np.flatnonzero((is_needed[demand.pools[:running_count]] * demand.amounts[:running_count]).any(axis=1))
     few = np.append(in_the_way, wanted)
 
-    def alone_s(pools: Demand, durations_s: Floats = runs_s, count: int = len(in_the_way)) -> Floats:
-        pools, places = (
-            pools._replace(pools=pools.pools[few], amounts=pools.amounts[few]),
-            np.arange(len(in_the_way), len(few)),
-        )
-        return np.quantile(
-            [plan_waits_s(pools, one[few], count, places, alone=True) for one in durations_s], [0.1, 0.5], 0
-        )
+    def alone_s(pools: Demand, durations_s: Floats, running_count: int) -> Floats:
+        pools = pools._replace(pools=pools.pools[few], amounts=pools.amounts[few])
+        return plan_waits_s(pools, durations_s[few], running_count, np.arange(len(in_the_way), len(few)), alone=True)
 
-    room_s, nodes_free_s = alone_s(demand), np.zeros(len(wanted))
+    def drawn_alone_s(pools: Demand) -> Floats:
+        return np.quantile([alone_s(pools, one, len(in_the_way)) for one in runs_s], [0.1, 0.5], 0)
+
+    room_s, nodes_free_s = drawn_alone_s(demand), np.zeros(len(wanted))
     if stated and rows[-1] == HYPOTHETICAL_ROW:
         nodes_free_s[:] = stated.room.unplanned_s if ahead[-1] or stated.hides_jobs else stated.room.free_s
     hidden_s = np.full(len(state.groups), 0 if stated and stated.hides_jobs else np.nan)
@@ -95,8 +93,8 @@ def describe_snapshot(
         *np.quantile(waits_s, [0.1, 0.9], axis=0),
         planned_s(problem._replace(demand=problem.demand._replace(sizes=hardware.sizes)), LIMIT),
         *room_s,
-        (room_s if hardware is demand else alone_s(hardware))[1],
-        alone_s(demand, left_s[[LIMIT]], 0)[1],
+        (room_s if hardware is demand else drawn_alone_s(hardware))[1],
+        alone_s(demand, left_s[LIMIT], 0),
         nodes_free_s,
         hidden_s[groups[wanted, QUEUE]],
     )
